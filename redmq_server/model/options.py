@@ -1,0 +1,62 @@
+"""A channel's options: as they were given, and as they take effect."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from redmq_client.errors import Invalid
+from redmq_client.names import split_address
+
+MAX_SECONDS = 100 * 365 * 86_400
+DEAD_SUFFIX = ".dead"
+
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Overflow = Literal["reject", "drop-oldest", "reject-dead-letter"]
+
+# Options by name, holding only those that someone set.
+Given = dict[str, Any]
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """Every option of a channel, with the native defaults. `None` is no limit."""
+
+    max_attempts: Annotated[int, Meta(ge=1, le=2**31)] | None = 5
+    backoff: Seconds = 1.0
+    # True is `<channel>.dead`, and False drops. In a pair, a key of None keeps the message's own.
+    dead_letter: bool | str | tuple[str, str | None] = True
+    ttl: Seconds | None = None
+    max_length: Count | None = None
+    max_bytes: Count | None = None
+    overflow: Overflow = "reject"
+    max_priority: Annotated[int, Meta(ge=0, le=255)] = 255
+    single_active: bool = False
+    dedupe_window: Seconds = 300.0
+    # Delete the channel after this long with no reader.
+    expires: Seconds | None = None
+
+    def dead_letter_address(self, channel: str) -> tuple[str, str | None] | None:
+        if isinstance(self.dead_letter, bool):
+            return ("channel", dead_channel(channel)) if self.dead_letter else None
+        return split_address(self.dead_letter) if isinstance(self.dead_letter, str) else self.dead_letter
+
+
+AMQP_DEFAULTS: Given = {"max_attempts": None, "dead_letter": False, "overflow": "drop-oldest", "max_priority": 0}
+
+
+def dead_channel(channel: str) -> str:
+    """`<channel>.dead`, shortened where that would be too long a name."""
+    return channel.encode()[: 255 - len(DEAD_SUFFIX)].decode(errors="ignore") + DEAD_SUFFIX
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    try:
+        options = msgspec.convert(given, Options)
+    except msgspec.ValidationError as error:
+        known = ", ".join(Options.__struct_fields__)
+        raise Invalid(f"bad channel option: {error} (the options are {known})") from None
+    if address := options.dead_letter_address("channel"):
+        split_address((address[0], address[1] or ""))
+    return options

@@ -1,0 +1,164 @@
+"""The records that make up the topology. Redis holds them, and every broker keeps a copy."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from redmq_server.model.options import Given
+
+DestinationKind = Literal["channel", "broadcast", "exchange"]
+Right = Literal["configure", "write", "read"]
+
+UNROUTABLE = "redmq.unroutable"
+
+
+class BaseRecord(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
+    def identity(self) -> tuple[Any, ...]:
+        """What tells this record from others of its type."""
+        raise NotImplementedError
+
+
+class Owner(Struct, frozen=True, gc=False):
+    """The connection that a private channel or a tap lives and dies with.
+
+    `client` stays the same when a native client reconnects, which it has `grace` seconds to do.
+    """
+
+    node: str
+    session: str
+    client: str
+    grace: float = 0
+
+
+class Declared(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What an AMQP declare said. A later declare is compared with this alone."""
+
+    durable: bool = True
+    auto_delete: bool = False
+    arguments: dict[str, Any] = {}
+
+
+class VhostRecord(BaseRecord, frozen=True, tag="vhost"):
+    name: str
+    description: str = ""
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.name,)
+
+
+class ExchangeRecord(BaseRecord, frozen=True, tag="exchange"):
+    vhost: str
+    name: str
+    handler: str
+    alternate: str | None = None
+    internal: bool = False
+    # Whether an `x-delay` header, in milliseconds, delays what is sent here.
+    delayed: bool = False
+    declared: Declared | None = None
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name)
+
+
+class ChannelRecord(BaseRecord, frozen=True, tag="channel"):
+    vhost: str
+    name: str
+    options: Given = {}
+    declared: Declared | None = None
+    # Whether AMQP created it, so that it has RabbitMQ's defaults.
+    amqp: bool = False
+    owner: Owner | None = None
+    # The topology version that created it, which tells it from an earlier channel of the same name.
+    born: int = 0
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name)
+
+
+class GraveRecord(BaseRecord, frozen=True, tag="grave"):
+    """A deleted channel whose keys may still be in Redis."""
+
+    vhost: str
+    name: str
+    born: int
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name, self.born)
+
+
+class BindingRecord(BaseRecord, frozen=True, tag="binding"):
+    """A binding. One with an `owner` is a tap: it only watches, through a broadcast of its own."""
+
+    vhost: str
+    exchange: str
+    key: str
+    kind: DestinationKind
+    destination: str
+    arguments: dict[str, Any] = {}
+    owner: Owner | None = None
+
+    def identity(self) -> tuple[Any, ...]:
+        arguments = msgspec.msgpack.encode(self.arguments, order="deterministic")
+        return (self.vhost, self.exchange, self.key, self.kind, self.destination, arguments)
+
+
+class UserRecord(BaseRecord, frozen=True, tag="user"):
+    """A user. `hashing` is "argon2", or "sha256", "sha512" or "md5" for RabbitMQ's salted hashes."""
+
+    name: str
+    password_hash: str
+    hashing: Literal["argon2", "sha256", "sha512", "md5"] = "argon2"
+    tags: tuple[str, ...] = ()
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.name,)
+
+    def __repr__(self) -> str:
+        return f"UserRecord(name={self.name!r}, tags={self.tags!r})"
+
+
+class GrantRecord(BaseRecord, frozen=True, tag="grant"):
+    """Regular expressions for the names that a user may use. An empty one allows nothing."""
+
+    vhost: str
+    user: str
+    configure: str = ""
+    write: str = ""
+    read: str = ""
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.user)
+
+
+class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
+    """Settings for every name that matches `pattern`. `definition` has RabbitMQ's keys."""
+
+    vhost: str
+    name: str
+    pattern: str
+    definition: dict[str, Any]
+    apply_to: Literal["all", "queues", "exchanges"] = "all"
+    priority: int = 0
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name)
+
+
+Record = (
+    VhostRecord
+    | ExchangeRecord
+    | ChannelRecord
+    | GraveRecord
+    | BindingRecord
+    | UserRecord
+    | GrantRecord
+    | PolicyRecord
+)
+
+
+class Change(Struct, gc=False):
+    """One atomic step of the topology: `remove` first, then `put`, each in order."""
+
+    put: list[Record] = []
+    remove: list[Record] = []

@@ -1,0 +1,51 @@
+"""The values that pass between a front end, the router and the broker for one send."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from redmq_client.envelope import Extras
+from redmq_client.errors import RedMQError
+
+
+class AmqpExtras(Extras, frozen=True):
+    """What only the AMQP front end may add to a send. See `Content` for the fields."""
+
+    properties: bytes | None = None
+    cc: tuple[str, ...] = ()
+    bcc: tuple[str, ...] = ()
+
+
+class Target(NamedTuple):
+    """One place that a message goes to."""
+
+    name: str
+    # A broadcast rather than a channel.
+    live: bool = False
+    # A handler named it with no binding, so the sender needs permission for it.
+    named: bool = False
+    # The channel is created if it is missing.
+    create: bool = False
+    # The exchange and key that receivers see, where they are not the send's own.
+    address: tuple[str, str] | None = None
+
+
+class Route(Struct, frozen=True, eq=False, gc=False):
+    """Where a message goes. Sends that go to the same places share one `Route` where they can."""
+
+    # Each destination once. With none, the message is unroutable.
+    targets: tuple[Target, ...]
+    # The broadcasts of the taps that watch it.
+    taps: tuple[Target, ...] = ()
+    # Exchanges that a handler named with no binding, so that the sender needs permission for them.
+    exchanges: tuple[str, ...] = ()
+
+
+class Receipt(Struct, gc=False):
+    routed: int
+    created: tuple[str, ...] = ()
+    duplicate: bool = False
+
+
+# A bare number, which is by far the commonest, is short for `Receipt(routed=number)`.
+Outcome = int | Receipt | RedMQError
