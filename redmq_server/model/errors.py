@@ -1,0 +1,5 @@
+"""Errors that only the server raises. Those that reach clients are in `redmq_client.errors`."""
+
+
+class StartupError(Exception):
+    """The server cannot start. The text names the cause and the cure, and is shown with no traceback."""
