@@ -1,0 +1,134 @@
+"""The link to a real Redis: it repeats each call, wherever its keys now live, until it is answered."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from redmq_client.errors import Unavailable
+from redmq_server.store.link.base import Call, Link, OnMessage, Subscriber
+from redmq_server.store.link.clients import PluginClients
+from redmq_server.store.link.connection import LinkError, parse_info
+from redmq_server.store.link.primary import Primary, refusal
+from redmq_server.store.link.slots import key_slot
+from redmq_server.store.link.subscriber import RemoteSubscriber
+from redmq_server.store.link.topology import Topology
+
+log = logging.getLogger(__name__)
+
+# The rest is for what must go on when sends are refused: takes, acks, timers and leases.
+USABLE_MEMORY = 0.9
+BACKOFF_SECONDS = (0, 0.005, 0.02, 0.05, 0.1, 0.25)
+# Refusals that are part of a healthy Redis's work, unless they last.
+ROUTINE = ("NOSCRIPT", "MOVED", "ASK", "TRYAGAIN")
+
+
+class RemoteLink(Link):
+    def __init__(self, topology: Topology) -> None:
+        self.sharded = topology.url.kind == "cluster"
+        self.database = topology.url.database
+        self.description = str(topology.url)
+        self._topology = topology
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._held_up: set[str] = set()
+        self._clients = PluginClients(topology.url)
+        self._tasks = [asyncio.create_task(topology.watch())]
+        self._closed = False
+
+    @property
+    def reachable(self) -> bool:
+        return not self._held_up
+
+    def slot(self, key: bytes) -> int:
+        return key_slot(key) if self.sharded else 0
+
+    async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
+        replies: list[Any] = [None] * len(calls)
+        unanswered = dict(enumerate(calls))
+        attempts = 0
+        async with self._turns[lane]:
+            while unanswered:
+                if self._closed:
+                    raise Unavailable("The link to Redis is closed")
+                problem = await self._attempt(unanswered, replies, lane, durable)
+                if unanswered:
+                    if attempts >= len(BACKOFF_SECONDS) or not problem.startswith(ROUTINE):
+                        self._hold_up(lane, problem)
+                    await asyncio.sleep(BACKOFF_SECONDS[min(attempts, len(BACKOFF_SECONDS) - 1)])
+                    attempts += 1
+            if calls and lane in self._held_up:
+                self._held_up.remove(lane)
+                if not self._held_up:
+                    log.info("Redis is back")
+        return replies
+
+    def _hold_up(self, lane: str, problem: str) -> None:
+        if not self._held_up and not self._closed:
+            log.warning("Waiting for Redis: %s", problem)
+        self._held_up.add(lane)
+
+    async def _attempt(self, unanswered: dict[int, Call], replies: list[Any], lane: str, durable: bool) -> str:
+        """Move what Redis answers from `unanswered` to `replies`, and return why anything is left."""
+        shares: dict[Primary, dict[int, Call]] = {}
+        try:
+            for index, call in unanswered.items():
+                primary, call = self._topology.place(call)
+                shares.setdefault(primary, {})[index] = call
+        except LinkError as error:
+            self._topology.doubt()
+            return str(error)
+
+        async def attempt_on(primary: Primary) -> str:
+            share, problem = shares[primary], ""
+            try:
+                answers = await primary.attempt(list(share.values()), lane, durable)
+            except LinkError as error:
+                self._topology.doubt()
+                return str(error)
+            for index, answer in zip(share, answers, strict=True):
+                if code := refusal(answer):
+                    problem = f"{answer} (from {primary.address})"
+                    primary.refused(lane, code)
+                    self._topology.refused(code, str(answer))
+                else:
+                    replies[index] = answer
+                    del unanswered[index]
+            return problem
+
+        # Awaited directly, a lone primary costs no task and so no extra turn of the event loop.
+        if len(shares) == 1:
+            return await attempt_on(primary)
+        return next(filter(None, await asyncio.gather(*map(attempt_on, shares))), "")
+
+    async def headroom(self) -> int | None:
+        servers, primaries = self._topology.servers, list(self._topology.primaries)
+        answers = await servers.ask(primaries, ("INFO", "memory"))
+        if not answers:
+            raise Unavailable(f"Redis is away ({servers.explain(primaries)})")
+        rooms = []
+        for [reply] in answers.values():
+            info = parse_info(reply)
+            if cap := int(info.get("maxmemory", 0)):
+                used = int(info["used_memory"]) - int(info.get("mem_not_counted_for_evict", 0))
+                rooms.append(int(cap * USABLE_MEMORY) - used)
+        return min(rooms, default=None)
+
+    def subscriber(self, on_message: OnMessage, on_reconnect: Callable[[], None]) -> Subscriber:
+        subscriber = RemoteSubscriber(self._topology, f"subscriber {len(self._tasks)}", on_message, on_reconnect)
+        self._tasks.append(asyncio.create_task(subscriber.listen()))
+        return subscriber
+
+    def blocking_client(self) -> Any:
+        return self._clients.blocking()
+
+    def async_client(self) -> Any:
+        return self._clients.asynchronous()
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        self._topology.close()
+        await self._clients.close()
