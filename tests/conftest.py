@@ -17,12 +17,19 @@ def pytest_addoption(parser):
         help="the Redis behind the shared server",
     )
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--compat", action="store_true", help="also run the tests that need RabbitMQ")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    unasked = [marker for marker in ("slow", "compat") if not config.getoption(marker)]
+
+    def wanted(item):
+        # A run on another topology repeats only the tests that it makes a difference to.
+        relevant = config.getoption("topology") == "single" or "topology" in item.fixturenames
+        return relevant and not any(item.get_closest_marker(marker) for marker in unasked)
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,86 @@
+"""The ways in: `redmq serve`, and the `redmq` plugin of twistd and twist."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+from twisted.application.service import MultiService
+from twisted.python import usage
+
+from redmq_server.model.errors import StartupError
+from redmq_server.service import logs
+from redmq_server.service.options import read_options
+from redmq_server.service.reactor import install_reactor
+from redmq_server.service.server import make_service
+from redmq_server.service.settings import Settings
+
+USAGE_STATUS = 2
+INTERRUPTED_STATUS = 130
+
+
+def run_in_foreground(argv: Sequence[str]) -> int:
+    settings = _settings(argv, "redmq serve")
+    logs.log_to_stdout(settings.log_format, settings.log_level)
+    try:
+        make_service(settings).run()
+    except StartupError as error:
+        _complain(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED_STATUS
+    return 0
+
+
+class Options(usage.Options):
+    """Twisted looks for this name, and for `makeService`."""
+
+    def parseOptions(self, options: Sequence[str] | None = None) -> None:
+        self["settings"] = _settings(options or (), "twistd redmq")
+        # The last moment at which the reactor can be chosen: twist imports it as soon as this returns.
+        try:
+            install_reactor()
+        except StartupError as error:
+            raise CannotStart(error) from None
+
+
+def makeService(options: Options) -> MultiService:
+    settings: Settings = options["settings"]
+    logs.log_to_twisted(settings.log_format, settings.log_level)
+    parent = _Tidy()
+    try:
+        make_service(settings).setServiceParent(parent)
+    except StartupError as error:
+        raise CannotStart(error) from None
+    return parent
+
+
+class CannotStart(SystemExit, Exception):
+    """An exit with one line and no traceback. For an Exception, twistd also tells the user and removes its pid file."""
+
+    # twistd passes on only 100 bytes, which would otherwise go on this module's name.
+    __module__ = "builtins"
+
+    def __init__(self, error: StartupError) -> None:
+        super().__init__(f"Error: {error}")
+
+
+class _Tidy(MultiService):
+    def startService(self) -> None:
+        try:
+            super().startService()
+        except StartupError as error:
+            raise CannotStart(error) from None
+
+
+def _settings(argv: Sequence[str], program: str) -> Settings:
+    try:
+        return read_options(argv, program)
+    except click.exceptions.Exit as finished:
+        sys.exit(finished.exit_code)
+    except click.UsageError as error:
+        _complain(error.format_message())
+        sys.exit(USAGE_STATUS)
+
+
+def _complain(text: str) -> None:
+    click.echo(f"Error: {text}", err=True)

@@ -1,0 +1,81 @@
+"""One broker and its listeners: what a single server, each worker and the in-memory broker all run."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Sequence
+
+from twisted.internet.asyncioreactor import AsyncioSelectorReactor
+from twisted.internet.interfaces import IProtocolFactory
+
+from redmq_server import amqp, native, web
+from redmq_server.broker import Broker
+from redmq_server.routing.plugins import load_plugins
+from redmq_server.service import tls
+from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
+from redmq_server.service.sockets import Listener
+from redmq_server.store.link import Link, connect
+
+log = logging.getLogger("redmq.service")
+
+# How long commits may take to finish at shutdown. It matters only when Redis is away.
+STOP_SECONDS = 10.0
+FLUSH_SECONDS = 1.0
+
+
+@contextlib.asynccontextmanager
+async def node_on_redis(
+    reactor: AsyncioSelectorReactor, settings: Settings, listeners: Sequence[Listener], redis_url: str
+) -> AsyncIterator[Summary]:
+    link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
+    async with node(reactor, settings.node, listeners, link) as summary:
+        yield summary
+
+
+@contextlib.asynccontextmanager
+async def node(
+    reactor: AsyncioSelectorReactor,
+    settings: NodeSettings,
+    listeners: Sequence[Listener],
+    link: Link,
+    plugin_classes: Sequence[type] = (),
+) -> AsyncIterator[Summary]:
+    """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them."""
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(link.close)
+        plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
+        broker = Broker(link, plugins, settings.limits, administrator=settings.administrator)
+        await broker.start()
+        stack.push_async_callback(_flush_connections, reactor)
+        stack.push_async_callback(_stop_broker, broker)
+
+        factories: dict[FrontEnd, IProtocolFactory] = {
+            "native": native.factory(broker),
+            "amqp": amqp.factory(broker),
+            "http": web.factory(broker, settings.host_names),
+        }
+        for endpoint, listening in listeners:
+            factory = factories[endpoint.front_end]
+            if settings.certificates and endpoint.tls:
+                factory = tls.secure(factory, settings.certificates, reactor)
+            with listening:
+                port = reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
+            stack.push_async_callback(lambda port=port: port.stopListening().asFuture(asyncio.get_running_loop()))
+        yield Summary(link.description, list(plugins.routes))
+
+
+async def _stop_broker(broker: Broker) -> None:
+    try:
+        await asyncio.wait_for(broker.stop(), STOP_SECONDS)
+    except TimeoutError:
+        log.warning("Redis did not answer in time. The messages that readers held will return when the lease ends")
+
+
+async def _flush_connections(reactor: AsyncioSelectorReactor) -> None:
+    """Let the last confirms leave, which Twisted would discard on stopping."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(FLUSH_SECONDS):
+            while reactor.getWriters() or any(
+                call.getTime() <= reactor.seconds() for call in reactor.getDelayedCalls()
+            ):
+                await asyncio.sleep(0.005)

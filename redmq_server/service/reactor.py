@@ -1,0 +1,68 @@
+"""Where asyncio code meets Twisted's reactor and its idea of a service."""
+
+import asyncio
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from twisted.application.service import Service
+from twisted.internet import asyncioreactor
+from twisted.internet.asyncioreactor import AsyncioSelectorReactor
+from twisted.internet.defer import Deferred
+
+from redmq_server.model.errors import StartupError
+
+T = TypeVar("T")
+
+
+@functools.cache
+def install_reactor() -> AsyncioSelectorReactor:
+    """The process's reactor. On any other than asyncio's, the Redis client would hang with no error."""
+    if "twisted.internet.reactor" not in sys.modules:
+        asyncioreactor.install()
+    from twisted.internet import reactor
+
+    if not isinstance(reactor, AsyncioSelectorReactor):
+        raise StartupError(
+            f"RedMQ needs Twisted's asyncio reactor, but {type(reactor).__name__} is installed, by --reactor or by "
+            "a Twisted plugin that imports the reactor: put --reactor=asyncio before `redmq`"
+        )
+    return reactor
+
+
+class ContextService(Service, Generic[T]):
+    """A service that enters an asynchronous context when it starts, and leaves it when it stops."""
+
+    def __init__(self, context: contextlib.AbstractAsyncContextManager[T], ready: Callable[[T], None]) -> None:
+        self._context = context
+        self._ready = ready
+        self._reactor = install_reactor()
+        self._loop = self._reactor._asyncioEventloop
+        self._stack = contextlib.AsyncExitStack()
+
+    def startService(self) -> None:
+        # Start-up runs to its end here, ahead of the reactor, because this call's outcome is all that the command
+        # which launched a daemon hears of it.
+        asyncio.set_event_loop(self._loop)
+        starting = self._loop.create_task(self._stack.enter_async_context(self._context))
+        try:
+            value = self._loop.run_until_complete(starting)
+        except KeyboardInterrupt:
+            starting.cancel()
+            self._loop.run_until_complete(asyncio.gather(starting, return_exceptions=True))
+            raise
+        super().startService()
+        # Only then are signals handled, so whoever hears "ready" may send SIGTERM.
+        self._reactor.callWhenRunning(self._ready, value)
+
+    def stopService(self) -> Deferred[None]:
+        super().stopService()
+        return Deferred.fromFuture(self._loop.create_task(self._stack.aclose()))
+
+    def run(self) -> None:
+        """Do as twistd would: serve until SIGTERM or SIGINT."""
+        self.startService()
+        self._reactor.addSystemEventTrigger("before", "shutdown", self.stopService)
+        self._reactor.run()

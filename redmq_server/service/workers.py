@@ -1,0 +1,113 @@
+"""The parent's side of `--workers`: it starts broker processes, relays their logs and replaces those that end."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Sequence
+
+from redmq_server.model.errors import StartupError
+from redmq_server.service import logs
+from redmq_server.service.settings import Job, Settings, Summary
+from redmq_server.service.sockets import Listener
+from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
+
+# Longer than a node allows itself.
+STOP_SECONDS = 15.0
+MAX_LOG_LINE_BYTES = 2**20
+
+
+@contextlib.asynccontextmanager
+async def workers(settings: Settings, groups: Sequence[Sequence[Listener]], redis_url: str) -> AsyncIterator[Summary]:
+    """Keep a worker running on each group of listeners.
+
+    The parent keeps the sockets open, so connections wait in the backlog while a worker is replaced.
+    """
+    crew = [_Worker(number, settings, group, redis_url) for number, group in enumerate(groups, 1)]
+    try:
+        outcomes = await asyncio.gather(*(worker.start() for worker in crew), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        yield crew[0].summary
+    finally:
+        await asyncio.gather(*(worker.stop() for worker in crew))
+
+
+class _Worker:
+    summary: Summary
+
+    def __init__(self, number: int, settings: Settings, listeners: Sequence[Listener], redis_url: str) -> None:
+        self._number = number
+        self._name = f"worker {number}"
+        self._listeners = listeners
+        self._job = Job(settings, redis_url, [(endpoint, listening.fileno()) for endpoint, listening in listeners])
+        self._process: Process | None = None
+        self._lifeline: asyncio.StreamWriter | None = None
+        self._relay: asyncio.Task[None] | None = None
+        self._supervisor: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._supervisor = asyncio.create_task(keep_running(self._name, await self._launch(), self._launch))
+
+    async def stop(self) -> None:
+        if self._supervisor:
+            await cancel(self._supervisor)
+        for listener in self._listeners:
+            listener.socket.close()
+        await self._end_process()
+
+    async def _launch(self) -> Process:
+        await self._end_process()
+        ours, theirs = socket.socketpair()
+        reader, self._lifeline = await asyncio.open_connection(sock=ours)
+        output, sink = socket.socketpair()
+        self._relay = asyncio.create_task(self._relay_log(output))
+        with theirs, sink:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-u", "-P", "-m", "redmq_server.service.worker", str(theirs.fileno())),
+                # The same path as ours, so that it finds the same plugins.
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                pass_fds=[theirs.fileno(), *(descriptor for _, descriptor in self._job.sockets)],
+                # Ctrl-C reaches only the parent, which then stops everything in order.
+                start_new_session=True,
+            )
+        # The job holds secrets, so it travels by socket rather than on a command line.
+        self._lifeline.write(pickle.dumps(self._job))
+        try:
+            answer = pickle.loads(await reader.read())
+        except (EOFError, ConnectionError):
+            raise StartupError(f"{self._name} {describe_exit(await process.wait())} while starting") from None
+        if isinstance(answer, StartupError):
+            await process.wait()
+            raise answer
+        self.summary = answer
+        return process
+
+    async def _end_process(self) -> None:
+        if self._process:
+            await end(self._name, self._process, STOP_SECONDS)
+        if self._lifeline:
+            self._lifeline.close()
+        if self._relay:
+            # A process that a plugin started may still hold the other end.
+            await asyncio.wait([self._relay], timeout=1)
+            await cancel(self._relay)
+
+    async def _relay_log(self, output: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=output, limit=MAX_LOG_LINE_BYTES)
+        with contextlib.closing(writer):
+            while not reader.at_eof():
+                try:
+                    line = await reader.readline()
+                except ValueError:
+                    line = b"(part of an overlong line was dropped)"
+                if line:
+                    logs.relay(line, self._number)
