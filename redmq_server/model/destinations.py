@@ -1,0 +1,130 @@
+"""The places that a handler can send a message to, and the bindings that name them."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from redmq_client.errors import Invalid
+from redmq_server.model.address import Address
+from redmq_server.model.message import ReadOnlyDict
+from redmq_server.model.records import BindingRecord, DestinationKind
+
+# "bound" came from a binding. A "loose" name may still begin with the prefix that is being routed.
+Naming = Literal["bound", "exact", "loose"]
+# A destination as a plain value, which hashes at C's speed: its kind, its name, how it was named, the key that an
+# exchange goes on with, and the address that receivers see. None leaves either of the last two as it is.
+Pick = tuple[DestinationKind, str, Naming, str | None, tuple[str, str] | None]
+
+_NO_ARGUMENTS = ReadOnlyDict()
+
+
+def _text(name: object, kind: str) -> str:
+    if not isinstance(name, str):
+        raise Invalid(f"the name of a {kind} must be text, not {type(name).__name__}")
+    # Of a subclass, such as an enum, this gives the plain text.
+    return str.__str__(name)
+
+
+class Destination:
+    """The base of `Channel`, `Broadcast` and `Exchange`. Two are equal when they name the same place."""
+
+    __slots__ = ("pick", "record")
+
+    kind: ClassVar[DestinationKind]
+    pick: Pick
+    # Only the destination of a binding has this.
+    record: BindingRecord
+
+    @property
+    def name(self) -> str:
+        return self.pick[1]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Destination):
+            return NotImplemented
+        return (self.kind, self.name, self.pick[3]) == (other.kind, other.name, other.pick[3])
+
+    def __hash__(self) -> int:
+        return hash(self.pick[:2])
+
+    def __repr__(self) -> str:
+        key = self.pick[3]
+        return f"{type(self).__name__}({(self.name if key is None else (self.name, key))!r})"
+
+
+class _Endpoint(Destination):
+    __slots__ = ()
+
+    def __init__(self, name: str, redis: object = None) -> None:
+        kind = self.kind
+        if type(name) is not str:
+            if isinstance(name, Address):
+                self.pick = (kind, name.key, "exact", None, None)
+                return
+            name = _text(name, kind)
+        if "@" not in name:
+            self.pick = (kind, name, "exact", None, None)
+        elif name.startswith(f"{kind}@"):
+            self.pick = (kind, name[len(kind) + 1 :], "exact", None, None)
+        else:
+            self.pick = (kind, name, "loose", None, None)
+
+
+class Channel(_Endpoint):
+    """A channel, which is created if it is missing.
+
+    An `Address` names it by its key. Other text is the name, less a leading `channel@` or the prefix being routed.
+    The broker does the storing, in its own Redis, so `redis` changes nothing.
+    """
+
+    __slots__ = ()
+    kind = "channel"
+
+
+class Broadcast(_Endpoint):
+    """A broadcast. It is named as a `Channel` is, with `broadcast@` as the prefix."""
+
+    __slots__ = ()
+    kind = "broadcast"
+
+
+class Exchange(Destination):
+    """Route on from `exchange@key`, or from an `(exchange, key)` pair. A bare name keeps the key."""
+
+    __slots__ = ()
+    kind = "exchange"
+
+    def __init__(self, address: str | tuple[str, str]) -> None:
+        if isinstance(address, Address):
+            address = (address.exchange, address.key)
+        if isinstance(address, tuple) and len(address) == 2:
+            self.pick = ("exchange", _text(address[0], "destination"), "exact", _text(address[1], "key"), None)
+        else:
+            name, at, key = _text(address, "destination").partition("@")
+            self.pick = ("exchange", name, "exact", key if at else None, None)
+
+
+_CLASSES: dict[str, type[Destination]] = {"channel": Channel, "broadcast": Broadcast, "exchange": Exchange}
+
+
+class Binding(Struct, frozen=True, eq=False, gc=False):
+    """A binding, as a handler sees it. It stays the same object while it exists, and hashes by identity."""
+
+    exchange: str
+    key: str
+    arguments: Mapping[str, Any]
+    destination: Destination
+
+    @classmethod
+    def of(cls, record: BindingRecord) -> "Binding":
+        destination = object.__new__(_CLASSES[record.kind])
+        destination.pick = (record.kind, record.destination, "bound", None, None)
+        destination.record = record
+        return cls(record.exchange, record.key, read_only(record.arguments), destination)
+
+
+def read_only(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A copy through which a plugin cannot change a record."""
+    return ReadOnlyDict(deepcopy(arguments)) if arguments else _NO_ARGUMENTS

@@ -1,0 +1,96 @@
+"""One binding, by a consistent hash. A binding's key is its weight.
+
+A key falls in one of a fixed number of slots, and the bindings draw lots for each slot (rendezvous hashing). A lot
+depends only on the slot, the destination and the weight. So every broker agrees, whatever order the bindings came in;
+a weight of a billion costs what 1 does; and a new binding takes keys from the others without moving any among them.
+"""
+
+from collections.abc import Iterator, Mapping
+from hashlib import blake2b
+from math import log
+from typing import Any
+
+import msgspec
+
+from redmq_server import Address, Message, router
+from redmq_server.interfaces import Binding, IRouter, NearMiss, Result
+
+# Changing any of these, or `_digest`, moves keys between the channels of running systems.
+SLOTS = 16_384
+PRIME = 2**61 - 1
+
+
+def _digest(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8).digest())
+
+
+def _factor(data: bytes) -> int:
+    return _digest(data) % (PRIME - 1) + 1
+
+
+class Lottery:
+    """One exchange's bindings, and the winners of the slots that have been drawn since they last changed."""
+
+    def __init__(self) -> None:
+        self.entrants: dict[Binding, tuple[int, float]] = {}
+        self.winners: dict[int, Binding] = {}
+
+    def winner(self, data: bytes) -> Binding:
+        slot = _digest(data) % SLOTS
+        if slot not in self.winners:
+            draw = _factor(slot.to_bytes(4))
+            lots = [log(seed * draw % PRIME / PRIME) / weight for seed, weight in self.entrants.values()]
+            self.winners[slot] = list(self.entrants)[lots.index(max(lots))]
+        return self.winners[slot]
+
+
+@router.route(cache=True, bindings="one")
+class hash:  # noqa: A001 (the class's name is the handler's)
+    router: IRouter
+
+    def __init__(self) -> None:
+        self._lotteries: dict[str, Lottery] = {}
+
+    def check_exchange(self, name: str, arguments: Mapping[str, Any]) -> None:
+        if "hash-header" in arguments and "hash-property" in arguments:
+            raise ValueError("hash-header and hash-property cannot both be set")
+        if not isinstance(arguments.get("hash-header", ""), str):
+            raise ValueError("hash-header must be the name of a header")
+        if (wanted := arguments.get("hash-property", "correlation_id")) != "correlation_id":
+            raise ValueError(f"hash-property can only be correlation_id, not {wanted!r:.60}")
+
+    def check_binding(self, binding: Binding) -> None:
+        if not (binding.key.isascii() and binding.key.isdigit() and int(binding.key)):
+            raise ValueError(f"the key is the weight, so it must be a whole number from 1 up, not {binding.key!r:.60}")
+
+    def binding_added(self, binding: Binding) -> None:
+        self.check_binding(binding)
+        destination = binding.destination
+        lottery = self._lotteries.setdefault(binding.exchange, Lottery())
+        lottery.entrants[binding] = (_factor(f"{destination.kind}@{destination.name}".encode()), float(binding.key))
+        lottery.winners.clear()
+
+    def binding_removed(self, binding: Binding) -> None:
+        lottery = self._lotteries[binding.exchange]
+        del lottery.entrants[binding]
+        lottery.winners.clear()
+        if not lottery.entrants:
+            del self._lotteries[binding.exchange]
+
+    def route(self, address: Address, message: Message) -> Result:
+        lottery = self._lotteries.get(address.exchange)
+        if lottery is None:
+            return {}
+        value = self._hashed(address, message)
+        data = value.encode() if isinstance(value, str) else msgspec.msgpack.encode(value, order="deterministic")
+        return {address: [lottery.winner(data).destination]}
+
+    def explain(self, address: Address, message: Message) -> Iterator[NearMiss]:
+        if self._hashed(address, message) is None:
+            yield None, "the message lacks what this exchange hashes, and all such messages go to the same binding"
+
+    def _hashed(self, address: Address, message: Message) -> Any:
+        arguments = self.router.arguments(address.exchange)
+        if "hash-header" in arguments:
+            return message.headers.get(arguments["hash-header"])
+        return message.correlation_id if "hash-property" in arguments else address.key

@@ -1,0 +1,247 @@
+"""One message's way through the exchanges. It runs no handler itself: it yields each call for its driver to run."""
+
+from collections import deque
+from collections.abc import Generator, Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from redmq_client.envelope import Send
+from redmq_client.errors import Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_client.names import PRIVATE_PREFIX, check_name
+from redmq_server.model.destinations import Pick
+from redmq_server.model.limits import Limits
+from redmq_server.model.message import Message
+from redmq_server.model.records import BindingRecord
+from redmq_server.model.sending import AmqpExtras, Route, Target
+from redmq_server.routing.calls import Call, Choice, Fault, too_slow
+from redmq_server.routing.exchanges import ExchangeState
+from redmq_server.routing.handler import Handler
+from redmq_server.routing.topology import Topology
+
+# Addresses that handlers may make up for one message. Those that bindings give are bounded by the topology.
+MAX_INVENTED = 1000
+# The broker gives out these names, so a late send must not bring one back.
+NEVER_CREATED = (PRIVATE_PREFIX, "amq.")
+
+Via = Literal["send", "binding", "handler", "alternate"]
+Ask = tuple[Handler, Call]
+Steps = Generator[Ask, None, None]
+
+
+class Visit(Struct, eq=False):
+    """The message at one exchange. `shown` is the address for receivers, where that is not the send's own."""
+
+    exchange: ExchangeState
+    keys: tuple[str, ...]
+    shown: tuple[str, str] | None = None
+    via: Via = "send"
+    source: "Visit | None" = None
+    depth: int = 1
+
+
+class Trace(Struct):
+    """What happened at one visit, which only explaining asks for."""
+
+    matched: list[BindingRecord] = []
+    reached: list[tuple[str, bool]] = []
+    remarks: list[str] = []
+    routed: bool = False
+
+
+def keys_of(send: Send) -> tuple[str, ...]:
+    extras = send.extras
+    if type(extras) is AmqpExtras and (extras.cc or extras.bcc):
+        return tuple(dict.fromkeys((send.key, *extras.cc, *extras.bcc)))
+    return (send.key,)
+
+
+class Walk:
+    """Breadth first, so that the shortest way to a destination gives its address."""
+
+    def __init__(
+        self, topology: Topology, limits: Limits, send: Send, user: str, origin: bytes, number: int, trace: bool = False
+    ) -> None:
+        self._topology = topology
+        self._limits = limits
+        self.send = send
+        self._identity = (user, origin, number)
+        self.traces: dict[Visit, Trace] | None = {} if trace else None
+        self.targets: dict[tuple[str, bool], Target] = {}
+        self._taps: dict[str, Target] = {}
+        self._named_exchanges: dict[str, None] = {}
+        self._waiting: deque[Visit] = deque()
+        self._visited: set[tuple[str, str, int]] = set()
+        self._invented = 0
+        self._spent: dict[Handler, float] = {}
+        # Whether the same key always leads here, whether the same first choice does, and whether channels had a say.
+        self.follows_key = True
+        self.follows_choice = True
+        self.knows_channels = False
+
+    def message(self) -> Message:
+        return Message(self.send, *self._identity)
+
+    def route(self) -> Route:
+        return Route(tuple(self.targets.values()), tuple(self._taps.values()), tuple(self._named_exchanges))
+
+    def steps(self, start: ExchangeState, first: Call | None = None) -> Steps:
+        """Raises a `RedMQError` if the send fails. `first` is the first call, if the driver has run it already."""
+        keys = keys_of(self.send)
+        self.follows_key = self.follows_choice = len(keys) == 1
+        self._enter(Visit(start, keys))
+        while self._waiting:
+            visit = self._waiting.popleft()
+            exchange = visit.exchange
+            trace = None if self.traces is None else self.traces.setdefault(visit, Trace())
+            record = exchange.record or self._topology.require_exchange(exchange.name)
+            handler = self._topology.handler(record)
+            if exchange.table.broken:
+                raise RouteError(next(iter(exchange.table.broken.values())))
+            routed = False
+            # A handler that picks one binding would pick another for each further key.
+            for key in visit.keys[:1] if handler.binding_use == "one" else visit.keys:
+                call, first = first, None
+                if call is None:
+                    plugin = self._topology.plugin(handler)
+                    call = Call(plugin.route, exchange.address(key), self.message(), trace.matched if trace else None)
+                    yield handler, call
+                self._note(handler, call)
+                try:
+                    for pick in self._choice(handler, call):
+                        routed |= self._follow(visit, key, pick, trace)
+                except Invalid as error:
+                    raise handler.blame(Fault(f"returned a bad name: {error}")) from None
+                except Fault as fault:
+                    raise handler.blame(fault) from None
+            if exchange.taps.bindings and trace is None:
+                yield from self._watch(visit, handler)
+            if trace:
+                trace.routed = routed
+            if not routed and record.alternate is not None:
+                self._take_alternate(visit, record.alternate, trace)
+
+    def _note(self, handler: Handler, call: Call) -> None:
+        if not handler.cache or call.message._seen or call.error is not None:
+            self.follows_key = False
+
+    def _choice(self, handler: Handler, call: Call) -> Choice:
+        if call.error is not None:
+            raise handler.blame(call.error)
+        if call.seconds:
+            self._spent[handler] = spent = self._spent.get(handler, 0.0) + call.seconds
+            if spent > self._limits.route_seconds:
+                raise too_slow(self._limits.route_seconds)
+        return call.choice
+
+    def _follow(self, visit: Visit, key: str, pick: Pick, trace: Trace | None) -> bool:
+        """Take up one destination, and say whether it counts as one."""
+        kind, name, naming, next_key, address = pick
+        named = naming != "bound"
+        shown = self._shown(visit, address)
+        if kind == "exchange":
+            if next_key is None:
+                next_key = address[1] if address else key
+            if named or next_key != key:
+                self._invent(next_key)
+            # As in RabbitMQ, a message goes on with all of its keys, whichever of them matched.
+            keys = visit.keys if next_key == key else (next_key,)
+            via: Via = "handler" if named else "binding"
+            onward = Visit(self._next_exchange(name, named), keys, shown, via, visit, visit.depth + 1)
+            if self._enter(onward, trace) and named:
+                self._named_exchanges[name] = None
+            return True
+        live, create = kind == "broadcast", False
+        if named:
+            name = check_name(name.removeprefix(visit.exchange.prefix) if naming == "loose" else name, f"{kind} name")
+            create = not live and visit.exchange.name != "" and not name.startswith(NEVER_CREATED)
+            if not live and not create:
+                self.knows_channels = True
+                if not self._topology.has_channel(name):
+                    if trace:
+                        trace.remarks.append(f"no channel is named {name!r}, and a send here does not create it")
+                    return False
+        earlier = self.targets.get((name, live))
+        if earlier is None:
+            self.targets[name, live] = Target(name, live, named, create, shown)
+            if trace:
+                trace.reached.append((name, live))
+        elif earlier.named and not named:
+            self.targets[name, live] = Target(name, live, False, False, earlier.address)
+        return True
+
+    def _shown(self, visit: Visit, address: tuple[str, str] | None) -> tuple[str, str] | None:
+        if address is None:
+            return visit.shown
+        return None if address == (self.send.exchange, self.send.key) else address
+
+    def _invent(self, key: str) -> None:
+        check_name(key, "key", may_be_empty=True)
+        self._invented += 1
+        if self._invented > MAX_INVENTED:
+            raise Fault(f"routed one message on to over {MAX_INVENTED:,} addresses")
+
+    def _next_exchange(self, name: str, named: bool) -> ExchangeState:
+        try:
+            self._topology.require_exchange(name)
+        except UnknownExchange as error:
+            if named:
+                raise Fault(f"routed on, but {error}") from None
+            # Deleting an exchange deletes the bindings to it, so this is a handler's own, known to other brokers.
+            raise UnknownHandler(f"a binding leads to the handler {name!r}, which this broker has not loaded") from None
+        return self._topology.states[name]
+
+    def _enter(self, visit: Visit, trace: Trace | None = None) -> bool:
+        """Queue the visit unless the message has been there with the same keys, which is what cuts loops."""
+        name, source = visit.exchange.name, visit.source
+        self.follows_choice &= source is None
+        # The keys travel together, so the first stands for them all.
+        place = (name, visit.keys[0], len(visit.keys))
+        if place in self._visited:
+            if trace:
+                trace.remarks.append(f"the message has been to {name!r} already, and does not go there again")
+            return False
+        if source and visit.depth > self._limits.max_hops:
+            record = source.exchange.record
+            raise RouteError(
+                f"the message crossed {self._limits.max_hops} exchanges in a row, which is the limit; the last was "
+                f"{source.exchange.name!r}, with the handler {record.handler if record else None!r}"
+            )
+        self._visited.add(place)
+        self._waiting.append(visit)
+        return True
+
+    def _take_alternate(self, visit: Visit, name: str, trace: Trace | None) -> None:
+        if self._topology.exchange(name):
+            state = self._topology.states[name]
+            self._enter(Visit(state, visit.keys, visit.shown, "alternate", visit, visit.depth + 1), trace)
+        elif trace:
+            trace.remarks.append(f"the alternate exchange {name!r} does not exist")
+
+    def _watch(self, visit: Visit, handler: Handler) -> Steps:
+        """Find the taps that see the message. Nothing that goes wrong here fails the send."""
+        self.follows_choice = False
+        taps = visit.exchange.taps
+        if handler.binding_use == "one":
+            self._tap(visit, [tap.destination.pick for tap in taps.snapshot()])
+        elif handler.binding_use != "each":
+            self._tap(visit, [tap.destination.pick for key in (*visit.keys, "#") for tap in taps.by_key.get(key, ())])
+        else:
+            try:
+                plugin = self._topology.plugin(handler, watching=True)
+            except RouteError:
+                self.follows_key = False
+                return
+            for key in visit.keys:
+                call = Call(plugin.route, visit.exchange.address(key), self.message())
+                yield handler, call
+                self._note(handler, call)
+                if call.error is not None:
+                    handler.blame(call.error, "a call for taps")
+                    return
+                self._tap(visit, call.choice)
+
+    def _tap(self, visit: Visit, picks: Iterable[Pick]) -> None:
+        for kind, name, naming, _, address in picks:
+            if kind == "broadcast" and naming == "bound" and name not in self._taps:
+                self._taps[name] = Target(name, live=True, address=self._shown(visit, address))
