@@ -137,8 +137,6 @@ def exchange_record(
             raise Invalid("invalid arg 'x-delayed-type': it must name the exchange type that routes the messages")
     if not type:
         raise UnknownHandler("the exchange type is empty")
-    if type == HASH_TYPE and (lacking := sorted(arguments.keys() & {"hash-header", "hash-property"})):
-        raise Invalid(f"invalid arg '{lacking[0]}': RedMQ hashes the routing key only")
     return ExchangeRecord(
         vhost,
         name,
