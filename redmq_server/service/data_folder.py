@@ -38,8 +38,8 @@ def private_redis_url(data_dir: Path | None = None) -> str:
     except OSError as error:
         folder.remove_shortcut()
         raise StartupError(
-            f"cannot reach a private Redis in {folder.path} ({error.strerror or error}): "
-            "start `redmq serve`, or name its --data-dir"
+            f"Cannot reach a private Redis in {folder.path} ({error.strerror or error}): "
+            "start `redmq serve`, or name its --data-dir."
         ) from None
     return folder.url
 
@@ -75,8 +75,8 @@ class DataFolder:
             with lock:
                 lock.seek(0)
                 raise StartupError(
-                    f"another RedMQ (process {lock.read().strip()}) is using the data folder {self.path}: "
-                    "stop it, or give this one its own --data-dir"
+                    f"Another RedMQ (process {lock.read().strip()}) is using the data folder {self.path}: "
+                    "stop it, or give this one its own --data-dir."
                 )
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)
@@ -92,7 +92,7 @@ class DataFolder:
         home.mkdir(0o700, exist_ok=True)
         found = home.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
-            raise StartupError(f"{home} is not a private folder of this user: remove it, or use a shorter --data-dir")
+            raise StartupError(f"{home} is not a private folder of this user: remove it, or use a shorter --data-dir.")
         if not self._shortcut.is_symlink():
             self._shortcut.symlink_to(self._socket)
         return self._shortcut

@@ -6,7 +6,8 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
-from twisted.internet.interfaces import IProtocolFactory
+from twisted.internet.defer import maybeDeferred
+from twisted.internet.interfaces import IListeningPort, IProtocolFactory
 
 from redmq_server import amqp, native, web
 from redmq_server.broker import Broker
@@ -60,8 +61,12 @@ async def node(
                 factory = tls.secure(factory, settings.certificates, reactor)
             with listening:
                 port = reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
-            stack.push_async_callback(lambda port=port: port.stopListening().asFuture(asyncio.get_running_loop()))
+            stack.push_async_callback(_stop_listening, port)
         yield Summary(link.description, list(plugins.routes))
+
+
+async def _stop_listening(port: IListeningPort) -> None:
+    await maybeDeferred(port.stopListening).asFuture(asyncio.get_running_loop())
 
 
 async def _stop_broker(broker: Broker) -> None:
@@ -73,9 +78,9 @@ async def _stop_broker(broker: Broker) -> None:
 
 async def _flush_connections(reactor: AsyncioSelectorReactor) -> None:
     """Let the last confirms leave, which Twisted would discard on stopping."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(FLUSH_SECONDS):
-            while reactor.getWriters() or any(
-                call.getTime() <= reactor.seconds() for call in reactor.getDelayedCalls()
-            ):
-                await asyncio.sleep(0.005)
+    deadline = reactor.seconds() + FLUSH_SECONDS
+    while reactor.seconds() < deadline:
+        # Also before the first look, because TLS gathers its writes until the reactor's next turn.
+        await asyncio.sleep(0.01)
+        if not reactor.getWriters():
+            return

@@ -18,7 +18,7 @@ from redmq_server.service.supervision import cancel, describe_exit, end, keep_ru
 
 log = logging.getLogger("redmq.service")
 
-NAME = "the private Redis"
+NAME = "The private Redis"
 STOP_SECONDS = 5.0
 ORPHAN_SECONDS = 30.0
 
@@ -57,7 +57,7 @@ async def private_redis(data_dir: Path, max_memory: int) -> AsyncIterator[str]:
             stack.push_async_callback(redis.stop)
             process = await redis.launch()
         except OSError as error:
-            raise StartupError(f"cannot use the data folder {data_dir} ({error}): choose another --data-dir") from None
+            raise StartupError(f"Cannot use the data folder {data_dir} ({error}): choose another --data-dir.") from None
         stack.push_async_callback(cancel, asyncio.create_task(keep_running(NAME, process, redis.launch)))
         yield folder.url
 
@@ -66,8 +66,8 @@ def _find_program() -> str:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
         raise StartupError(
-            "there is no redis-server or valkey-server on PATH: install one "
-            "(`sudo apt install redis-server` or `brew install redis`), or name a running Redis with --redis URL"
+            "There is no redis-server or valkey-server on PATH: install one "
+            "(`sudo apt install redis-server` or `brew install redis`), or name a running Redis with --redis URL."
         )
     return str(Path(program).absolute())
 
@@ -127,7 +127,7 @@ class _Redis:
         deadline = time.monotonic() + ORPHAN_SECONDS
         while not try_lock(lock):
             if time.monotonic() > deadline:
-                raise StartupError(f"an earlier Redis will not stop: end the process that holds {lock.name}")
+                raise StartupError(f"An earlier Redis will not stop: end the process that holds {lock.name}.")
             # It is already on its way out, unless its watcher was killed along with the server.
             await self._ask(b"SHUTDOWN NOSAVE")
             await asyncio.sleep(0.02)

@@ -27,7 +27,7 @@ def install_reactor() -> AsyncioSelectorReactor:
     if not isinstance(reactor, AsyncioSelectorReactor):
         raise StartupError(
             f"RedMQ needs Twisted's asyncio reactor, but {type(reactor).__name__} is installed, by --reactor or by "
-            "a Twisted plugin that imports the reactor: put --reactor=asyncio before `redmq`"
+            "a Twisted plugin that imports the reactor: put --reactor=asyncio before `redmq`."
         )
     return reactor
 

@@ -38,7 +38,8 @@ async def _serving(settings: Settings, groups: list[list[Listener]]) -> AsyncIte
     async with contextlib.AsyncExitStack() as stack:
         # Redis may fork to rewrite its file, which can double its use of memory.
         max_memory = settings.redis_max_memory or machine.memory_bytes() // 4
-        redis_url = settings.redis_url or await stack.enter_async_context(private_redis(settings.data_dir, max_memory))
+        if (redis_url := settings.redis_url) is None:
+            redis_url = await stack.enter_async_context(private_redis(settings.data_dir, max_memory))
         summary = await stack.enter_async_context(_brokers(settings, groups, redis_url))
         private = f"private, up to {max_memory / 2**20:,.0f} MiB, with its data in {settings.data_dir}"
         rows += [("Redis", summary.redis if settings.redis_url else private), ("Handlers", ", ".join(summary.handlers))]

@@ -53,7 +53,7 @@ def resolve(host: str) -> list[Address]:
     try:
         found = [entry for name in names for entry in socket.getaddrinfo(name, 0, type=socket.SOCK_STREAM)]
     except (socket.gaierror, UnicodeError) as error:
-        raise StartupError(f"--host {host!r} is neither an address nor a known name ({error})") from None
+        raise StartupError(f"--host {host!r} is neither an address nor a known name ({error}).") from None
     return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
 
 
@@ -69,7 +69,7 @@ def _available(addresses: list[Address], endpoint: Endpoint) -> list[Address]:
             available.append(address)
     if not available:
         raise StartupError(
-            f"cannot listen on {addresses[0][1][0]}, which is not an address of this machine: see --host"
+            f"Cannot listen on {addresses[0][1][0]}, which is not an address of this machine: see --host."
         )
     return available
 
@@ -92,8 +92,8 @@ def _listen(address: Address, endpoint: Endpoint, *, shared: bool, trial: bool =
         kind = _NoSuchAddress if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT) else StartupError
         cure = "stop what is using it, or choose" if error.errno == errno.EADDRINUSE else "choose"
         raise kind(
-            f"cannot listen on {_join(host, endpoint.port)} ({error.strerror}): "
-            f"{cure} another port with {endpoint.option} (0 turns it off)"
+            f"Cannot listen on {_join(host, endpoint.port)} ({error.strerror}): "
+            f"{cure} another port with {endpoint.option} (0 turns it off)."
         ) from None
     return listening
 

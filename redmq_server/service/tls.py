@@ -44,7 +44,7 @@ def _options(certificates: Certificates) -> CertificateOptions:
         options.getContext()
     except SSL.Error as error:
         reasons = "; ".join(reason for _, _, reason in error.args[0])
-        raise StartupError(f"--tls-cert and --tls-key are not a usable pair ({reasons})") from None
+        raise StartupError(f"--tls-cert and --tls-key are not a usable pair ({reasons}).") from None
     return options
 
 
@@ -52,7 +52,7 @@ def _read_certificates(pem: bytes, option: str) -> list[crypto.X509]:
     try:
         return [crypto.X509.from_cryptography(each) for each in x509.load_pem_x509_certificates(pem)]
     except ValueError:
-        raise StartupError(f"the file in {option} holds no valid PEM certificate (BEGIN CERTIFICATE)") from None
+        raise StartupError(f"The file in {option} holds no valid PEM certificate (BEGIN CERTIFICATE).") from None
 
 
 def _read_key(pem: bytes) -> crypto.PKey:
@@ -60,8 +60,8 @@ def _read_key(pem: bytes) -> crypto.PKey:
         load_pem_private_key(pem, password=None, unsafe_skip_rsa_key_validation=True)
         return crypto.load_privatekey(crypto.FILETYPE_PEM, pem)
     except TypeError:
-        raise StartupError("the TLS key has a passphrase: remove it with `openssl pkey`") from None
+        raise StartupError("The TLS key has a passphrase: remove it with `openssl pkey`.") from None
     except (ValueError, UnsupportedAlgorithm, crypto.Error):
         raise StartupError(
-            "there is no valid PEM private key (BEGIN PRIVATE KEY): name its file with --tls-key"
+            "There is no valid PEM private key (BEGIN PRIVATE KEY): name its file with --tls-key."
         ) from None

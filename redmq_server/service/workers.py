@@ -43,7 +43,7 @@ class _Worker:
 
     def __init__(self, number: int, settings: Settings, listeners: Sequence[Listener], redis_url: str) -> None:
         self._number = number
-        self._name = f"worker {number}"
+        self._name = f"Worker {number}"
         self._listeners = listeners
         self._job = Job(settings, redis_url, [(endpoint, listening.fileno()) for endpoint, listening in listeners])
         self._process: Process | None = None
@@ -73,8 +73,8 @@ class _Worker:
                 # The same path as ours, so that it finds the same plugins.
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
+                stdout=sink.fileno(),
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno(), *(descriptor for _, descriptor in self._job.sockets)],
                 # Ctrl-C reaches only the parent, which then stops everything in order.
                 start_new_session=True,
@@ -84,7 +84,7 @@ class _Worker:
         try:
             answer = pickle.loads(await reader.read())
         except (EOFError, ConnectionError):
-            raise StartupError(f"{self._name} {describe_exit(await process.wait())} while starting") from None
+            raise StartupError(f"{self._name} {describe_exit(await process.wait())} while starting.") from None
         if isinstance(answer, StartupError):
             await process.wait()
             raise answer
