@@ -6,6 +6,7 @@ from typing import Any
 
 from redmq_server.model.errors import StartupError
 from redmq_server.store.link.connection import Command, LinkError, ReplyError, parse_info, parse_pairs
+from redmq_server.store.link.replicas import Replication
 from redmq_server.store.link.url import Address, RedisUrl
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def check_primary(url: RedisUrl, address: Address, replies: list[Any], allow_vol
     if not info:
         log.warning("Redis at %s blocks INFO, so its durability, replicas and free memory are unknown", address)
         return
-    replicated = url.wait_for_replicas and int(info.get("connected_slaves", 0)) > 0
+    replicated = url.wait_for_replicas and Replication.parse(replies[0]).attached > 0
     if replicated and _blocked(waited):
         log.warning(
             "Redis at %s blocks WAIT, so each confirm waits up to a second for its replicas to report; "

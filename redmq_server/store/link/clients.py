@@ -5,6 +5,9 @@ from typing import Any
 
 from redmq_server.store.link.url import RedisUrl
 
+# Handlers bound their own concurrency. Several together would pass redis-py's default of 100.
+MAX_CONNECTIONS = 4096
+
 
 class PluginClients:
     def __init__(self, url: RedisUrl) -> None:
@@ -12,6 +15,8 @@ class PluginClients:
         self._lock = threading.Lock()
         self._blocking: Any = None
         self._asynchronous: Any = None
+        # Everything to close, which includes the clients of sentinels.
+        self._opened: list[Any] = []
 
     def blocking(self) -> Any:
         with self._lock:
@@ -20,6 +25,7 @@ class PluginClients:
                 from redis.retry import Retry
 
                 self._blocking = self._build(redis, Retry)
+                self._opened.append(self._blocking)
             return self._blocking
 
     def asynchronous(self) -> Any:
@@ -28,20 +34,22 @@ class PluginClients:
             from redis.asyncio.retry import Retry
 
             self._asynchronous = self._build(redis.asyncio, Retry)
+            self._opened.append(self._asynchronous)
         return self._asynchronous
 
     async def close(self) -> None:
-        if self._blocking is not None:
-            self._blocking.close()
-        if self._asynchronous is not None:
-            await self._asynchronous.aclose()
+        for client in self._opened:
+            if hasattr(client, "aclose"):
+                await client.aclose()
+            else:
+                client.close()
 
     def _build(self, library: Any, retry: Any) -> Any:
         from redis.backoff import NoBackoff
 
         url = self._url
         # By default redis-py sends a command again when its reply is lost, which would double a plugin's write.
-        common: dict[str, Any] = {"retry": retry(NoBackoff(), 0)}
+        common: dict[str, Any] = {"retry": retry(NoBackoff(), 0), "max_connections": MAX_CONNECTIONS}
         if tls := url.tls:
             common |= {
                 "ssl": True,
@@ -60,7 +68,10 @@ class PluginClients:
             login = url.sentinel_login
             group = library.Sentinel([], **options)
             logins = [{"username": login.username, "password": login.password}, *([{}] if login.optional else [])]
-            group.sentinels = [library.Redis(*at, **common, **each) for each in logins for at in url.addresses]
+            group.sentinels = [
+                library.Redis(**at._asdict(), **common, **each) for each in logins for at in url.addresses
+            ]
+            self._opened += group.sentinels
             return group.master_for(url.group, db=url.database)
         [(host, port)] = url.addresses
         place = {"host": host, "port": port} if port else {"unix_socket_path": host}

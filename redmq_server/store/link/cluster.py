@@ -77,7 +77,7 @@ class Cluster(Topology):
             self._sources.sort(key=source.__eq__)
         raise LinkError("; ".join(reasons) or self.servers.explain(sources))
 
-    async def vouch_for(self, primary: Address) -> bool:
+    async def vouch_for(self, primary: Address, history: str) -> bool:
         voters = set(self.primaries)
         answers = await self.servers.ask(voters | self._replicas.get(primary, set()), NODES)
         agreeing = 0

@@ -27,8 +27,6 @@ class Primary:
         self.address = address
         self.replicas = Replicas(address, supervisors)
         self._url = url
-        # Under Sentinel or Cluster a new replica can be promoted at any time, so every commit looks for one.
-        self._supervised = url.kind != "single"
         self._connections: dict[str, Connection] = {}
         self._identities: dict[str, tuple[bytes, bytes]] = {}
         self._retired = False
@@ -46,7 +44,7 @@ class Primary:
             else:
                 commands.append((b"EVAL", script.source, len(keys), *keys, *args))
                 loaded.add(script.sha)
-        if not (durable and self._url.wait_for_replicas and (self._supervised or self.replicas.known)):
+        if not (durable and self._url.wait_for_replicas and self.replicas.possible):
             return await connection.send(commands)
 
         keys = calls[0].keys

@@ -48,7 +48,7 @@ class Sentinels(Topology):
             self.detection_seconds = int(newest.state["down-after-milliseconds"]) / 1000 + 3
         await self._discover(list(views))
 
-    async def vouch_for(self, primary: Address) -> bool:
+    async def vouch_for(self, primary: Address, history: str) -> bool:
         views = (await self._views()).values()
         newest = max(views, key=lambda view: int(view.state["config-epoch"]))
         agreeing = [view for view in views if view.primary == primary]

@@ -26,20 +26,22 @@ class Single(Topology):
         answers = await self.servers.ask([address], INFO)
         if not answers:
             raise LinkError(self.servers.explain([address]))
-        attached = Replication.parse(answers[address][0]).acknowledged
+        state = Replication.parse(answers[address][0])
         now = time.monotonic()
-        self._last_seen.update(dict.fromkeys(attached, now))
+        self._last_seen.update(dict.fromkeys(state.acknowledged, now))
         self._last_seen = {each: seen for each, seen in self._last_seen.items() if now - seen < FORGET_SECONDS}
-        self.primaries[address].replicas.known = len(self._last_seen)
+        replicas = self.primaries[address].replicas
+        replicas.known = len(self._last_seen)
+        replicas.possible = bool(state.attached or replicas.known)
         self.servers.keep([address, *self._last_seen])
 
-    async def vouch_for(self, primary: Address) -> bool:
-        return not any(replica.primary for replica in await self._replicas())
+    async def vouch_for(self, primary: Address, history: str) -> bool:
+        # One with the same history is the primary itself: it was promoted, and the URL's host now leads to it.
+        return not any(replica.primary and replica.history != history for replica in await self._replicas())
 
     async def could_promote(self, primary: Address) -> bool:
-        return bool(await self._replicas())
+        return any(not replica.primary for replica in await self._replicas())
 
     async def _replicas(self) -> list[Replication]:
-        # Behind NAT, the address that a primary gives for its replica may be the one by which we know the primary.
-        answers = await self.servers.ask(self._last_seen.keys() - self.url.addresses, INFO)
+        answers = await self.servers.ask(list(self._last_seen), INFO)
         return [Replication.parse(info) for [info] in answers.values() if isinstance(info, bytes)]
