@@ -63,11 +63,12 @@ class Call(Struct, eq=False):
         if type(result) is dict and len(result) == 1 and self.matched is None:
             found = result.get(self.address)
             if type(found) is list:
-                try:
-                    self.choice = (found[0].pick,) if len(found) == 1 else tuple([each.pick for each in found])
+                if len(found) == 1 and isinstance(found[0], Destination):
+                    self.choice = (found[0].pick,)
                     return
-                except AttributeError:
-                    pass
+                self.choice = tuple([each.pick for each in found if isinstance(each, Destination)])
+                if len(self.choice) == len(found):
+                    return
         self.choice = _choice(result, self.address, self.matched)
 
 

@@ -21,6 +21,7 @@ from zope.interface import implementedBy
 from redmq_server.interfaces import ICommand, IRoute
 from redmq_server.model.errors import StartupError
 from redmq_server.routing.registry import collecting
+from redmq_server.routing.wording import describe, error_text
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,9 @@ def installed_plugins() -> list[type]:
     """The plugins in every twisted/plugins on sys.path."""
     found = []
     own = Path(twisted.plugins.__file__).parent.resolve()
-    folders = [*twisted.plugins.__path__, *pluginPackagePaths("twisted.plugins")]
+    folders = [*twisted.plugins.__path__, *pluginPackagePaths("twisted.plugins")]  # type: ignore[no-untyped-call]
+    # A folder that an earlier load put on sys.path was not installed there.
+    folders = [folder for folder in folders if str(Path(folder).parent.parent) not in _added_folders]
     for folder in dict.fromkeys(Path(folder).resolve() for folder in folders):
         try:
             files = _files(folder)
@@ -52,7 +55,7 @@ def installed_plugins() -> list[type]:
             except BaseException as error:
                 if any(map(_mentions_redmq, [file, *(path for path, _ in _places(error))])):
                     raise _failure(file, error) from error
-                log.info("skipped %r, which fails to load and is not for RedMQ", str(file))
+                log.warning("skipped %r, which seems not to be for RedMQ: %s", str(file), describe(error))
     return found
 
 
@@ -126,20 +129,18 @@ def _is_under(module: ModuleType, folder: Path, name: str) -> bool:
 def _run(file: Path, package: str) -> list[type]:
     """Run one file as a module of `package`, and return its plugins."""
     name = f"{package}.{_module_name(file)}"
-    module = sys.modules.get(name)
-    if module and Path(module.__file__ or "").resolve() != file.resolve():
-        name, module = f"{name}_{next(_package_numbers)}", None
-    with collecting() as found:
-        if module is None:
-            spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
-            assert spec
-            module = sys.modules[name] = module_from_spec(spec)
-            try:
-                # Compiled afresh: a .pyc can be stale, and the folder is not ours to write in.
-                exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-            except BaseException:
-                sys.modules.pop(name, None)
-                raise
+    if name in sys.modules:
+        name = f"{name}_{next(_package_numbers)}"
+    spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
+    assert spec
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        with collecting() as found:
+            # Compiled afresh: a .pyc can be stale, and the folder is not ours to write in.
+            exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
     return found + [cls for cls in list(vars(module).values()) if issubclass(type(cls), type) and _is_plugin(cls)]
 
 
@@ -147,7 +148,7 @@ def _is_plugin(cls: type) -> bool:
     """Whether the class was decorated, or says so with zope.interface alone."""
     if not {"__provides__", "__implemented__"} & vars(cls).keys():
         return False
-    if not (IPlugin.providedBy(cls) or IPlugin in implementedBy(cls).declared):
+    if not (IPlugin.providedBy(cls) or IPlugin in implementedBy(cls).declared):  # type: ignore[no-untyped-call]
         return False
     return any(kind.providedBy(cls) or kind.implementedBy(cls) for kind in (IRoute, ICommand))
 
@@ -171,7 +172,7 @@ def _failure(file: Path, error: BaseException) -> StartupError:
     places = _places(error)
     lines = [line for path, line in places if path == file and line]
     where = f"{file}, line {lines[-1]}," if lines else str(file)
-    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    text = error.msg if isinstance(error, SyntaxError) else error_text(error)
     if "null bytes" in text:
         text += "; save the file as UTF-8"
     if places and places[-1][0] != file:

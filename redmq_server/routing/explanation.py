@@ -11,9 +11,9 @@ from redmq_client.names import join_address
 from redmq_server.model.records import BindingRecord, DestinationKind
 from redmq_server.routing.topology import Topology
 from redmq_server.routing.walk import Trace, Via, Visit, Walk
+from redmq_server.routing.wording import printable
 
 MAX_MISSES = 10
-MAX_REASON_LENGTH = 500
 # A message may have thousands of further keys, and looking for near misses is slow.
 MAX_EXPLAINED_KEYS = 4
 
@@ -108,14 +108,13 @@ def _misses(topology: Topology, walk: Walk, visit: Visit, trace: Trace, most: in
     elif handler and hasattr(handler.cls, "explain"):
         told = set(map(id, trace.matched))
         try:
-            for key in visit.keys[:MAX_EXPLAINED_KEYS]:
+            for key in visit.keys[: MAX_EXPLAINED_KEYS if handler.each_key else 1]:
                 found = topology.plugin(handler).explain(exchange.address(key), walk.message())
                 for binding, reason in islice(found or (), len(trace.matched) + most):
                     record = binding.destination.record if binding else None
                     if record is None or id(record) not in told:
                         told.add(id(record))
-                        text = str(reason)[:MAX_REASON_LENGTH].encode(errors="backslashreplace").decode()
-                        misses.append(Miss(text, _bound(record) if record else None))
+                        misses.append(Miss(printable(str(reason)), _bound(record) if record else None))
                     if len(misses) >= most:
                         break
         except BaseException as error:

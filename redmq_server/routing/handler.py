@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import traceback
 from collections.abc import Callable
 from time import monotonic, perf_counter
 from typing import Any
@@ -13,12 +12,12 @@ from redmq_server.routing.plugins import source
 from redmq_server.routing.registry import traits
 from redmq_server.routing.tasks import TaskPool
 from redmq_server.routing.threads import ThreadPool
+from redmq_server.routing.wording import describe
 
 log = logging.getLogger(__name__)
 
 # A handler that fails for every message must not flood the log.
 LOG_EVERY_SECONDS = 10.0
-MAX_ERROR_LENGTH = 500
 BINDING_HOOKS = ("check_binding", "binding_added", "binding_removed")
 
 
@@ -40,18 +39,14 @@ def instantiate(cls: type, router: object, clients: dict[str, Callable[[], Any]]
     return type(cls)(cls.__name__, (cls,), names)()
 
 
-def describe(error: BaseException) -> str:
-    """The error in one printable line, even if its own `__str__` fails."""
-    text = f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None)}".removesuffix(": ")
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:MAX_ERROR_LENGTH])
-
-
 class Handler:
     def __init__(self, name: str, cls: type, seconds: float) -> None:
         self.name = name
         self.cls = cls
         promised = traits(cls)
         self.cache = promised.cache
+        # Whether AMQP's further keys each get a call. One that picks a single binding would pick another for each.
+        self.each_key = not promised.ignores_key and promised.bindings != "one"
         # None until the handler shows, by asking for bindings, that it uses them.
         self.binding_use = promised.bindings or ("each" if any(hasattr(cls, hook) for hook in BINDING_HOOKS) else None)
         self.pool: ThreadPool | TaskPool | None

@@ -63,9 +63,9 @@ def _add(table: dict[str, type], what: str, name: str, cls: type) -> None:
         raise StartupError(f"two {what}s are named {name}: one is {_place(first)}; the other is {_place(cls)}")
 
 
-def _definition(cls: type) -> tuple[Path, int]:
+def _definition(cls: type) -> tuple[Path, int, str]:
     """What stays the same when a file runs twice, as one does that is reached by two paths."""
-    return Path(traits(cls).file).resolve(), traits(cls).line
+    return Path(traits(cls).file).resolve(), traits(cls).line, cls.__name__
 
 
 def _check_handler(cls: type) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from twisted.plugin import IPlugin
-from zope.interface import alsoProvides, classImplements
+from zope.interface import alsoProvides, implementer
 
 from redmq_server.interfaces import ICommand, IRoute
 
@@ -27,6 +27,7 @@ class Traits:
     pure: bool = False
     cache: bool = False
     bindings: BindingUse | None = None
+    ignores_key: bool = False
 
 
 def traits(cls: type) -> Traits:
@@ -53,7 +54,7 @@ def _decorate(cls: object, interface: Any, **promises: Any) -> Any:
     def register(cls: object) -> type:
         if not isinstance(cls, type):
             raise TypeError(f"a plugin must be a class, not {cls!r:.60}")
-        classImplements(cls, interface)
+        implementer(interface)(cls)
         # The class itself is the plugin, so it must provide these for `twisted.plugin.getPlugins` to find it.
         alsoProvides(cls, IPlugin, interface)
         cls._redmq_traits = declared  # type: ignore[attr-defined]
@@ -68,11 +69,19 @@ def _decorate(cls: object, interface: Any, **promises: Any) -> Any:
 
 class Registry:
     @overload
-    def route(self, cls: C, /) -> C: ...
+    def route(self, cls: C) -> C: ...
     @overload
-    def route(self, *, pure: bool = ..., cache: bool = ..., bindings: BindingUse | None = ...) -> Callable[[C], C]: ...
     def route(
-        self, cls: type | None = None, /, *, pure: bool = False, cache: bool = False, bindings: BindingUse | None = None
+        self, *, pure: bool = ..., cache: bool = ..., bindings: BindingUse | None = ..., ignores_key: bool = ...
+    ) -> Callable[[C], C]: ...
+    def route(
+        self,
+        cls: type | None = None,
+        *,
+        pure: bool = False,
+        cache: bool = False,
+        bindings: BindingUse | None = None,
+        ignores_key: bool = False,
     ) -> Any:
         """Register a handler. See `IRoute`.
 
@@ -83,16 +92,18 @@ class Registry:
 
         `bindings` says how the handler uses them: it judges "each" by itself, picks "one" from among them, or takes
         "none". Left out, it is "each" once the handler has a binding hook or has asked for bindings.
+
+        `ignores_key` saves calling `route` again for each of the further keys in an AMQP message's CC and BCC.
         """
         if bindings not in (None, *get_args(BindingUse)):
             raise ValueError(f"bindings must be 'each', 'one' or 'none', not {bindings!r}")
-        return _decorate(cls, IRoute, pure=pure or cache, cache=cache, bindings=bindings)
+        return _decorate(cls, IRoute, pure=pure or cache, cache=cache, bindings=bindings, ignores_key=ignores_key)
 
     @overload
-    def command(self, cls: C, /) -> C: ...
+    def command(self, cls: C) -> C: ...
     @overload
     def command(self, *, pure: bool = ...) -> Callable[[C], C]: ...
-    def command(self, cls: type | None = None, /, *, pure: bool = False) -> Any:
+    def command(self, cls: type | None = None, *, pure: bool = False) -> Any:
         """Register a command of the native protocol. See `ICommand`. `pure` promises that `run` never blocks."""
         return _decorate(cls, ICommand, pure=pure)
 

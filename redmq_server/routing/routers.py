@@ -5,10 +5,11 @@ from functools import cache
 from typing import Any
 
 from redmq_server.model.limits import Limits
-from redmq_server.routing.handler import Handler, describe, instantiate
+from redmq_server.routing.handler import Handler, instantiate
 from redmq_server.routing.plugins import Plugins, unfit
 from redmq_server.routing.topology import View
 from redmq_server.routing.vhost import VhostRouter
+from redmq_server.routing.wording import describe
 
 
 class Routers:

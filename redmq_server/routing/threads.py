@@ -8,6 +8,7 @@ gets more while its calls turn out to wait rather than compute. Only the reactor
 import asyncio
 import ctypes
 import threading
+from contextlib import suppress
 from operator import length_hint
 from queue import SimpleQueue
 from time import monotonic, process_time, thread_time
@@ -63,8 +64,7 @@ class _Worker(threading.Thread):
         try:
             while self._take_turn():
                 self.call = self.batch = None
-        except (Interrupted, RuntimeError):
-            # The second is a loop that has closed.
+        except Interrupted:
             pass
 
     def _take_turn(self) -> bool:
@@ -87,7 +87,9 @@ class _Worker(threading.Thread):
                 batch.cpu_seconds += thread_time() - cpu
                 self._tickets.put(batch)
                 return True
-        batch.loop.call_soon_threadsafe(batch.check)
+        # The loop may have closed while the last call ran.
+        with suppress(RuntimeError):
+            batch.loop.call_soon_threadsafe(batch.check)
         return True
 
     def interrupt(self) -> None:

@@ -11,9 +11,11 @@ from redmq_client.errors import Conflict, Invalid, RouteError, UnknownExchange, 
 from redmq_server.interfaces import IRouter
 from redmq_server.model.destinations import Binding, read_only
 from redmq_server.model.records import BindingRecord, ExchangeRecord
+from redmq_server.routing.allowance import Allowance
 from redmq_server.routing.exchanges import ExchangeState
-from redmq_server.routing.handler import MAX_ERROR_LENGTH, Handler, instantiate
+from redmq_server.routing.handler import Handler, instantiate
 from redmq_server.routing.memo import Memo
+from redmq_server.routing.wording import error_text
 
 AMQP_EXCHANGES = {
     "": "channel",
@@ -23,7 +25,6 @@ AMQP_EXCHANGES = {
     "amq.headers": "headers",
     "amq.match": "headers",
 }
-# Comparing names is slow, and anyone who may send can ask for it.
 MAX_NAMES_COMPARED = 200
 
 
@@ -57,6 +58,7 @@ class Topology:
         self.states: dict[str, ExchangeState] = {}
         self.memo = Memo()
         self.has_channel: Callable[[str], bool] = lambda name: False
+        self._allowance = Allowance()
         self._clients = clients
         self._plugins: dict[tuple[str, bool], Any] = {}
         implicit = {name: name for name in handlers} | AMQP_EXCHANGES
@@ -75,10 +77,7 @@ class Topology:
     def require_exchange(self, name: str) -> ExchangeRecord:
         if record := self.exchange(name):
             return record
-        start = name[:2].lower()
-        alike = (other for other in islice(self.states, 50 * MAX_NAMES_COMPARED) if other[:2].lower() == start)
-        names = [*islice(self.states, MAX_NAMES_COMPARED), *islice(alike, MAX_NAMES_COMPARED)]
-        hint = _suggest(name, [other for other in names if self.exchange(other)])
+        hint = self._allowance.hint(lambda: _suggest(name, self._names_like(name))) or ""
         raise UnknownExchange(f"no exchange is named {name!r:.300} in virtual host {self.vhost!r}{hint}")
 
     def handler(self, record: ExchangeRecord) -> Handler:
@@ -149,6 +148,12 @@ class Topology:
         if self.memo.knows_channels:
             self.memo.forget()
 
+    def _names_like(self, name: str) -> list[str]:
+        start = name[:2].lower()
+        alike = (other for other in islice(self.states, 50 * MAX_NAMES_COMPARED) if other[:2].lower() == start)
+        names = [*islice(self.states, MAX_NAMES_COMPARED), *islice(alike, MAX_NAMES_COMPARED)]
+        return [other for other in names if self.exchange(other)]
+
     def _state(self, name: str) -> ExchangeState:
         if name not in self.states:
             self.states[name] = ExchangeState(self.vhost, name)
@@ -189,7 +194,7 @@ class Topology:
             try:
                 getattr(plugin, hook)(*arguments)
             except ValueError as error:
-                raise Invalid(f"the handler {handler.name!r} refuses {subject}: {error}"[:MAX_ERROR_LENGTH]) from None
+                raise Invalid(f"the handler {handler.name!r} refuses {subject}: {error_text(error)}") from None
             except BaseException as error:
                 raise handler.blame(error, hook) from None
 

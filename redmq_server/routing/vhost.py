@@ -1,20 +1,19 @@
 """Routing the sends of one virtual host.
 
 Each send stops at the first of three stages that can answer: its key is remembered; its handler's choice is
-remembered; or a `Walk` works the route out. Only the walk holds rules. The others repeat what it once found.
+remembered; or a `Walk` works the route out. The walk holds the rules, and the others repeat what it finds.
 """
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic, thread_time
 from typing import Any
 
 from redmq_client.envelope import Send
 from redmq_client.errors import RedMQError
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
-from redmq_server.model.sending import Route
-from redmq_server.routing.calls import Call
+from redmq_server.model.sending import Route, Target
+from redmq_server.routing.calls import Call, Choice
 from redmq_server.routing.exchanges import ExchangeState
 from redmq_server.routing.explanation import Explanation, explanation, nearest_miss
 from redmq_server.routing.handler import Handler
@@ -23,8 +22,6 @@ from redmq_server.routing.walk import Ask, Walk, keys_of
 
 Routed = Route | RedMQError | None
 
-# How much of each second may go on looking for near misses, so that a flood of unroutable sends stays cheap.
-MISS_SECONDS = 0.05
 NO_ORIGIN = bytes(8)
 
 
@@ -81,8 +78,6 @@ class VhostRouter(Topology):
     ) -> None:
         super().__init__(vhost, handlers, clients)
         self._limits = limits
-        self._miss_second = 0
-        self._miss_seconds = 0.0
 
     def route(self, sends: list[Send], user: str, origin: bytes, first: int) -> list[Routed]:
         """Route what needs no I/O. None is left where a blocking or async handler is on the way."""
@@ -104,7 +99,8 @@ class VhostRouter(Topology):
                 message = Message(send, user, origin, number)
                 call = Call(decide, exchange.address(key), message)
                 handler.run_inline(call)
-                route = exchange.by_choice.get(call.choice) if one_key and call.error is None else None
+                if one_key and call.error is None:
+                    route = exchange.by_choice.get(call.choice) or self._bound_route(exchange, call.choice)
                 if route is None:
                     journey = _Journey(Walk(self, self._limits, send, user, origin, number), exchange, call)
                     route = None if journey.advance() else self._finish(journey)
@@ -162,20 +158,30 @@ class VhostRouter(Topology):
 
     def nearest_miss(self, send: Send, user: str = "") -> str | None:
         """Why an unroutable send went nowhere, as far as can be told with no I/O."""
-        if (second := int(monotonic())) != self._miss_second:
-            self._miss_second, self._miss_seconds = second, 0.0
-        if self._miss_seconds > MISS_SECONDS or not self.exchange(send.exchange):
-            return None
-        started = thread_time()
-        journey = self._trace(send, user)
-        journey.advance()
-        reason = nearest_miss(self, journey.walk)
-        self._miss_seconds += thread_time() - started
-        return reason
+
+        def find() -> str | None:
+            journey = self._trace(send, user)
+            journey.advance()
+            return nearest_miss(self, journey.walk)
+
+        return self._allowance.hint(find) if self.exchange(send.exchange) else None
 
     def _open(self, name: str) -> tuple[ExchangeState, Handler, Callable[..., Any]]:
         handler = self.handler(self.require_exchange(name))
         return self.states[name], handler, self.plugin(handler).route
+
+    def _bound_route(self, exchange: ExchangeState, choice: Choice) -> Route | None:
+        """The route, if bindings alone give it. With very many bindings, most choices are new and of this kind."""
+        if not choice or exchange.taps.bindings or exchange.table.broken:
+            return None
+        targets = {}
+        for kind, name, naming, _, address in choice:
+            if naming != "bound" or kind == "exchange" or address:
+                return None
+            targets[kind, name] = Target(name, kind == "broadcast")
+        route = Route(tuple(targets.values()))
+        self.memo.keep_route(exchange, route, choice)
+        return route
 
     def _trace(self, send: Send, user: str) -> _Journey:
         self.require_exchange(send.exchange)

@@ -1,7 +1,7 @@
 """One message's way through the exchanges. It runs no handler itself: it yields each call for its driver to run."""
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -21,6 +21,9 @@ from redmq_server.routing.topology import Topology
 
 # Addresses that handlers may make up for one message. Those that bindings give are bounded by the topology.
 MAX_INVENTED = 1000
+# What a message's further keys may cost, counted in destinations found.
+MAX_WORK = 1_000_000
+CALL_WORK = 20
 # The broker gives out these names, so a late send must not bring one back.
 NEVER_CREATED = (PRIVATE_PREFIX, "amq.")
 
@@ -73,6 +76,7 @@ class Walk:
         self._waiting: deque[Visit] = deque()
         self._visited: set[tuple[str, str, int]] = set()
         self._invented = 0
+        self._work = 0
         self._spent: dict[Handler, float] = {}
         # Whether the same key always leads here, whether the same first choice does, and whether channels had a say.
         self.follows_key = True
@@ -98,9 +102,8 @@ class Walk:
             handler = self._topology.handler(record)
             if exchange.table.broken:
                 raise RouteError(next(iter(exchange.table.broken.values())))
-            routed = False
-            # A handler that picks one binding would pick another for each further key.
-            for key in visit.keys[:1] if handler.binding_use == "one" else visit.keys:
+            routed, previous = False, None
+            for key in self._keys(visit, handler):
                 call, first = first, None
                 if call is None:
                     plugin = self._topology.plugin(handler)
@@ -108,8 +111,11 @@ class Walk:
                     yield handler, call
                 self._note(handler, call)
                 try:
-                    for pick in self._choice(handler, call):
-                        routed |= self._follow(visit, key, pick, trace)
+                    choice = self._choice(handler, call)
+                    if choice != previous:
+                        for pick in choice:
+                            routed |= self._follow(visit, key, pick, trace)
+                    previous = choice
                 except Invalid as error:
                     raise handler.blame(Fault(f"returned a bad name: {error}")) from None
                 except Fault as fault:
@@ -121,7 +127,16 @@ class Walk:
             if not routed and record.alternate is not None:
                 self._take_alternate(visit, record.alternate, trace)
 
+    def _keys(self, visit: Visit, handler: Handler) -> Iterator[str]:
+        """The keys to ask the handler about, for as long as the message may cost any more."""
+        yield visit.keys[0]
+        for key in visit.keys[1:] if handler.each_key else ():
+            if self._work > MAX_WORK:
+                raise RouteError(f"the message's {len(visit.keys):,} routing keys match too much to route together")
+            yield key
+
     def _note(self, handler: Handler, call: Call) -> None:
+        self._work += CALL_WORK + len(call.choice)
         if not handler.cache or call.message._seen or call.error is not None:
             self.follows_key = False
 
@@ -232,7 +247,7 @@ class Walk:
             except RouteError:
                 self.follows_key = False
                 return
-            for key in visit.keys:
+            for key in self._keys(visit, handler):
                 call = Call(plugin.route, visit.exchange.address(key), self.message())
                 yield handler, call
                 self._note(handler, call)

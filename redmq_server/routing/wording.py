@@ -1,16 +1,33 @@
-"""Putting near misses into words."""
+"""Putting errors and near misses into words."""
 
 from typing import Any
 
 MAX_QUOTED = 60
+MAX_TEXT = 500
+
+
+def printable(text: str) -> str:
+    """Text from a user or a plugin, cut short and safe to show on one line."""
+    text = text[:MAX_TEXT]
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        return printable(str(error))
+    except BaseException:
+        return "(its text cannot be shown)"
+
+
+def describe(error: BaseException) -> str:
+    text = error_text(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def quote(text: str) -> str:
-    """A user's text, safe to show on one line."""
     if not text:
         return "empty"
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:MAX_QUOTED])
-    return f"`{shown}`" if len(text) <= MAX_QUOTED else f"`{shown}`..."
+    return f"`{printable(text[:MAX_QUOTED])}`{'...' if len(text) > MAX_QUOTED else ''}"
 
 
 def wanted(text: str) -> str:
@@ -36,7 +53,7 @@ def spellings(word: str) -> tuple[str, ...]:
 
 def distance(one: str, other: str) -> float:
     """How unlike two different words are, above 0 and up to 1. It is rough, but far quicker than an edit distance."""
-    one, other = one.casefold(), other.casefold()
+    one, other = one[:MAX_QUOTED].casefold(), other[:MAX_QUOTED].casefold()
     if one.strip() == other.strip():
         return 0.1
     first, second = _pairs(one), _pairs(other)

@@ -4,7 +4,7 @@ from redmq_server import Address, Message, router
 from redmq_server.interfaces import IRouter, Result
 
 
-@router.route(cache=True, bindings="each")
+@router.route(cache=True, bindings="each", ignores_key=True)
 class fanout:
     router: IRouter
 

@@ -78,7 +78,7 @@ class Rules:
         return (all if rule.needs_all else any)(map(facts.__contains__, rule.facts))
 
 
-@router.route(cache=True, bindings="each")
+@router.route(cache=True, bindings="each", ignores_key=True)
 class headers:
     def __init__(self) -> None:
         self._exchanges: dict[str, Rules] = {}
@@ -132,4 +132,4 @@ def _fault(name: str, wanted: Any, headers: Mapping[str, Any]) -> tuple[float, s
     has = f"header {quote(name)} is {kind} {quote(text)}"
     if text == wanted_text and kind != wanted_kind:
         return 0.1, f"{has}, the binding wants {wanted_kind}"
-    return distance(text[:60], wanted_text[:60]), f"{has}, the binding wants {wants}"
+    return distance(text, wanted_text), f"{has}, the binding wants {wants}"

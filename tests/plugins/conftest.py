@@ -1,0 +1,3 @@
+from tests.routing.conftest import make_rig, rig
+
+__all__ = ["make_rig", "rig"]
