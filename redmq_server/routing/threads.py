@@ -7,6 +7,7 @@ gets more while its calls turn out to wait rather than compute. Only the reactor
 
 import asyncio
 import ctypes
+import sys
 import threading
 from contextlib import suppress
 from operator import length_hint
@@ -22,6 +23,31 @@ SLICE_SECONDS = 0.005
 WATCH_SECONDS = 0.01
 # Threads that use more of a core than this are computing, and more of them would only fight over the interpreter.
 BUSY_SHARE = 0.25
+# The reactor gives up the interpreter at each system call, and a computing thread keeps it for this long (5 ms as
+# Python has it). Frequent switches cost throughput, so this applies only while a handler computes.
+SWITCH_SECONDS = 0.00005
+
+
+class _Switching:
+    """The interpreter's switch interval, which all pools share."""
+
+    def __init__(self) -> None:
+        self._computing: set[object] = set()
+        self._usual = 0.0
+
+    def note(self, pool: object, computing: bool) -> None:
+        if computing and pool not in self._computing:
+            if not self._computing:
+                self._usual = sys.getswitchinterval()
+                sys.setswitchinterval(SWITCH_SECONDS)
+            self._computing.add(pool)
+        elif not computing and pool in self._computing:
+            self._computing.remove(pool)
+            if not self._computing:
+                sys.setswitchinterval(self._usual)
+
+
+_switching = _Switching()
 
 
 class Interrupted(BaseException):
@@ -127,6 +153,7 @@ class ThreadPool:
 
     def close(self) -> None:
         self._closed = True
+        _switching.note(self, False)
         for _ in self._working:
             self._queue.put(None)
 
@@ -180,13 +207,15 @@ class ThreadPool:
                 self._queue.put(batch)
                 batch.check()
         if not self._batches:
+            _switching.note(self, False)
             return
-        cpu_of_threads = process_time() - thread_time() - cpu_before
+        cpu_of_threads, busy = process_time() - thread_time() - cpu_before, BUSY_SHARE * (now - since)
+        _switching.note(self, cpu_of_threads > busy and any(batch.waiting is not None for batch in self._batches))
         for batch in self._batches:
             waiting = length_hint(batch.untaken)
             # A thread reports its use only between calls, so within a long one all threads' use has to do.
             cpu = cpu_of_threads if waiting == batch.waiting else batch.cpu_seconds
-            if batch.waiting is not None and waiting < len(batch.calls) and cpu < BUSY_SHARE * (now - since):
+            if batch.waiting is not None and waiting < len(batch.calls) and cpu < busy:
                 self._issue(batch, min(3 * batch.tickets, WORKING_THREADS - batch.tickets, waiting))
             batch.waiting, batch.cpu_seconds = waiting, 0.0
         self._staff()

@@ -12,6 +12,7 @@ from redmq_client.envelope import Send
 from redmq_client.errors import RedMQError
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
+from redmq_server.model.records import ExchangeRecord
 from redmq_server.model.sending import Route, Target
 from redmq_server.routing.calls import Call, Choice
 from redmq_server.routing.exchanges import ExchangeState
@@ -167,6 +168,10 @@ class VhostRouter(Topology):
         return self._allowance.hint(find) if self.exchange(send.exchange) else None
 
     def _open(self, name: str) -> tuple[ExchangeState, Handler, Callable[..., Any]]:
+        state = self.states.get(name)
+        if state and not state.record and state.table.bindings:
+            # Only a handler's own exchange has bindings and no stored record.
+            self.handler(ExchangeRecord(self.vhost, name, name))
         handler = self.handler(self.require_exchange(name))
         return self.states[name], handler, self.plugin(handler).route
 

@@ -39,7 +39,7 @@ class Colour(enum.StrEnum):
 
 class Unprintable(Exception):
     def __str__(self):
-        sys.exit(1)
+        return sys.exit(1)
 
 
 def throw(error):

@@ -120,20 +120,25 @@ def test_stuck_threads_are_bounded_and_stop_no_other_handler_and_the_handler_rec
     assert rig.reaches("stuck@a") == ["a"]
 
 
-def test_an_endless_loop_is_ended(make_rig, release):
+def test_an_endless_loop_gives_way_to_the_reactor_and_is_ended(make_rig, release):
+    usual, intervals = sys.getswitchinterval(), set()
     ended = threading.Event()
 
     class spins:
         def route(self, address, message):
             try:
                 while not release.is_set():
-                    pass
+                    intervals.add(sys.getswitchinterval())
             finally:
                 ended.set()
 
+    rig = make_rig(spins, route_seconds=1)
     with pytest.raises(RouteError, match="took over"):
-        make_rig(spins, route_seconds=0.1).route("spins@a")
+        rig.route("spins@a")
     assert ended.wait(30)
+    assert min(intervals) < usual
+    rig.run(asyncio.sleep(5 * threads.WATCH_SECONDS))
+    assert sys.getswitchinterval() == usual
 
 
 def test_tasks_that_ignore_cancellation_are_bounded(make_rig, release, monkeypatch):

@@ -142,7 +142,8 @@ def test_an_exchange_whose_handler_is_missing_refuses_sends_by_name_and_keeps_it
     rig.router.add_binding(BindingRecord("/", "x", "a", "channel", "q"))
     rig.bind("fanout@", "x", kind="exchange")
     rig.router.add_binding(BindingRecord("/", "amq.fanout", "", "exchange", "geo"))
-    for address in ("x@a", "fanout@a", "amq.fanout@a"):
+    rig.router.add_binding(BindingRecord("/", "geo", "a", "channel", "q"))
+    for address in ("x@a", "fanout@a", "amq.fanout@a", "geo@a"):
         with pytest.raises(UnknownHandler, match="'geo'"):
             rig.route(address)
     rig.router.put_exchange(ExchangeRecord("/", "x", "direct"))
