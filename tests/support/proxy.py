@@ -43,6 +43,10 @@ class Proxy:
         self._trap = (after, done)
         return done
 
+    def disarm(self):
+        """Call off a `cut_next_reply` that has not met its request."""
+        self._trap = None
+
     def stall(self):
         """Keep connections open but forward nothing, as a dead network does."""
         self._flowing.clear()
@@ -81,8 +85,8 @@ class Proxy:
         with contextlib.suppress(OSError):
             while data := self._receive(client):
                 with self._lock:
-                    if self._trap and self._trap[0] in data:
-                        sprung.append(self._trap[1])
+                    if (trap := self._trap) and trap[0] in data:
+                        sprung.append(trap[1])
                         self._trap = None
                 server.sendall(data)
         _hang_up(client, server)

@@ -141,7 +141,13 @@ class Sentinel(RedisServer):
     defaults = ()
 
 
-class SentinelGroup(Running):
+class Group(Running):
+    def replicas_of(self, primary):
+        running = (server for server in self.servers if server.running)
+        return [server for server in running if server.info("replication").get("master_port") == primary.port]
+
+
+class SentinelGroup(Group):
     """A primary, its replicas and three sentinels. The settings are those of the data servers."""
 
     name = "redmq"
@@ -211,7 +217,7 @@ class SentinelGroup(Running):
         return self.primary().is_primary() and all(wanted.items() <= state.items() for state in self._states())
 
 
-class Cluster(Running):
+class Cluster(Group):
     """A Redis Cluster, by default of three primaries with a replica each."""
 
     def __init__(self, directory, *settings, shards=3, replicas=1, node_timeout_ms=2000):
@@ -253,10 +259,6 @@ class Cluster(Running):
 
     def primaries(self):
         return [server for server in self.servers if server.is_primary()]
-
-    def replicas_of(self, primary):
-        running = (server for server in self.servers if server.running)
-        return [server for server in running if server.info("replication").get("master_port") == primary.port]
 
     def slot(self, key):
         return next(server for server in self.servers if server.running).command("CLUSTER", "KEYSLOT", key)

@@ -36,7 +36,7 @@ def test_a_manual_failover_then_a_killed_primary_lose_nothing(group):
         writer.advance()
         assert heard.get(timeout=30) is None
         new.command("PUBLISH", "redmq:news", "moved")
-        assert "moved" in iter(lambda: (heard.get(timeout=30) or b"").decode(), None)
+        wait_until(lambda: heard.get(timeout=30) == b"moved")
         # Sentinel would take another ten seconds to do this.
         old.command("REPLICAOF", HOST, new.port)
         group.settle()
@@ -108,7 +108,7 @@ def test_sentinels_are_needed_only_while_a_replica_is_missing(group):
 
 @pytest.mark.slow
 def test_a_password_that_the_sentinels_do_not_want(tmp_path):
-    with SentinelGroup(tmp_path, "user app on >secret ~redmq:* &redmq:* +@all") as group:
+    with SentinelGroup(tmp_path, "user app on >secret ~redmq:* resetchannels &redmq:* +@all") as group:
         with DrivenLink(group.url.replace("//", "//app:secret@") + "/2") as link:
             link.run(append("a", 1))
             assert link.link.blocking_client().llen(list_key("a")) == 1

@@ -90,7 +90,10 @@ def test_the_wrong_kind_of_server_is_pointed_out(tmp_path):
 
 
 def test_users_and_passwords(tmp_path):
-    users = "user app on >p@ss/w+rd ~redmq:* &redmq:* +@all -@admin", "user weak on >secret ~* +@all -@scripting"
+    users = (
+        "user app on >p@ss/w+rd ~redmq:* resetchannels &redmq:* +@all -@admin",
+        "user weak on >secret ~* +@all -@scripting",
+    )
     with RedisServer(tmp_path, "requirepass hunter2", *users) as redis:
         at = f"{HOST}:{redis.port}"
         assert assert_works(f"redis://:hunter2@{at}/2") == f"redis://{at}/2"
