@@ -1,0 +1,73 @@
+"""The RedMQ client: `Client` for threads, and `AsyncClient` for asyncio."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from redmq_client.client import Channel, Client, Listener
+from redmq_client.envelope import Death
+from redmq_client.errors import (
+    AccessDenied,
+    Conflict,
+    DeliveryLost,
+    Full,
+    InExclusiveUse,
+    Invalid,
+    LimitReached,
+    Locked,
+    NoReply,
+    NotFound,
+    RedMQError,
+    RouteError,
+    TooLarge,
+    Unavailable,
+    UnknownExchange,
+    UnknownHandler,
+    Unroutable,
+)
+from redmq_client.message import AsyncMessage, Message, Snapshot
+from redmq_client.outgoing import Receipt, SendOptions, Summary
+from redmq_client.shared import ChannelOptions
+
+if TYPE_CHECKING:
+    from redmq_client.async_client import AsyncChannel, AsyncClient, AsyncListener
+
+__all__ = [
+    "AccessDenied",
+    "AsyncChannel",
+    "AsyncClient",
+    "AsyncListener",
+    "AsyncMessage",
+    "Channel",
+    "ChannelOptions",
+    "Client",
+    "Conflict",
+    "Death",
+    "DeliveryLost",
+    "Full",
+    "InExclusiveUse",
+    "Invalid",
+    "LimitReached",
+    "Listener",
+    "Locked",
+    "Message",
+    "NoReply",
+    "NotFound",
+    "Receipt",
+    "RedMQError",
+    "RouteError",
+    "SendOptions",
+    "Snapshot",
+    "Summary",
+    "TooLarge",
+    "Unavailable",
+    "UnknownExchange",
+    "UnknownHandler",
+    "Unroutable",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Importing asyncio would double the start-up time of a program that does not use it.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("redmq_client.async_client"), name)

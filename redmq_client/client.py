@@ -1,0 +1,247 @@
+"""The blocking client. Any number of threads may share one."""
+
+import atexit
+import inspect
+import ssl
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+from redmq_client import shared
+from redmq_client.admin import BaseClient
+from redmq_client.core.connection import log
+from redmq_client.core.operation import Blocking, deadline_after
+from redmq_client.core.pipeline import Item, Pipeline
+from redmq_client.core.stream import Stream
+from redmq_client.drivers.blocking import BlockingDriver
+from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
+from redmq_client.errors import DeliveryLost, RedMQError
+from redmq_client.message import Message
+from redmq_client.outgoing import Address, SendOptions, Summary
+from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
+from redmq_client.url import Path, locate
+
+_open_drivers: "weakref.WeakSet[BlockingDriver]" = weakref.WeakSet()
+
+
+class Client(BaseClient, Blocking):
+    """A connection to a broker, made at once and made again whenever it is lost.
+
+    `url` defaults to $REDMQ_URL, then to redmq://localhost:6672. A call raises `Unavailable` once no broker has
+    answered for `timeout` seconds. `ca`, `cert` and `key` are PEM files for redmqs://, and `tls` replaces them.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        timeout: float = 30,
+        ca: Path | None = None,
+        cert: Path | None = None,
+        key: Path | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        self._driver = BlockingDriver(locate(url, tls, ca=ca, cert=cert, key=key), timeout)
+        self._core = self._driver.core
+        follow_forks(self._driver)
+        try:
+            self._driver.run(self._core.first_connection())
+        except BaseException:
+            self._driver.finish(shared.closed())
+            raise
+        _open_drivers.add(self._driver)
+
+    def channel(
+        self,
+        name: str | None = None,
+        *,
+        prefetch: int | None = None,
+        create: bool = True,
+        **options: Unpack[ChannelOptions],
+    ) -> "Channel":
+        """Open a channel, or with no name a private one. `options` are stored on it; those omitted stay."""
+        channel = Channel(self._core, name, prefetch, create, options)
+        self._driver.run(channel._open())
+        return channel
+
+    def listen(self, address: Address, arguments: Arguments = None) -> "Listener":
+        """Hear live copies from now on: of a broadcast, or of what matches a tap such as `topic@logs.#`."""
+        listener = Listener(self._core, address, arguments)
+        self._driver.run(listener._tuner.open())
+        return listener
+
+    def send_many(self, items: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
+        """`Channel.send_many`, from no channel."""
+        return _send_many(self._driver, Pipeline(self._core, None, options), items)
+
+    def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
+        """`Channel.request`, from no channel."""
+        element, reader = self._driver.run(shared.request(self._core, body, address, None, timeout, options))
+        return Message(element, reader, 0, True)
+
+    def close(self) -> None:
+        """Commit acks, give back what is unsettled, delete private channels and disconnect."""
+        _close(self._driver, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _close(self._driver, error)
+
+
+class Channel(BaseChannel, Blocking):
+    @property
+    def _driver(self) -> BlockingDriver:
+        driver: BlockingDriver = self._core.driver  # type: ignore[assignment]
+        return driver
+
+    def send_many(self, items: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
+        """Send each `(body, address)` or `(body, address, options)`, in order, and return once all are stored.
+
+        The first failure stops the drawing of items and is raised, with that item's `index` and the `outcomes`
+        of all that were drawn from there on. `options` apply to every item.
+        """
+        return _send_many(self._driver, Pipeline(self._core, self.name, options), items)
+
+    def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
+        """Send, and return the first reply, which needs no ack. Raises `NoReply` after `timeout` seconds."""
+        element, reader = self._driver.run(self._request(body, address, timeout, options))
+        return Message(element, reader, 0, True)
+
+    def receive(self, timeout: float | None = None) -> Message | None:
+        """One message, or None after `timeout` seconds. Nothing is read ahead."""
+        taken = self._driver.run(self._mailbox.receive(deadline_after(timeout)))
+        return Message(*taken) if taken else None
+
+    def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
+        """Stream at most `limit` messages, until none has come for `idle` seconds."""
+        return self._loop(Stream(self._mailbox, Message, self._prefetch, limit, idle))
+
+    def __iter__(self) -> Generator[Message, None, None]:
+        return self.messages()
+
+    def consume(self, callback: Callable[[Message], object], threads: int = 1) -> None:
+        """Call `callback` with each message, until SIGTERM or `stop()`. Ack on return; log and retry on exception."""
+        streams = [Stream(self._mailbox, Message, self._prefetch) for _ in shared.workers(threads)]
+        errors: list[BaseException] = []
+
+        def stop() -> None:
+            for stream in streams:
+                stream.stop()
+
+        def work(stream: Stream[Message]) -> None:
+            try:
+                self._work(stream, callback)
+            except BaseException as error:
+                errors.append(error)
+                stop()
+
+        others = [threading.Thread(target=work, args=(s,), name="redmq-worker", daemon=True) for s in streams[1:]]
+        with stopping_on_sigterm(stop):
+            for thread in others:
+                thread.start()
+            work(streams[0])
+            for thread in others:
+                thread.join()
+        if errors:
+            raise errors[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._driver.run(self._close(error))
+
+    def _loop(self, stream: Stream[Message]) -> Generator[Message, None, None]:
+        core, driver, take = self._core, self._driver, stream.take
+        try:
+            while True:
+                with core.lock:
+                    message = take()
+                    if core.output:
+                        driver.flush()
+                if message is not None:
+                    yield message
+                elif not driver.run(stream.fill()):
+                    return
+        finally:
+            # The garbage collector may end an abandoned loop in the middle of anything.
+            if core.lock._is_owned():  # type: ignore[attr-defined]
+                core.defer(stream.abandon)
+            else:
+                driver.run(stream.leave())
+
+    def _work(self, stream: Stream[Message], callback: Callable[[Message], object]) -> None:
+        with closing(self._loop(stream)) as messages:
+            for message in messages:
+                try:
+                    result = callback(message)
+                except BaseException as error:
+                    shared.callback_failed(self.name, message, error)
+                    continue
+                if inspect.iscoroutine(result):
+                    result.close()
+                    message.release()
+                    raise TypeError("the callback is a coroutine function; use AsyncClient to run it")
+                # It has been logged, and the message will come again.
+                with suppress(DeliveryLost):
+                    message.ack()
+        self._mailbox.lost = None
+
+
+class Listener(BaseListener, Blocking):
+    def receive(self, timeout: float | None = None) -> Message | None:
+        """The next copy, or None after `timeout` seconds. A copy needs no ack."""
+        element = self._core.driver.run(self._tuner.receive(deadline_after(timeout)))
+        return element and Message(element, self._tuner)
+
+    def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
+        """At most `limit` copies, until none has come for `idle` seconds."""
+        for _ in range(sys.maxsize if limit is None else limit):
+            if (message := self.receive(idle)) is None:
+                return
+            yield message
+
+    def __iter__(self) -> Generator[Message, None, None]:
+        return self.messages()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _send_many(driver: BlockingDriver, pipeline: Pipeline, items: Iterable[Item]) -> Summary:
+    iterator = iter(items)
+    try:
+        while not pipeline.failed and pipeline.draw(iterator):
+            driver.run(pipeline.advance())
+    except Exception:
+        # The iterable's own error. What it gave before that still deserves an outcome.
+        driver.run(pipeline.finish())
+        raise
+    return driver.run(pipeline.finish())
+
+
+def _close(driver: BlockingDriver, error: BaseException | None) -> None:
+    _open_drivers.discard(driver)
+    try:
+        driver.run(shared.close_client(driver.core, error))
+    finally:
+        driver.finish(shared.closed())
+
+
+@atexit.register
+def _close_all() -> None:
+    """A script that never closes its client still gets its acks committed."""
+    for driver in list(_open_drivers):
+        try:
+            _close(driver, getattr(sys, "last_value", None))
+        except RedMQError as error:
+            log.warning("%s", error)

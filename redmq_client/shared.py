@@ -1,0 +1,195 @@
+"""The methods that the blocking and the asyncio classes share. With asyncio, each operation is awaited."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack
+
+import msgspec
+
+from redmq_client.core.connection import Core, log
+from redmq_client.core.mailbox import Mailbox
+from redmq_client.core.operation import Op, Wait, deadline_after, operation
+from redmq_client.core.private import PrivateChannel
+from redmq_client.core.reader import Reader
+from redmq_client.core.replies import Replies
+from redmq_client.core.tuner import Tuner
+from redmq_client.envelope import Element
+from redmq_client.errors import Invalid, NoReply, RedMQError
+from redmq_client.message import AsyncMessage, Message
+from redmq_client.names import check_name, split_address
+from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json, make_send
+from redmq_client.wire import Argument
+
+Arguments = Mapping[str, Any] | None
+
+_MAX_PREFETCH = 65_535
+
+
+class ChannelOptions(TypedDict, total=False):
+    """What is stored on a channel. Times are seconds, and None is no limit."""
+
+    max_attempts: int | None
+    backoff: float
+    dead_letter: Address | bool
+    ttl: float | None
+    max_length: int | None
+    max_bytes: int | None
+    overflow: Literal["reject", "drop-oldest", "reject-dead-letter"]
+    max_priority: int
+    single_active: bool
+    dedupe_window: float
+    expires: float | None
+
+
+class BaseChannel:
+    def __init__(self, core: Core, name: str | None, prefetch: int | None, create: bool, options: ChannelOptions):
+        if prefetch is not None and (not isinstance(prefetch, int) or not 1 <= prefetch <= _MAX_PREFETCH):
+            raise Invalid(f"prefetch must be a whole number from 1 to {_MAX_PREFETCH}, not {prefetch!r}")
+        self._core = core
+        self._prefetch = prefetch
+        self._create = create
+        self._options = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items()}
+        self._private = PrivateChannel(core, self._options) if name is None else None
+        self.name = self._private.name if self._private else check_name(name, "channel")  # type: ignore[arg-type]
+        self._mailbox = Mailbox(core, self.name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @operation
+    def bind(self, address: Address, arguments: Arguments = None) -> Op[None]:
+        """Have what is sent to `address` stored here. Once this returns, every later send sees it."""
+        return change_binding(self._core, b"BIND", address, arguments, "channel", self.name)
+
+    @operation
+    def unbind(self, address: Address, arguments: Arguments = None) -> Op[None]:
+        return change_binding(self._core, b"UNBIND", address, arguments, "channel", self.name)
+
+    @operation
+    def send(self, body: Any, address: Address, **options: Unpack[SendOptions]) -> Op[Receipt]:
+        """Send bytes, text or a JSON value, and return once it is stored."""
+        return send(self._core, body, address, self.name, options)
+
+    @operation
+    def flush(self) -> Op[None]:
+        """Wait until every ack, retry and reject so far is committed, or raise `DeliveryLost`."""
+        return self._mailbox.flush()
+
+    @operation
+    def close(self) -> Op[None]:
+        """Commit acks, give back what is unsettled, and delete the channel if it is private."""
+        return self._close(None)
+
+    def stop(self) -> None:
+        """End the loops over this channel after their current messages. Safe from any thread or a signal handler."""
+        self._mailbox.stops += 1
+        self._core.driver.flush_soon()
+
+    def _open(self) -> Op[None]:
+        options = exact_json(self._options, "channel options")
+        if self._private:
+            yield from self._private.open()
+            return
+        mode = () if self._create else (b"MODE", b"existing")
+        yield from self._core.ask(b"DECLARE", self.name, b"OPTIONS", options, *mode)
+        if isinstance(private := self._core.lasting.get(self.name), PrivateChannel):
+            private.options.update(self._options)
+
+    def _close(self, error: BaseException | None) -> Op[None]:
+        # An exception that escapes is a crash, so what the application held has used an attempt.
+        self._mailbox.close(failed=isinstance(error, Exception))
+        yield from self._mailbox.endings()
+        if self._private:
+            yield from self._private.delete()
+        if error is None:
+            self._mailbox.raise_lost()
+
+    def _request(self, body: Any, address: Address, timeout: float, options: SendOptions) -> Op[tuple[Element, Reader]]:
+        return request(self._core, body, address, self.name, timeout, options)
+
+
+class BaseListener:
+    def __init__(self, core: Core, address: Address, arguments: Arguments) -> None:
+        self._core = core
+        self._tuner = Tuner(core, *spell_binding(address, arguments))
+
+    @operation
+    def close(self) -> Op[None]:
+        if call := self._tuner.close():
+            yield Wait(lambda: call.done or not self._core.ready)
+
+
+def send(core: Core, body: Any, address: Address, sender: str | None, options: SendOptions) -> Op[Receipt]:
+    return (yield from core.send(make_send(body, address, sender, options, core.limits)))
+
+
+def request(
+    core: Core, body: Any, address: Address, sender: str | None, timeout: float, options: SendOptions
+) -> Op[tuple[Element, Reader]]:
+    deadline = deadline_after(timeout)
+    replies = core.replies = core.replies or Replies(core)
+    correlation_id = replies.expect()
+    try:
+        if (yield from core.connection(deadline)):
+            options = {**options, "reply_to": (yield from replies.address()), "correlation_id": correlation_id}
+            yield from send(core, body, address, sender, options)
+            if reply := (yield from replies.wait(correlation_id, deadline)):
+                return reply
+        raise NoReply(f"no reply from {address!r} within {timeout:g} s")
+    finally:
+        replies.forget(correlation_id)
+
+
+def change_binding(
+    core: Core, command: bytes, address: Address, arguments: Arguments, kind: str, destination: str
+) -> Op[None]:
+    binding = (check_name(destination, kind), *spell_binding(address, arguments), b"TO", kind)
+    private = core.lasting.get(destination) if kind == "channel" else None
+    yield from core.ask(command, *binding)
+    if isinstance(private, PrivateChannel):
+        (private.bindings.add if command == b"BIND" else private.bindings.discard)(binding)
+
+
+def spell_address(address: Address) -> tuple[Argument, ...]:
+    exchange, key = split_address(address)
+    return exchange, b"KEY", key
+
+
+def spell_binding(address: Address, arguments: Arguments) -> tuple[Argument, ...]:
+    if not isinstance(arguments, Mapping | None):
+        raise Invalid(f"a binding's arguments must be a mapping, not {type(arguments).__name__}")
+    plain = msgspec.json.decode(exact_json(dict(arguments or {}), "binding's arguments"))
+    # In one order, so that equal bindings are spelt alike.
+    return *spell_address(address), b"ARGUMENTS", msgspec.json.encode(plain, order="deterministic")
+
+
+def close_client(core: Core, error: BaseException | None) -> Op[None]:
+    """Commit acks and say goodbye, if there is anyone to say it to."""
+    core.flush_deferred()
+    mailboxes = {reader.mailbox for reader in core.receivers.values() if isinstance(reader, Reader)}
+    for mailbox in mailboxes:
+        mailbox.close(failed=isinstance(error, Exception))
+    for mailbox in mailboxes:
+        yield from mailbox.endings()
+    if core.ready:
+        yield from core.call(b"QUIT").finished()
+    if error is None:
+        for mailbox in mailboxes | set(core.troubled):
+            mailbox.raise_lost()
+
+
+def closed() -> RedMQError:
+    return RedMQError("the client has been closed")
+
+
+def workers(count: int) -> range:
+    if not isinstance(count, int) or count < 1:
+        raise Invalid(f"threads must be a whole number from 1 up, not {count!r}")
+    return range(count)
+
+
+def callback_failed(channel: str, message: Message | AsyncMessage, error: BaseException) -> None:
+    """Settle the message of a worker's callback that raised. Only an interruption is passed on."""
+    message._fail(error)
+    if not isinstance(error, Exception):
+        raise error
+    log.error("attempt %d at message %s of channel %r failed", message.attempt, message.id, channel, exc_info=error)

@@ -1,0 +1,75 @@
+"""What only AsyncClient has."""
+
+import asyncio
+
+import pytest
+
+from redmq_client import AsyncClient, RedMQError
+from tests.client.helpers import counts, fill, listed, waiting
+from tests.support.wait import wait_until
+
+
+def test_many_tasks_send_past_the_window_in_order(server, other, name):
+    async def main():
+        async with AsyncClient(server.url) as client:
+            await asyncio.gather(*(client.send(number, name) for number in range(4500)))
+
+    asyncio.run(main())
+    assert waiting(other, name) == list(range(4500))
+
+
+def test_a_slow_async_iterables_items_do_not_wait_for_the_next(server, other, name):
+    async def main():
+        async with AsyncClient(server.url) as client, client.channel(name) as channel:
+
+            async def items():
+                for number in range(3):
+                    yield number, name
+                    assert (await channel.receive(30)).body == number
+
+            assert (await channel.send_many(items())).sent == 3
+
+    asyncio.run(main())
+
+
+def test_break_returns_what_was_read_ahead_before_the_next_call(server, other, name):
+    async def main():
+        async with AsyncClient(server.url) as client, client.channel(name, prefetch=5) as channel:
+            async for message in channel:
+                await message.ack()
+                break
+            assert (await channel.receive()).body == 1
+
+    fill(other, name, 10)
+    asyncio.run(main())
+
+
+def test_cancelling_takes_no_message_and_costs_no_attempt(server, other, name):
+    async def main():
+        async with AsyncClient(server.url) as client, client.channel(name) as channel:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(channel.receive(), 0.05)
+            await asyncio.to_thread(wait_until, lambda: listed(other, name)["readers"] == 0)
+            await channel.send("job", name)
+            started = asyncio.Event()
+
+            async def work(message):
+                started.set()
+                await asyncio.sleep(60)
+
+            worker = asyncio.create_task(channel.consume(work))
+            await started.wait()
+            worker.cancel()
+            await asyncio.wait([worker])
+            assert counts(other, name) == (1, 0)
+
+    asyncio.run(main())
+    assert other.peek(name)[0].attempt == 1
+
+
+def test_a_client_connects_on_first_use_and_stays_on_that_loop(server, loop_thread):
+    client = AsyncClient(server.url)
+    assert loop_thread.call(client.call, "PING") == "PONG"
+    with pytest.raises(RedMQError, match="event loop"):
+        asyncio.run(client.call("PING"))
+    loop_thread.call(client.close)
