@@ -1,12 +1,14 @@
 """Which URLs and which Redis servers a broker accepts at start-up, and what it says of the rest."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import trustme
 
 from redmq_server.model.errors import StartupError
 from redmq_server.store.link.checks import check_primary
 from redmq_server.store.link.url import Address, parse_url
-from tests.support.redis import HOST, RedisServer, Sentinel, free_port, wait_for_redis
+from tests.support.redis import HOST, SLOTS, RedisServer, Sentinel, free_port, wait_for_redis
 from tests.topologies.links import DrivenLink, append, list_key
 
 NO_CONFIG = 'rename-command CONFIG ""'
@@ -35,6 +37,7 @@ def assert_works(url, name="a", **options):
         (["no-appendfsync-on-rewrite yes"], "no-appendfsync-on-rewrite no"),
         ([NO_CONFIG, "maxmemory-policy allkeys-random"], "maxmemory-policy noeviction"),
         ([NO_CONFIG, "appendonly no"], "appendonly yes"),
+        (['rename-command INFO ""', "appendonly no"], "appendonly yes"),
     ],
 )
 def test_a_redis_that_may_lose_messages_is_refused_with_both_ways_on(tmp_path, settings, cure):
@@ -49,6 +52,15 @@ def test_a_redis_that_may_lose_messages_is_refused_with_both_ways_on(tmp_path, s
 )
 def test_a_redis_that_shows_no_risk_is_accepted(tmp_path, setting):
     with RedisServer(tmp_path, setting) as redis:
+        assert_works(redis.url)
+
+
+def test_a_redis_that_is_still_loading_is_waited_for(tmp_path):
+    with RedisServer(tmp_path, "key-load-delay 100") as redis, ThreadPoolExecutor() as pool:
+        redis.command("EVAL", "for i = 1, 4000 do redis.call('SET', i, i) end", 0)
+        redis.kill()
+        restarted = pool.submit(redis.start)
+        wait_for_redis(lambda: redis.info("persistence")["loading"] or restarted.done(), "Redis to start")
         assert_works(redis.url)
 
 
@@ -104,18 +116,42 @@ def test_users_and_passwords(tmp_path):
         assert "Lua scripts" in refusal(f"redis://weak:secret@{at}")
 
 
-def test_tls_verifies_the_server_and_can_present_a_certificate(tmp_path):
-    authority, port = trustme.CA(), free_port()
+@pytest.fixture
+def certificates(tmp_path):
+    """The files of an authority and of a certificate from it, and the settings with which Redis uses them."""
+    authority = trustme.CA()
     ca, own = tmp_path / "ca.pem", tmp_path / "own.pem"
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(own)
-    tls = f"tls-port {port}", f"tls-cert-file {own}", f"tls-key-file {own}", f"tls-ca-cert-file {ca}"
-    with RedisServer(tmp_path, *tls):
+    return ca, own, (f"tls-cert-file {own}", f"tls-key-file {own}", f"tls-ca-cert-file {ca}")
+
+
+def test_tls_verifies_the_server_and_can_present_a_certificate(tmp_path, certificates):
+    (ca, own, tls), port = certificates, free_port()
+    with RedisServer(tmp_path, f"tls-port {port}", *tls):
         assert_works(f"rediss://{HOST}:{port}?ssl_ca_certs={ca}&ssl_certfile={own}")
         assert_works(f"rediss://{HOST}:{port}?ssl_cert_reqs=none&ssl_certfile={own}", "b")
         assert "not trusted" in refusal(f"rediss://{HOST}:{port}?ssl_certfile={own}")
         assert "mismatch" in refusal(f"rediss://localhost:{port}?ssl_ca_certs={ca}&ssl_certfile={own}")
         assert "missing.pem" in refusal(f"rediss://{HOST}:{port}?ssl_ca_certs={tmp_path}/missing.pem")
+
+
+def test_tls_to_sentinels_and_their_primary(tmp_path, certificates):
+    (ca, own, tls), port, sentinel_port = certificates, free_port(), free_port()
+    watch = f"sentinel monitor main {HOST} {port} 1", "tls-replication yes", "requirepass theirs"
+    with RedisServer(tmp_path, f"tls-port {port}", *tls), Sentinel(tmp_path, f"tls-port {sentinel_port}", *tls, *watch):
+        url = f"rediss+sentinel://{HOST}:{sentinel_port}/main?ssl_ca_certs={ca}&ssl_certfile={own}"
+        assert "needs a password" in refusal(url)
+        assert_works(f"{url}&sentinel_password=theirs")
+
+
+@pytest.mark.slow
+def test_tls_to_a_cluster(tmp_path, certificates):
+    (ca, own, tls), port = certificates, free_port()
+    settings = "cluster-enabled yes", "tls-cluster yes", f"cluster-port {free_port()}", f"cluster-announce-ip {HOST}"
+    with RedisServer(tmp_path, f"tls-port {port}", *tls, *settings) as node:
+        node.command("CLUSTER", "ADDSLOTS", *range(SLOTS))
+        assert_works(f"rediss+cluster://{HOST}:{port}?ssl_ca_certs={ca}&ssl_certfile={own}")
 
 
 @pytest.mark.parametrize(

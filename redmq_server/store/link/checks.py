@@ -6,6 +6,7 @@ from typing import Any
 
 from redmq_server.model.errors import StartupError
 from redmq_server.store.link.connection import Command, LinkError, ReplyError, parse_info, parse_pairs
+from redmq_server.store.link.primary import refusal
 from redmq_server.store.link.replicas import Replication
 from redmq_server.store.link.url import Address, RedisUrl
 
@@ -15,8 +16,8 @@ OLDEST_VERSION = (6, 2)
 
 QUESTIONS: tuple[Command, ...] = (
     ("INFO",),
-    ("CONFIG", "GET", "appendfsync"),
-    ("CONFIG", "GET", "no-appendfsync-on-rewrite"),
+    ("CONFIG", "GET", "*append*"),
+    ("CONFIG", "GET", "maxmemory-policy"),
     ("EVAL", "return 1", 0),
     ("WAIT", 0, 1),
 )
@@ -24,6 +25,8 @@ QUESTIONS: tuple[Command, ...] = (
 
 def check_primary(url: RedisUrl, address: Address, replies: list[Any], allow_volatile: bool) -> None:
     """Judge a server by its replies to `QUESTIONS`."""
+    if refusal(replies[0]):
+        raise LinkError(f"{address}: {replies[0]}")
     info = parse_info(replies[0])
     # Hosted Redis often blocks CONFIG, which leaves this empty.
     config = parse_pairs(replies[1]) | parse_pairs(replies[2])
@@ -33,8 +36,9 @@ def check_primary(url: RedisUrl, address: Address, replies: list[Any], allow_vol
         raise StartupError(f"Redis at {address} does not let this user run Lua scripts, which RedMQ needs: {scripted}")
 
     if not info:
-        log.warning("Redis at %s blocks INFO, so its durability, replicas and free memory are unknown", address)
-        return
+        if url.kind != "single" and url.wait_for_replicas:
+            raise StartupError(f"Redis at {address} blocks INFO, which RedMQ needs in order to wait for replicas.")
+        log.warning("Redis at %s blocks INFO, so its replicas and free memory are unknown", address)
     replicated = url.wait_for_replicas and Replication.parse(replies[0]).attached > 0
     if replicated and _blocked(waited):
         log.warning(
@@ -75,7 +79,7 @@ def _check_kind(url: RedisUrl, address: Address, info: dict[str, str]) -> None:
 def _risks(url: RedisUrl, info: dict[str, str], config: dict[str, str], replicated: bool) -> dict[str, str]:
     """Each way to lose messages, with its cure."""
     risks = {}
-    policy = info.get("maxmemory_policy", "")
+    policy = config.get("maxmemory-policy") or info.get("maxmemory_policy", "")
     if policy.startswith("allkeys-"):
         risks[f"`maxmemory-policy {policy}` evicts whole channels"] = "set `maxmemory-policy noeviction`"
     if replicated:
@@ -83,7 +87,7 @@ def _risks(url: RedisUrl, info: dict[str, str], config: dict[str, str], replicat
     alone, other_cure = "it has no replica", "give it a replica"
     if not url.wait_for_replicas:
         alone, other_cure = "confirms do not wait for replicas", "wait for a replica"
-    if info.get("aof_enabled") == "0":
+    if config.get("appendonly") == "no" or info.get("aof_enabled") == "0":
         risks[f"{alone} and it keeps no append-only file"] = (
             f"set `appendonly yes` and `appendfsync always` (or {other_cure})"
         )

@@ -8,6 +8,8 @@ from redmq_server.store.link.connection import Command, Connection, LinkError
 from redmq_server.store.link.url import Address
 
 ANSWER_SECONDS = 2.0
+# The first question also pays for DNS and TLS, and start-up depends on its answer.
+FIRST_ANSWER_SECONDS = 5.0
 
 Answers = dict[Address, list[Any]]
 
@@ -52,8 +54,9 @@ class Panel:
             del self._probes[address]
 
     async def _ask(self, address: Address, commands: Sequence[Command]) -> list[Any] | None:
+        met = address in self._connections or address in self.problems
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(ANSWER_SECONDS if met else FIRST_ANSWER_SECONDS):
                 replies = await (await self._connection(address)).send(commands)
         except TimeoutError:
             self.problems[address] = f"{address}: no answer"

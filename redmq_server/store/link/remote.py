@@ -46,30 +46,33 @@ class RemoteLink(Link):
     async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
         replies: list[Any] = [None] * len(calls)
         unanswered = dict(enumerate(calls))
-        attempts = 0
         async with self._turns[lane]:
-            while unanswered:
-                if self._closed:
-                    raise Unavailable("The link to Redis is closed")
-                problem = await self._attempt(unanswered, replies, lane, durable)
-                if unanswered:
-                    if attempts >= len(BACKOFF_SECONDS) or not problem.startswith(ROUTINE):
-                        self._hold_up(lane, problem)
-                    await asyncio.sleep(BACKOFF_SECONDS[min(attempts, len(BACKOFF_SECONDS) - 1)])
-                    attempts += 1
-            if calls and lane in self._held_up:
-                self._held_up.remove(lane)
-                if not self._held_up:
-                    log.info("Redis is back")
+            problem = await self._attempt(unanswered, replies, lane, durable)
+            if unanswered:
+                await self._repeat(unanswered, replies, lane, durable, problem)
         return replies
 
-    def _hold_up(self, lane: str, problem: str) -> None:
-        if not self._held_up and not self._closed:
-            log.warning("Waiting for Redis: %s", problem)
-        self._held_up.add(lane)
+    async def _repeat(
+        self, unanswered: dict[int, Call], replies: list[Any], lane: str, durable: bool, problem: str
+    ) -> None:
+        pauses = list(BACKOFF_SECONDS)
+        try:
+            while unanswered:
+                if not (self._closed or (pauses and problem.startswith(ROUTINE))):
+                    if not self._held_up:
+                        log.warning("Waiting for Redis: %s", problem)
+                    self._held_up.add(lane)
+                await asyncio.sleep(pauses.pop(0) if pauses else BACKOFF_SECONDS[-1])
+                problem = await self._attempt(unanswered, replies, lane, durable)
+            if self._held_up == {lane}:
+                log.info("Redis is back")
+        finally:
+            self._held_up.discard(lane)
 
     async def _attempt(self, unanswered: dict[int, Call], replies: list[Any], lane: str, durable: bool) -> str:
         """Move what Redis answers from `unanswered` to `replies`, and return why anything is left."""
+        if self._closed:
+            raise Unavailable("the link to Redis is closed")
         shares: dict[Primary, dict[int, Call]] = {}
         try:
             for index, call in unanswered.items():

@@ -1,18 +1,22 @@
 """From a URL to a checked link."""
 
 import asyncio
+import itertools
+import logging
 import time
 
 from redmq_server.model.errors import StartupError
 from redmq_server.store.link.base import Link
 from redmq_server.store.link.checks import QUESTIONS, check_primary
 from redmq_server.store.link.cluster import Cluster
-from redmq_server.store.link.connection import LinkError, dial
+from redmq_server.store.link.connection import Connection, LinkError, dial, parse_info
 from redmq_server.store.link.remote import RemoteLink
 from redmq_server.store.link.sentinel import Sentinels
 from redmq_server.store.link.single import Single
 from redmq_server.store.link.topology import Topology
 from redmq_server.store.link.url import Address, RedisUrl, parse_url
+
+log = logging.getLogger(__name__)
 
 TOPOLOGIES: dict[str, type[Single | Sentinels | Cluster]] = {
     "single": Single,
@@ -56,6 +60,17 @@ async def _check(topology: Topology, allow_volatile: bool) -> None:
 async def _check_one(url: RedisUrl, address: Address, allow_volatile: bool) -> None:
     connection = await dial(address, url.tls, url.login, url.database)
     try:
+        await _wait_until_loaded(connection)
         check_primary(url, address, await connection.send(QUESTIONS), allow_volatile)
     finally:
         connection.close()
+
+
+async def _wait_until_loaded(connection: Connection) -> None:
+    """While it loads its append-only file, Redis reports that it keeps none."""
+    for attempt in itertools.count():
+        if parse_info(await connection.ask("INFO", "persistence")).get("loading") != "1":
+            return
+        if not attempt:
+            log.info("Waiting for Redis at %s to load its data", connection.address)
+        await asyncio.sleep(0.05)
