@@ -1,13 +1,16 @@
 """The errors that RedMQ raises. The broker raises the same classes, and `code` names each on the wire."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class RedMQError(Exception):
     """The base of every RedMQ error."""
 
     code: ClassVar[str] = "ERR"
+    # From `send_many`: the position of the first item that failed, and a receipt or error for each from there on.
+    index: int | None = None
+    outcomes: Sequence[Any] = ()
 
 
 class Invalid(RedMQError, ValueError):
@@ -75,6 +78,12 @@ class Locked(RedMQError):
     code = "LOCKED"
 
 
+class InExclusiveUse(Locked):
+    """The channel has an exclusive reader, or has readers and so cannot get one."""
+
+    code = "EXCLUSIVE"
+
+
 class AccessDenied(RedMQError):
     """The login failed, or the user lacks a permission."""
 
@@ -97,3 +106,9 @@ class DeliveryLost(Unavailable):
     """An ack, retry or reject can no longer count: the message has returned to its channel."""
 
     code = "LOST"
+
+
+class NoReply(Unavailable, TimeoutError):
+    """A request was sent, and no reply came in time."""
+
+    code = "NOREPLY"

@@ -37,6 +37,11 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     # Delete the channel after this long with no reader.
     expires: Seconds | None = None
 
+    @property
+    def refuses(self) -> bool:
+        """Whether a send can find the channel full."""
+        return self.overflow != "drop-oldest" and (self.max_length is not None or self.max_bytes is not None)
+
     def dead_letter_address(self, channel: str) -> tuple[str, str | None] | None:
         if isinstance(self.dead_letter, bool):
             return ("channel", dead_channel(channel)) if self.dead_letter else None

@@ -11,6 +11,7 @@ DestinationKind = Literal["channel", "broadcast", "exchange"]
 Right = Literal["configure", "write", "read"]
 
 UNROUTABLE = "redmq.unroutable"
+DIRECT_REPLY_PREFIX = "amq.rabbitmq.reply-to."
 
 
 class BaseRecord(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
@@ -69,6 +70,8 @@ class ChannelRecord(BaseRecord, frozen=True, tag="channel"):
     # Whether AMQP created it, so that it has RabbitMQ's defaults.
     amqp: bool = False
     owner: Owner | None = None
+    # The user who chose its dead-letter address, whose permissions cover the channels that a handler names there.
+    steward: str | None = None
     # The topology version that created it, which tells it from an earlier channel of the same name.
     born: int = 0
 

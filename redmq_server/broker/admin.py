@@ -1,0 +1,176 @@
+"""What reaches beyond one virtual host: users, grants, policies, imports and the brokers' reports."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from redmq_client.errors import AccessDenied, Conflict, NotFound
+from redmq_server.broker.catalog import Catalog
+from redmq_server.broker.checking import check_record, place_records
+from redmq_server.broker.registry import Registry, in_order
+from redmq_server.broker.reports import NodeReport
+from redmq_server.broker.rights import ADMINISTRATOR
+from redmq_server.broker.topology import RECORDS_PER_WRITE
+from redmq_server.broker.vhost import Vhost
+from redmq_server.model.records import (
+    Change,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    UserRecord,
+    VhostRecord,
+)
+from redmq_server.store import notices
+
+if TYPE_CHECKING:
+    from redmq_server.broker.broker import Broker
+
+
+class Admin:
+    """Acts as `user`. Unless a method says otherwise, that must be an administrator."""
+
+    def __init__(self, broker: "Broker", user: UserRecord | str) -> None:
+        self.broker = broker
+        self.user = user if isinstance(user, str) else user.name
+        self._registry = broker.registry
+
+    @property
+    def is_administrator(self) -> bool:
+        user = self._registry.users.get(self.user)
+        return user is not None and ADMINISTRATOR in user.tags
+
+    def require_administrator(self) -> None:
+        if not self.is_administrator:
+            raise AccessDenied(f"user {self.user!r} is not an administrator")
+
+    async def registry(self) -> Registry:
+        """The whole topology, up to date, to read."""
+        await self.broker.topology.sync()
+        self.require_administrator()
+        return self._registry
+
+    def vhosts(self) -> list[Vhost]:
+        """For anyone: the virtual hosts that they have a grant in. An administrator sees all."""
+        vhosts = sorted(self._registry.vhosts.values(), key=lambda vhost: vhost.name)
+        return [vhost for vhost in vhosts if self.is_administrator or self.user in vhost.grants]
+
+    def catalog(self, name: str) -> Catalog:
+        """For anyone: the listings of one of their `vhosts`."""
+        vhost = self._registry.vhosts.get(name)
+        if not self.is_administrator and (vhost is None or self.user not in vhost.grants):
+            raise AccessDenied(f"user {self.user!r} has no access to virtual host {name!r}")
+        return Catalog(self.broker, self.user, self._registry.vhost(name))
+
+    async def reports(self) -> list[NodeReport]:
+        """For anyone: every broker's report. Only an administrator sees others' connections and handlers' errors."""
+        reports = await self.broker.reports.gather()
+        if not self.is_administrator:
+            for report in reports:
+                report.connections = [each for each in report.connections if each.user == self.user]
+                report.handlers = [handler | {"last_error": None} for handler in report.handlers]
+        return reports
+
+    async def close_connection(self, connection: str, reason: str = "closed by an administrator") -> None:
+        """For anyone, with their own connections."""
+        for report in await self.reports():
+            if any(each.id == connection for each in report.connections):
+                self.broker.notify(report.id, notices.Disconnect(connection, reason[:200]))
+                return
+        raise NotFound(f"no connection {connection!r}")
+
+    async def add_user(self, name: str, password: str, tags: Sequence[str] = ()) -> None:
+        await self.registry()
+        record = UserRecord(name, await self.broker.logins.hash_password(password), tags=tuple(tags))
+        self.check(record)
+
+        def decide() -> Change:
+            if name in self._registry.users:
+                raise Conflict(f"user {name!r} exists already")
+            return Change(put=[record])
+
+        await self._change(decide)
+
+    async def set_password(self, name: str, password: str) -> None:
+        """For anyone, with their own."""
+        if name != self.user:
+            await self.registry()
+        hashed = await self.broker.logins.hash_password(password)
+        await self.broker.topology.change(
+            lambda: Change(put=[replace(self._registry.user(name), password_hash=hashed, hashing="argon2")])
+        )
+
+    async def set_tags(self, name: str, tags: Sequence[str]) -> None:
+        await self._change(lambda: self._put([replace(self._registry.user(name), tags=tuple(tags))]))
+
+    async def delete_user(self, name: str) -> None:
+        def decide() -> Change:
+            user = self._registry.user(name)
+            self._require_an_administrator_left([replace(user, tags=())])
+            grants = [vhost.grants[name] for vhost in self._registry.vhosts.values() if name in vhost.grants]
+            return Change(remove=[*grants, user])
+
+        await self._change(decide)
+
+    async def grant(self, record: GrantRecord) -> None:
+        await self.apply([record])
+
+    async def revoke(self, vhost: str, user: str) -> None:
+        def decide() -> Change:
+            if not (grant := self._registry.vhost(vhost).grants.get(user)):
+                raise NotFound(f"user {user!r} has no grant in virtual host {vhost!r}")
+            return Change(remove=[grant])
+
+        await self._change(decide)
+
+    async def add_vhost(self, name: str, description: str = "") -> None:
+        """Whoever adds one is granted all of it, as in RabbitMQ's management API."""
+        self.check(record := VhostRecord(name, description))
+        grant = GrantRecord(name, self.user, ".*", ".*", ".*")
+        await self._change(lambda: None if name in self._registry.vhosts else Change(put=[record, grant]))
+
+    async def delete_vhost(self, name: str) -> None:
+        await self._change(lambda: Change(remove=in_order([*self._registry.vhost(name).records()], reverse=True)))
+        await self.broker.reaper.clear_graves()
+
+    async def put_policy(self, record: PolicyRecord) -> None:
+        await self.apply([record])
+
+    async def delete_policy(self, vhost: str, name: str) -> None:
+        def decide() -> Change:
+            if not (policy := self._registry.vhost(vhost).policies.get(name)):
+                raise NotFound(f"no policy {name!r} in virtual host {vhost!r}")
+            return Change(remove=[policy])
+
+        await self._change(decide)
+
+    def check(self, record: Record, source: ExchangeRecord | None = None) -> None:
+        """Raise if `record` is malformed. For a binding, `source` is its exchange, which need not exist yet."""
+        check_record(self.broker, record, source)
+
+    async def apply(self, records: Sequence[Record]) -> None:
+        """Store records, in place of any with the same identity. A channel keeps its messages."""
+        ordered = in_order(list(records))
+        for at in range(0, len(ordered), RECORDS_PER_WRITE):
+            part = ordered[at : at + RECORDS_PER_WRITE]
+            await self._change(functools.partial(self._put, part))
+
+    async def _change(self, decide: Callable[[], Change | None]) -> None:
+        def as_administrator() -> Change | None:
+            self.require_administrator()
+            return decide()
+
+        await self.broker.topology.change(as_administrator)
+
+    def _put(self, records: list[Record]) -> Change:
+        users = [record for record in records if isinstance(record, UserRecord)]
+        if users:
+            self._require_an_administrator_left(users)
+        return Change(put=place_records(self.broker, records))
+
+    def _require_an_administrator_left(self, changed: list[UserRecord]) -> None:
+        users = self._registry.users | {user.name: user for user in changed}
+        if not any(ADMINISTRATOR in user.tags for user in users.values()):
+            raise Conflict("that would leave no administrator; add another first")

@@ -1,0 +1,224 @@
+"""Sends that came together, from their arrival until each has a route or a refusal."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from redmq_client.envelope import Content, Extras, Send
+from redmq_client.errors import Invalid, RedMQError, Unroutable
+from redmq_client.names import join_address
+from redmq_server.broker.rights import Rights
+from redmq_server.broker.vetting import Vetted
+from redmq_server.broker.vhost import Vhost
+from redmq_server.model.records import UNROUTABLE, Change, ChannelRecord
+from redmq_server.model.sending import AmqpExtras, Outcome, Route, Target
+from redmq_server.store.elements import encode_elements
+
+if TYPE_CHECKING:
+    from redmq_server.broker.broker import Broker
+
+NOWHERE = Route(())
+# Where an unroutable message goes when its sender asked not to be told.
+KEEP = Target(UNROUTABLE, create=True)
+# What a message costs in memory beyond its body and headers.
+OVERHEAD_BYTES = 200
+
+Found = list[Route | RedMQError | None]
+
+
+class Numbering(NamedTuple):
+    """How a batch's sends are numbered."""
+
+    origin: bytes
+    first: int
+    # Whether the sender may send these numbers again, and the number below which it will not.
+    repeats: bool = False
+    answered: int = 0
+
+
+class Batch:
+    def __init__(
+        self,
+        broker: "Broker",
+        vhost: Vhost,
+        rights: Rights | None,
+        sends: list[Send],
+        numbering: Numbering,
+        done: Callable[[list[Outcome]], None],
+    ) -> None:
+        self._broker = broker
+        self._given = sends
+        self._rights = rights
+        self._found: Found = []
+        self._missing: dict[str, int] = {}
+        self.vhost = vhost
+        self.sends = sends
+        self.numbering = numbering
+        self.done = done
+        self.arrived = time.monotonic()
+        self.size = sum([len(send.body) + len(send.headers) for send in sends]) + OVERHEAD_BYTES * len(sends)
+        self.has_terms = False
+        # Store them even in a channel that is full.
+        self.overfills = False
+        self.routes: list[Route] | None = None
+        # The most copies that any one send makes.
+        self.width = 1
+        self.refusals: dict[int, RedMQError] = {}
+        self.created: dict[int, tuple[str, ...]] = {}
+        # The outcomes of the first sends. A large batch takes several commits.
+        self.outcomes: list[Outcome] = []
+        # The topology's epoch when it was routed, and the one that was current at some time after it arrived.
+        self.epoch = -1
+        self.verified: int | None = None
+
+    @property
+    def needs_routing(self) -> bool:
+        return self.routes is None or (self.verified is not None and self.epoch < self.verified)
+
+    def route(self) -> bool:
+        """Route what can be routed without waiting. If that is not all, call `route_slowly` next."""
+        self.epoch, self.routes = self._broker.topology.epoch, None
+        self._found = self._route_inline()
+        return None not in self._found and self._accept_routes()
+
+    async def route_slowly(self) -> None:
+        """Run the handlers that may block, and create the channels that are missing."""
+        if None in self._found:
+            await self._route_rest(self._found)
+        while not self._accept_routes():
+            try:
+                await self._create_missing()
+            except RedMQError as error:
+                for at, route in enumerate(self._found):
+                    if isinstance(route, Route) and any(t.name in self._missing for t in route.targets or (KEEP,)):
+                        self._found[at] = error
+
+    def elements(self, start: int, stop: int, stored: int) -> list[bytes]:
+        user = self._user
+        contents = [
+            Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)
+            if send.extras is None
+            else _content(send, send.extras, user)
+            for send in self.sends[start:stop]
+        ]
+        elements = encode_elements(self.numbering.origin, self.numbering.first + start, stored, 0, contents)
+        for at in range(start, stop) if self.has_terms else ():
+            if (extras := self.sends[at].extras) and extras.priority:
+                elements[at - start] = self.element(at, stored)
+        return elements
+
+    def element(self, at: int, stored: int, address: tuple[str, str] | None = None) -> bytes:
+        send = self.sends[at]
+        extras = send.extras or Extras()
+        content = _content(send, extras, self._user)
+        if address:
+            content.exchange, content.key = address
+        origin, number = self.numbering.origin, self.numbering.first + at
+        return encode_elements(origin, number, stored, extras.priority or 0, [content])[0]
+
+    @property
+    def _user(self) -> str:
+        return self._rights.user if self._rights else ""
+
+    def _route_inline(self) -> Found:
+        vetted = Vetted(self._given, cast(Rights, self._rights), self._broker.limits)
+        self.sends, self.has_terms = vetted.sends, vetted.has_terms
+        found = self.vhost.router.route(self.sends, self._user, self.numbering.origin, self.numbering.first)
+        for at, error in vetted.refusals.items():
+            found[at] = error
+        return found
+
+    async def _route_rest(self, found: Found) -> None:
+        await self.vhost.router.route_rest(self.sends, self._user, self.numbering.origin, self.numbering.first, found)
+
+    def _accept_routes(self) -> bool:
+        """Turn what the router found into routes and refusals. Returns False if channels must be created first."""
+        restricted = self._rights is not None and not self._rights.sends_anywhere
+        distinct = dict.fromkeys(self._found)
+        self.refusals, self._missing = {}, {}
+        if restricted or self.has_terms or not all(isinstance(route, Route) and route.targets for route in distinct):
+            misses: dict[tuple[str, str], Unroutable] = {}
+            routes = [self._accept(at, found, restricted, misses) for at, found in enumerate(self._found)]
+            distinct = dict.fromkeys(routes)
+        else:
+            routes = cast(list[Route], self._found)
+        channels = self.vhost.channels
+        for route in cast(dict[Route, None], distinct):
+            self.width = max(self.width, len(route.targets) + len(route.taps))
+            for target in route.targets:
+                if target.create and not target.live and target.name not in channels:
+                    self._missing[target.name] = len(routes)
+        if not self._missing:
+            self.routes = routes
+            return True
+        # A new channel goes on the receipt of the first send that reaches it.
+        for at, route in enumerate(routes):
+            for target in route.targets:
+                if not target.live and self._missing.get(target.name, 0) > at:
+                    self._missing[target.name] = at
+        return False
+
+    def _accept(
+        self, at: int, found: Route | RedMQError | None, restricted: bool, misses: dict[tuple[str, str], Unroutable]
+    ) -> Route:
+        send = self.sends[at]
+        try:
+            if not isinstance(found, Route):
+                raise cast(RedMQError, found)
+            if restricted and self._rights:
+                self._rights.require_route(found, send.exchange)
+            if send.extras and send.extras.delay and any(target.live for target in found.targets):
+                raise Invalid("a message for a broadcast cannot be delayed, since a broadcast stores nothing")
+        except RedMQError as error:
+            self.refusals[at] = error.with_traceback(None)
+            return NOWHERE
+        if found.targets:
+            return found
+        if send.extras and not send.extras.mandatory:
+            return Route((KEEP,), found.taps) if found.taps else _KEPT
+        address = (send.exchange, send.key)
+        if address not in misses:
+            misses[address] = self._unroutable(send)
+        self.refusals[at] = misses[address]
+        return found
+
+    def _unroutable(self, send: Send) -> Unroutable:
+        may_look = self._rights is not None and self._rights.may("read", send.exchange)
+        miss = self.vhost.router.nearest_miss(send) if may_look else None
+        text = f"{join_address(send.exchange, send.key)!r} has no destination"
+        return Unroutable(f"{text}: {miss}" if miss else text)
+
+    async def _create_missing(self) -> None:
+        vhost, made = self.vhost, []
+
+        def decide() -> Change | None:
+            self._broker.registry.require_current(vhost)
+            made[:] = [name for name in self._missing if name not in vhost.channels]
+            return Change(put=[ChannelRecord(vhost.name, name) for name in made]) if made else None
+
+        await self._broker.topology.change(decide, patient=True)
+        for name in made:
+            if name != UNROUTABLE:
+                at = self._missing[name]
+                self.created[at] = (*self.created.get(at, ()), name)
+
+
+_KEPT = Route((KEEP,))
+
+
+def _content(send: Send, extras: Extras, user: str) -> Content:
+    content = Content(
+        send.exchange,
+        send.key,
+        send.body,
+        send.kind,
+        send.sender,
+        send.headers,
+        user,
+        extras.reply_to,
+        extras.correlation_id,
+        extras.ttl,
+    )
+    if isinstance(extras, AmqpExtras):
+        content.properties, content.cc, content.bcc = extras.properties, extras.cc, extras.bcc
+    return content

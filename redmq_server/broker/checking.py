@@ -1,0 +1,95 @@
+"""Checking records that an administrator hands in whole, as an import does."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from redmq_client.errors import Invalid, NotFound
+from redmq_client.names import PRIVATE_PREFIX, check_name
+from redmq_server.broker.patterns import check_pattern
+from redmq_server.broker.vetting import check_arguments
+from redmq_server.broker.vhost import Vhost
+from redmq_server.model.arguments import policy_alternate, policy_options
+from redmq_server.model.options import parse_options
+from redmq_server.model.records import (
+    BindingRecord,
+    ChannelRecord,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    UserRecord,
+    VhostRecord,
+)
+
+if TYPE_CHECKING:
+    from redmq_server.broker.broker import Broker
+
+
+def check_record(broker: "Broker", record: Record, source: ExchangeRecord | None = None) -> None:
+    """Raise if `record` is malformed in itself. For a binding, `source` is its exchange, which need not exist yet."""
+    match record:
+        case UserRecord():
+            for name in (record.name, *record.tags):
+                check_name(name, "user name or tag")
+        case VhostRecord():
+            check_name(record.name, "virtual host name")
+        case GrantRecord():
+            for pattern in (record.configure, record.write, record.read):
+                check_pattern(pattern)
+        case PolicyRecord():
+            check_name(record.name, "policy name")
+            check_pattern(record.pattern)
+            check_arguments(record.definition, broker.limits)
+            parse_options(policy_options(record.definition))
+            policy_alternate(record.definition)
+        case ChannelRecord():
+            if check_name(record.name, "channel name").startswith(PRIVATE_PREFIX):
+                raise Invalid(f"names that start with {PRIVATE_PREFIX!r} are for private channels")
+            check_arguments(record.declared.arguments if record.declared else {}, broker.limits)
+            parse_options(record.options)
+        case ExchangeRecord():
+            check_name(record.name, "exchange name")
+            check_name(record.alternate or "", "alternate", may_be_empty=True)
+            check_arguments(record.declared.arguments if record.declared else {}, broker.limits)
+            _vhost(broker, record.vhost).router.check_exchange(record)
+        case BindingRecord():
+            check_name(record.exchange, "exchange")
+            check_name(record.key, "key", may_be_empty=True)
+            check_name(record.destination, record.kind)
+            check_arguments(record.arguments, broker.limits)
+            _vhost(broker, record.vhost).router.check_binding(record, source)
+
+
+def place_records(broker: "Broker", records: list[Record]) -> list[Record]:
+    """`records` as they are to be stored. Raises unless each is well formed and all that it names will exist."""
+    placed: dict[tuple[object, ...], Record] = {}
+
+    def exchange(vhost: str, name: str) -> ExchangeRecord:
+        found = placed.get((ExchangeRecord, vhost, name)) or _vhost(broker, vhost).exchange(name)
+        if not isinstance(found, ExchangeRecord):
+            raise NotFound(f"no exchange {name!r} in virtual host {vhost!r}")
+        return found
+
+    for record in records:
+        if not isinstance(record, UserRecord | VhostRecord) and (VhostRecord, record.vhost) not in placed:
+            broker.registry.vhost(record.vhost)
+        source = exchange(record.vhost, record.exchange) if isinstance(record, BindingRecord) else None
+        check_record(broker, record, source)
+        stored = record
+        match record:
+            case GrantRecord() if (UserRecord, record.user) not in placed:
+                broker.registry.user(record.user)
+            case BindingRecord(kind="exchange"):
+                exchange(record.vhost, record.destination)
+            case BindingRecord(kind="channel") if (ChannelRecord, record.vhost, record.destination) not in placed:
+                _vhost(broker, record.vhost).channel(record.destination)
+            case ChannelRecord():
+                old = _vhost(broker, record.vhost).channels.get(record.name)
+                stored = replace(record, born=old.born if old else 0, owner=old.owner if old else None)
+        placed[type(record), *record.identity()] = stored
+    return list(placed.values())
+
+
+def _vhost(broker: "Broker", name: str) -> Vhost:
+    return broker.registry.vhosts.get(name) or broker.blank_vhost

@@ -1,0 +1,47 @@
+"""Credit that several readers draw on, such as an AMQP channel's prefetch."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from redmq_server.broker.reader import Reader
+
+
+class Credit:
+    """`left` more messages may go to the readers that share this. It may be negative."""
+
+    def __init__(self, left: int = 0) -> None:
+        self.left = left
+        self._readers: dict[Reader, None] = {}
+        # Those that were turned away, first come first served, so that one busy channel cannot starve the rest.
+        self._queue: dict[Reader, None] = {}
+
+    def grant(self, count: int) -> None:
+        self.left += count
+        if self.left > 0:
+            for reader in self._readers:
+                reader.offer()
+
+    def attach(self, reader: "Reader") -> None:
+        self._readers[reader] = None
+
+    def detach(self, reader: "Reader") -> None:
+        self._readers.pop(reader, None)
+        self.withdraw(reader)
+
+    def withdraw(self, reader: "Reader") -> None:
+        """`reader` wants nothing for now."""
+        if reader in self._queue:
+            del self._queue[reader]
+            self.grant(0)
+
+    def reserve(self, reader: "Reader", want: int) -> int:
+        """Set aside up to `want` for one commit. What the commit does not use is granted back."""
+        free = self.left - sum(1 for _ in itertools.takewhile(lambda other: other is not reader, self._queue))
+        if free <= 0:
+            self._queue[reader] = None
+            return 0
+        self._queue.pop(reader, None)
+        count = min(want, max(1, free // len(self._readers)))
+        self.left -= count
+        return count

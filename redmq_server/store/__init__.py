@@ -1,0 +1,1 @@
+"""The only code that talks to Redis. docs/storage.md describes what it keeps there."""

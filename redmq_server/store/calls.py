@@ -1,0 +1,19 @@
+"""Running scripts whose failure fails the request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from redmq_client.errors import Unavailable
+from redmq_server.store.link import Call, Link
+
+
+async def run_all(link: Link, calls: Sequence[Call], *, lane: str, durable: bool = False) -> list[Any]:
+    replies = await link.run(calls, lane=lane, durable=durable)
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise Unavailable(f"Redis refused a script: {reply}")
+    return replies
+
+
+async def run_one(link: Link, call: Call, *, lane: str, durable: bool = False) -> Any:
+    return (await run_all(link, [call], lane=lane, durable=durable))[0]

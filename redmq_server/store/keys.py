@@ -1,0 +1,44 @@
+"""The name of every Redis key and pubsub channel."""
+
+FORMAT = b"1"
+
+# A user's name never gives these tags: it always has a colon, and `%` only before two hexadecimal digits.
+_CONTROL = b"{%control}"
+BROADCASTS_TAG = b"{%live}"
+
+TOPOLOGY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"version", b"topology", b"log")]
+VERSION = TOPOLOGY[0]
+LEASES = [b"redmq:leases:" + _CONTROL, VERSION, b"redmq:format:" + _CONTROL]
+
+_CHANNEL_PARTS = (b"channel", b"state", b"readers", b"ranked", b"expiry", b"arrived", b"delayed", b"dedupe", b"outbox")
+_ESCAPES = {"%": "%25", "{": "%7B", "}": "%7D"}
+_NAME_ESCAPES = str.maketrans(_ESCAPES)
+_VHOST_ESCAPES = str.maketrans({**_ESCAPES, ":": "%3A"})
+
+
+def tag(vhost: str, name: str) -> bytes:
+    """The hash tag that all of a channel's keys share, which keeps them on one shard."""
+    return f"{{{vhost.translate(_VHOST_ESCAPES)}:{name.translate(_NAME_ESCAPES)}}}".encode()
+
+
+def channel_keys(channel_tag: bytes) -> list[bytes]:
+    """In the order that lua/channel.lua expects."""
+    return [b"redmq:%s:%s" % (part, channel_tag) for part in _CHANNEL_PARTS]
+
+
+def held(channel_tag: bytes, reader: str) -> bytes:
+    return b"redmq:held:%s:%s" % (channel_tag, reader.encode())
+
+
+def broadcast(database: int, vhost: str, name: str) -> str:
+    return f"redmq:live:{_scope(database)}{tag(vhost, name).decode()}"
+
+
+def inbox(database: int, node: str) -> str:
+    """Where a broker hears from the others. With no node, where all of them do."""
+    return f"redmq:inbox:{_scope(database)}{node}"
+
+
+def _scope(database: int) -> str:
+    # Pubsub ignores database numbers, so two brokers' groups on one Redis would hear each other.
+    return f"{database}:" if database else ""

@@ -1,0 +1,46 @@
+-- The fixed-width fields at the start of an element. store/elements.py writes the same layout.
+
+local NUMBER, STORED, EXPIRES, FAILURES, REDELIVERED, PRIORITY, SIZE = 15, 22, 31, 40, 44, 46, 48
+local byte, sub, floor, min, max = string.byte, string.sub, math.floor, math.min, math.max
+
+local function read_number(element, at, width)
+  local value = 0
+  for i = at, at + width - 1 do
+    value = value * 256 + byte(element, i)
+  end
+  return value
+end
+
+local function number_bytes(value, width)
+  local bytes = {}
+  for i = width, 1, -1 do
+    bytes[i] = value % 256
+    value = floor(value / 256)
+  end
+  return string.char(unpack(bytes))
+end
+
+local function stored_at(element) return read_number(element, STORED, 8) end
+local function expires_at(element) return read_number(element, EXPIRES, 8) end
+local function failures(element) return read_number(element, FAILURES, 4) end
+local function is_redelivered(element) return byte(element, REDELIVERED) == 0xc3 end
+
+local function body_size(element)
+  local a, b, c, d = byte(element, SIZE, SIZE + 3)
+  return ((a * 256 + b) * 256 + c) * 256 + d
+end
+
+local function with_time(element, at, time)
+  return sub(element, 1, at - 1) .. number_bytes(time, 8) .. sub(element, at + 8)
+end
+
+-- The element as it comes back from a reader.
+local function returned(element, failed)
+  local count = failures(element) + (failed and 1 or 0)
+  return sub(element, 1, FAILURES - 1) .. number_bytes(count, 4) .. '\195' .. sub(element, REDELIVERED + 1)
+end
+
+local function sent_before(a, b)
+  local gap = stored_at(a) - stored_at(b)
+  return gap < 0 or (gap == 0 and read_number(a, NUMBER, 6) < read_number(b, NUMBER, 6))
+end

@@ -1,0 +1,115 @@
+-- The messages that wait for a reader, in delivery order.
+--
+-- Plain messages are in the list. One with a priority or a TTL of its own must be able to overtake or leave
+-- from the middle, so it is in the sorted set `ranked`, behind a reference: band, position, serial.
+-- The position counts the plain messages pushed before it, and so merges the two into one order.
+
+local REF, ORIGIN, PLAIN_BAND = 35, 1e15, '255'
+-- How far a returning message looks for its place among those that returned before it.
+local MERGE_LIMIT = 256
+
+local function head_position(channel)
+  return ORIGIN + channel.state.pushed - channel.length
+end
+
+-- How many plain messages arrived before this ranked one.
+local function plain_before(channel, ref)
+  return min(channel.length, max(0, tonumber(sub(ref, 4, 19)) - head_position(channel)))
+end
+
+-- How many plain messages are delivered before this ranked one.
+local function plain_ahead(channel, ref)
+  return sub(ref, 1, 3) == PLAIN_BAND and plain_before(channel, ref) or 0
+end
+
+local function add_ready(channel, element, at_front)
+  local state = channel.state
+  local priority, expires = min(byte(element, PRIORITY), channel.options.max_priority), expires_at(element)
+  state.bytes, state.largest = state.bytes + body_size(element), max(state.largest, #element)
+  if priority == 0 and expires == 0 then
+    channel.length = call(at_front and 'LPUSH' or 'RPUSH', channel.list, element)
+    if not at_front then state.pushed = state.pushed + 1 end
+    return
+  end
+  state.serial, state.ranked = state.serial + 1, state.ranked + 1
+  local position, serial = ORIGIN + state.pushed, state.serial
+  if at_front then
+    position, serial = priority == 0 and head_position(channel) or 0, -serial
+  end
+  local ref = string.format('%03d%016.0f%016.0f', 255 - priority, position, ORIGIN + serial)
+  call('ZADD', channel.ranked, 0, ref .. element)
+  call('ZADD', channel.arrived, serial, ref)
+  if expires > 0 then call('ZADD', channel.expiry, expires, ref) end
+end
+
+local function find_ranked(channel, ref)
+  return call('ZRANGEBYLEX', channel.ranked, '[' .. ref, '+', 'LIMIT', 0, 1)[1]
+end
+
+local function remove_ranked(channel, member)
+  local state, ref, element = channel.state, sub(member, 1, REF), sub(member, REF + 1)
+  -- By range, so that the append-only file does not get the body a second time.
+  call('ZREMRANGEBYLEX', channel.ranked, '[' .. ref, '(' .. ref .. '\255')
+  call('ZREM', channel.arrived, ref)
+  call('ZREM', channel.expiry, ref)
+  state.ranked, state.bytes = state.ranked - 1, state.bytes - body_size(element)
+  return element
+end
+
+-- Remove the next `count` messages, or fewer once they pass `budget` bytes. Returns them and their bytes.
+local function take_ready(channel, count, budget)
+  local state, taken, size = channel.state, {}, 0
+  while #taken < count and size < budget and ready(channel) > 0 do
+    local run = min(count - #taken, channel.length, max(1, floor((budget - size) / max(1, state.largest))))
+    local member = state.ranked > 0 and call('ZRANGE', channel.ranked, 0, 0)[1]
+    if member then run = min(run, plain_ahead(channel, member)) end
+    if run == 0 then
+      taken[#taken + 1], size = remove_ranked(channel, member), size + #member
+    else
+      local elements, bodies, before = call('LPOP', channel.list, run), 0, #taken
+      for i = 1, run do
+        local element = elements[i]
+        taken[before + i], size, bodies = element, size + #element, bodies + body_size(element)
+      end
+      channel.length, state.bytes = channel.length - run, state.bytes - bodies
+    end
+  end
+  return taken, size
+end
+
+local function find_next(channel)
+  local member = channel.state.ranked > 0 and call('ZRANGE', channel.ranked, 0, 0)[1]
+  if member and plain_ahead(channel, member) == 0 then return sub(member, REF + 1) end
+  return channel.length > 0 and call('LINDEX', channel.list, 0)
+end
+
+-- The message that has waited longest, and its member of `ranked` if it has one.
+local function find_oldest(channel)
+  local ref = channel.state.ranked > 0 and call('ZRANGE', channel.arrived, 0, 0)[1]
+  if ref and plain_before(channel, ref) == 0 then
+    local member = find_ranked(channel, ref)
+    return sub(member, REF + 1), member
+  end
+  return channel.length > 0 and call('LINDEX', channel.list, 0)
+end
+
+local function remove_oldest(channel, element, member)
+  if member then return remove_ranked(channel, member) end
+  call('LTRIM', channel.list, 1, -1)
+  channel.length, channel.state.bytes = channel.length - 1, channel.state.bytes - body_size(element)
+  return element
+end
+
+-- Put messages back at the front, but behind older ones that came back before them.
+local function restore(channel, elements)
+  local count, newest, size = #elements, elements[#elements], 0
+  while count > 0 and #elements < count + MERGE_LIMIT and size < 2 ^ 22 do
+    local front = find_next(channel)
+    if not (front and is_redelivered(front) and sent_before(front, newest)) then break end
+    elements[#elements + 1], size = take_ready(channel, 1, 1)[1], size + #front
+  end
+  if #elements > count then table.sort(elements, sent_before) end
+  for i = #elements, 1, -1 do
+    add_ready(channel, elements[i], true)
+  end
+end
