@@ -1,12 +1,41 @@
 """The command group. It imports only the command that is run, so that each starts quickly."""
 
+import difflib
 import importlib
+import signal
+import sys
+from typing import Any
 
 import click
 
+from redmq_server.cli.terminal import escape
+
 # Each command, and the module of this package that defines it as `<name>_command`.
 MODULES = {
+    "demo": "demo",
     "serve": "server",
+    "send": "send",
+    "receive": "receive",
+    "listen": "receive",
+    "declare": "topology",
+    "bind": "topology",
+    "unbind": "topology",
+    "purge": "topology",
+    "delete": "topology",
+    "channels": "listings",
+    "exchanges": "listings",
+    "bindings": "listings",
+    "handlers": "listings",
+    "explain": "explain",
+    "peek": "browse",
+    "replay": "browse",
+    "import": "definitions",
+    "export": "definitions",
+    "user": "access",
+    "vhost": "access",
+    "call": "call",
+    "bench": "bench",
+    "redis-url": "server",
 }
 
 
@@ -16,13 +45,35 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in MODULES:
+            if not ctx.resilient_parsing and (near := difflib.get_close_matches(cmd_name, MODULES, 1)):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {near[0]!r}?")
             return None
         module = importlib.import_module(f"{__package__}.{MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """End with one line for any error that is not a fault in RedMQ, and with a shell's status for a signal."""
+        from redmq_client.errors import RedMQError
+        from redmq_server.model.errors import StartupError
 
-@click.group("redmq", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            text = " ".join(error.format_message().split())
+            raise click.UsageError(escape(f"{text} (see `{(error.ctx or ctx).command_path} --help`)")) from None
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            sys.exit(128 + signal.SIGPIPE)
+        except (RedMQError, StartupError, OSError) as error:
+            raise click.ClickException(escape(str(error))) from None
+
+
+@click.group("redmq", cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="redmq")
-def main() -> None:
+@click.option("--url", metavar="URL", help="The broker, for the command that follows.")
+def main(url: str | None) -> None:
     """RedMQ routes messages on Redis. Start with `redmq demo`, then `redmq serve`."""

@@ -1,8 +1,11 @@
 """Commands that act on a server on this machine rather than through a client."""
 
 import sys
+from pathlib import Path
 
 import click
+
+from redmq_server.cli.terminal import show
 
 
 @click.command("serve", add_help_option=False, context_settings={"ignore_unknown_options": True})
@@ -12,3 +15,12 @@ def serve_command(arguments: tuple[str, ...]) -> None:
     from redmq_server.service import serve
 
     sys.exit(serve(arguments))
+
+
+@click.command("redis-url")
+@click.option("--data-dir", type=click.Path(path_type=Path), help="As for `serve`.")
+def redis_url_command(data_dir: Path | None) -> None:
+    """Print the URL of the private Redis of the broker on this machine."""
+    from redmq_server.service.data_folder import private_redis_url
+
+    show(private_redis_url(data_dir))

@@ -1,0 +1,1 @@
+"""RedMQ beside other brokers, on the same work. See docs/benchmarks.md."""

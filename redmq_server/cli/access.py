@@ -1,0 +1,162 @@
+"""`redmq user` and `redmq vhost`."""
+
+import os
+import sys
+
+import click
+
+from redmq_server.cli.options import connect, json_option, url_option, yes_option
+from redmq_server.cli.terminal import confirm, remark, show_json, show_table
+
+MAX_PASSWORD_BYTES = 4096
+RIGHTS = ("configure", "write", "read")
+
+# There is no option for the password itself: it would show in the shell's history and the list of processes.
+password_option = click.option("--password-stdin", is_flag=True, help="Read the password from standard input.")
+vhost_option = click.option("--vhost", default="/", show_default=True, metavar="NAME", help="The virtual host.")
+
+
+@click.group("user")
+def user_command() -> None:
+    """Manage users and their permissions."""
+
+
+@user_command.command("add")
+@click.argument("name")
+@click.option("--administrator", is_flag=True, help="May manage users, virtual hosts and definitions.")
+@password_option
+@url_option
+def add_user(name: str, administrator: bool, password_stdin: bool, url: str | None) -> None:
+    """Add a user, who needs a grant to send or receive."""
+    with connect(url) as client:
+        client.add_user(name, _password(password_stdin), administrator=administrator)
+    remark(f"Added the user {name!r}. Give it access with `redmq user grant`.")
+
+
+@user_command.command("passwd")
+@click.argument("name")
+@password_option
+@url_option
+def set_password(name: str, password_stdin: bool, url: str | None) -> None:
+    """Change a user's password."""
+    with connect(url) as client:
+        client.set_password(name, _password(password_stdin))
+    remark(f"Changed the password of {name!r}.")
+
+
+@user_command.command("grant")
+@click.argument("name")
+@vhost_option
+@click.option("--configure", metavar="REGEX", help="Names that it may create and delete.")
+@click.option("--write", metavar="REGEX", help="Names that it may send to.")
+@click.option("--read", metavar="REGEX", help="Names that it may receive or bind from.")
+@url_option
+def grant(name: str, vhost: str, url: str | None, **patterns: str | None) -> None:
+    """Replace a user's permissions in a virtual host.
+
+    A pattern that is left out allows nothing, and '.*' allows everything.
+    """
+    if all(pattern is None for pattern in patterns.values()):
+        raise click.UsageError("Give at least one of --configure, --write and --read.")
+    rights = {right: patterns[right] or "" for right in RIGHTS}
+    with connect(url) as client:
+        client.grant(name, vhost, **rights)
+    spelt = (f"{right} {pattern or 'nothing'}" for right, pattern in rights.items())
+    remark(f"In {vhost!r}, {name!r} may now {', '.join(spelt)}.")
+
+
+@user_command.command("revoke")
+@click.argument("name")
+@vhost_option
+@url_option
+def revoke(name: str, vhost: str, url: str | None) -> None:
+    """Take away a user's access to a virtual host."""
+    with connect(url) as client:
+        client.revoke(name, vhost)
+    remark(f"Took away the access of {name!r} to {vhost!r}.")
+
+
+@user_command.command("list")
+@json_option
+@url_option
+def list_users(as_json: bool, url: str | None) -> None:
+    """List users, with a line for each grant."""
+    with connect(url) as client:
+        users = client.users()
+    if as_json:
+        show_json(users)
+        return
+    rows = [
+        [user["name"], ",".join(user["tags"]), *(each.get(field) for field in ("vhost", *RIGHTS))]
+        for user in users
+        for each in user["grants"] or [{}]
+    ]
+    show_table(["name", "tags", "vhost", *RIGHTS], rows)
+
+
+@user_command.command("delete")
+@click.argument("name")
+@yes_option
+@url_option
+def delete_user(name: str, yes: bool, url: str | None) -> None:
+    """Delete a user, and close its connections."""
+    with connect(url) as client:
+        confirm(f"Delete the user {name!r}?", yes)
+        client.delete_user(name)
+    remark(f"Deleted the user {name!r}.")
+
+
+@click.group("vhost")
+def vhost_command() -> None:
+    """Manage virtual hosts."""
+
+
+@vhost_command.command("add")
+@click.argument("name")
+@url_option
+def add_vhost(name: str, url: str | None) -> None:
+    """Add a virtual host."""
+    with connect(url) as client:
+        client.add_vhost(name)
+    remark(f"Added the virtual host {name!r}.")
+
+
+@vhost_command.command("list")
+@json_option
+@url_option
+def list_vhosts(as_json: bool, url: str | None) -> None:
+    """List virtual hosts."""
+    with connect(url) as client:
+        vhosts = client.vhosts()
+    if as_json:
+        show_json(vhosts)
+    else:
+        show_table(["name", "description"], [[vhost["name"], vhost.get("description")] for vhost in vhosts])
+
+
+@vhost_command.command("delete")
+@click.argument("name")
+@yes_option
+@url_option
+def delete_vhost(name: str, yes: bool, url: str | None) -> None:
+    """Delete a virtual host and everything in it."""
+    with connect(url) as client:
+        confirm(f"Delete the virtual host {name!r}, with all its channels and messages?", yes)
+        client.delete_vhost(name)
+    remark(f"Deleted the virtual host {name!r}.")
+
+
+def _password(from_stdin: bool) -> str:
+    if not from_stdin:
+        if not os.isatty(0):
+            raise click.UsageError("There is no terminal on which to ask for the password: use --password-stdin.")
+        typed: str = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+        return typed
+    data = sys.stdin.buffer.read(MAX_PASSWORD_BYTES + 1)
+    try:
+        password = data.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise click.ClickException("the password on standard input is not UTF-8") from None
+    if not password or "\n" in password or len(data) > MAX_PASSWORD_BYTES:
+        raise click.ClickException(f"standard input must hold one line: a password of 1 to {MAX_PASSWORD_BYTES} bytes")
+    return password

@@ -1,0 +1,121 @@
+"""A job's sender and reader on RedMQ's public client."""
+
+import asyncio
+import random
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+from redmq_client import AsyncClient, Client, Message, NotFound
+from redmq_server.cli.load.job import Arrivals, Figures, Job, RunFailed
+from redmq_server.cli.load.race import Stopwatch
+
+# A reader that has had nothing for this long stops, and its check then says how many are missing.
+IDLE_SECONDS = 30
+
+Pairs = Iterator[tuple[bytes, str]]
+
+
+@contextmanager
+def prepared(job: Job) -> Iterator[None]:
+    """Make the job's exchange and channels. Afterwards check that every ack counted, and delete them."""
+    with Client(job.url) as client:
+        client.declare_exchange(job.exchange, job.handler)
+        try:
+            for name, pattern in job.patterns():
+                with client.channel(name) as channel:
+                    channel.bind((job.exchange, pattern))
+            yield
+        finally:
+            left = 0
+            for name in job.channels:
+                with suppress(NotFound):
+                    left += client.delete_channel(name)
+            client.delete_exchange(job.exchange)
+    if left:
+        raise RunFailed(f"{left:,} messages were left in the channels")
+
+
+def pairs(job: Job) -> Pairs:
+    return zip(job.bodies(), job.keys(f"{job.exchange}@"), strict=False)
+
+
+def send(job: Job, stopwatch: Stopwatch) -> Figures:
+    messages = pairs(job)
+    if job.pace:
+        asyncio.run(_send_paced(job, job.pace, messages, stopwatch))
+    elif job.connections > 1:
+        asyncio.run(_send_on_many_connections(job, messages, stopwatch))
+    else:
+        with Client(job.url) as client, stopwatch:
+            if job.window > 1:
+                client.send_many(messages)
+            else:
+                for body, address in messages:
+                    client.send(body, address)
+    return {}
+
+
+def read(job: Job, stopwatch: Stopwatch) -> Figures:
+    arrivals = Arrivals(job)
+    if len(job.channels) > 1:
+        asyncio.run(_read_many_channels(job, arrivals, stopwatch))
+        return arrivals.check()
+    # Leaving the channel waits until the acks are stored, so that is timed too.
+    with Client(job.url) as client, stopwatch, client.channel(job.channels[0], prefetch=job.prefetch) as channel:
+        messages = channel.messages(limit=job.count, idle=IDLE_SECONDS)
+        for message in _shuffled(messages, job.prefetch // 2) if job.shuffle_acks else messages:
+            arrivals.add(message.body)
+            message.ack()
+    return arrivals.check()
+
+
+def _shuffled(messages: Iterable[Message], pool_size: int) -> Iterator[Message]:
+    """Each message displaces a random one of those held, so that no batch of acks is a neat run."""
+    pool: list[Message] = []
+    for message in messages:
+        if len(pool) < pool_size:
+            pool.append(message)
+        else:
+            slot = int(random.random() * pool_size)
+            yield pool[slot]
+            pool[slot] = message
+    yield from pool
+
+
+async def _send_paced(job: Job, pace: int, messages: Pairs, stopwatch: Stopwatch) -> None:
+    """No send waits for an earlier confirm: a slow one would otherwise hide the delay that it causes."""
+
+    async def send_next() -> None:
+        await client.send(*next(messages))
+
+    async with AsyncClient(job.url) as client:
+        with stopwatch:
+            started = time.monotonic()
+            async with asyncio.TaskGroup() as sends:
+                for number in range(job.count):
+                    await asyncio.sleep(started + number / pace - time.monotonic())
+                    sends.create_task(send_next())
+
+
+async def _send_on_many_connections(job: Job, messages: Pairs, stopwatch: Stopwatch) -> None:
+    async def send_each(client: AsyncClient) -> None:
+        for body, address in messages:
+            await client.send(body, address)
+
+    async with AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(AsyncClient(job.url)) for _ in range(job.connections)]
+        with stopwatch:
+            await asyncio.gather(*map(send_each, clients))
+
+
+async def _read_many_channels(job: Job, arrivals: Arrivals, stopwatch: Stopwatch) -> None:
+    async def read_channel(name: str, share: int) -> None:
+        async with client.channel(name, prefetch=job.prefetch) as channel:
+            async for message in channel.messages(limit=share, idle=IDLE_SECONDS):
+                arrivals.add(message.body)
+                await message.ack()
+
+    async with AsyncClient(job.url) as client:
+        with stopwatch:
+            await asyncio.gather(*(read_channel(name, share) for name, share in job.shares().items() if share))

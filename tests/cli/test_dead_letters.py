@@ -1,0 +1,30 @@
+"""`peek` and `replay`."""
+
+
+def test_peek_pages_through_a_channel_and_takes_nothing(redmq, client, name, waiting):
+    client.send_many((n, name) for n in range(1200))
+    shown = redmq.json_lines("peek", name, "--start", "5", "--count", "1100")
+    assert [message["body"] for message in shown] == list(range(5, 1105))
+    assert len(waiting(name)) == 1200
+
+
+def test_dead_letters_show_their_cause_and_go_back_by_id_or_all(redmq, client, name, waiting):
+    with client.channel(name) as channel:
+        ids = [channel.send(body, name).id for body in "abc"]
+        for message in channel.messages(limit=3):
+            message.reject("no such customer")
+    dead = f"{name}.dead"
+
+    line = redmq("peek", dead).stdout.decode().splitlines()[2]
+    assert line.startswith(ids[1]) and line.endswith(f"rejected in {name}: no such customer")
+    assert redmq("replay", dead, ids[1]).stderr == "Replayed 1 message.\n"
+    assert (waiting(name), waiting(dead)) == (["b"], ["a", "c"])
+    assert "has 1 of the ids" in redmq.fails("replay", dead, ids[1])
+    assert redmq("replay", dead).stderr == "Replayed 2 messages.\n"
+    assert (waiting(name), waiting(dead)) == (["b", "a", "c"], [])
+
+
+def test_replay_fails_for_what_it_cannot_send_and_leaves_it(redmq, client, name, waiting):
+    client.send("alive", name)
+    assert "not a dead letter" in redmq.fails("replay", name)
+    assert waiting(name) == ["alive"]
