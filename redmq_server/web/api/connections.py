@@ -1,0 +1,93 @@
+"""The connections and readers of every broker in the group."""
+
+from redmq_client.errors import NotFound
+from redmq_server.broker import ConnectionReport, NodeReport
+from redmq_server.definitions.pacing import paced
+from redmq_server.web.call import Call
+from redmq_server.web.http import Response
+from redmq_server.web.listing import Row, list_rows
+from redmq_server.web.routes import Routes
+
+route = Routes()
+
+
+def node_name(report: NodeReport) -> str:
+    return f"{report.id}@{report.host}"
+
+
+def _name(connection: ConnectionReport) -> str:
+    return f"{connection.address} -> {connection.node}"
+
+
+def _peer(connection: ConnectionReport) -> Row:
+    host, _, port = connection.address.rpartition(":")
+    return {"peer_host": host.strip("[]"), "peer_port": int(port) if port.isdigit() else None, "user": connection.user}
+
+
+async def _connections(call: Call, vhost: str | None = None) -> list[tuple[str, ConnectionReport]]:
+    if vhost is not None:
+        call.admin.catalog(vhost)
+    reports = await call.admin.reports()
+    return [(node_name(r), each) for r in reports for each in r.connections if vhost in (None, each.vhost)]
+
+
+def _row(node: str, connection: ConnectionReport) -> Row:
+    return {
+        "name": _name(connection),
+        "node": node,
+        "vhost": connection.vhost,
+        **_peer(connection),
+        "protocol": "AMQP 0-9-1" if connection.protocol == "amqp" else connection.protocol,
+        "type": "network",
+        "state": "blocked" if connection.blocked else "running",
+        "connected_at": int(connection.opened * 1000),
+        "client_properties": connection.properties,
+        "consumers": sum(reader.consumer for reader in connection.readers),
+        "listeners": connection.listeners,
+    }
+
+
+async def _find(call: Call, name: str) -> tuple[str, ConnectionReport]:
+    for node, connection in await _connections(call):
+        if _name(connection) == name:
+            return node, connection
+    raise NotFound(f"no connection {name!r}")
+
+
+async def consumer_rows(call: Call, vhost: str | None = None, channel: str | None = None) -> list[Row]:
+    return [
+        {
+            "queue": {"name": reader.channel, "vhost": connection.vhost},
+            "consumer_tag": reader.label,
+            "exclusive": reader.exclusive,
+            "arguments": {"x-priority": reader.priority} if reader.priority else {},
+            "channel_details": {"connection_name": _name(connection), "node": node, **_peer(connection)},
+            "messages_unacknowledged": reader.held,
+        }
+        async for node, connection in paced(await _connections(call, vhost))
+        for reader in connection.readers
+        if reader.consumer and channel in (None, reader.channel)
+    ]
+
+
+@route("GET", "connections", "vhosts/{vhost}/connections")
+async def list_connections(call: Call, vhost: str | None = None) -> Response:
+    rows = [_row(*found) async for found in paced(await _connections(call, vhost))]
+    return await list_rows(call.query, rows, "name", "user", "vhost", "protocol")
+
+
+@route("GET", "connections/{name}")
+async def get_connection(call: Call, name: str) -> Row:
+    return _row(*await _find(call, name))
+
+
+@route("DELETE", "connections/{name}")
+async def close_connection(call: Call, name: str) -> None:
+    _, connection = await _find(call, name)
+    reason = call.request.headers.get("x-reason", f"closed by {call.user.name!r} through the HTTP API")
+    await call.admin.close_connection(connection.id, reason)
+
+
+@route("GET", "consumers", "consumers/{vhost}")
+async def list_consumers(call: Call, vhost: str | None = None) -> Response:
+    return await list_rows(call.query, await consumer_rows(call, vhost), "queue.name")

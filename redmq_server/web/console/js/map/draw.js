@@ -1,0 +1,72 @@
+// Draws a graph as SVG. A node also has { name, note, lit }, and an edge { label, state, alternate }.
+
+import { svg } from "../dom.js";
+import { icon } from "../icons.js";
+import { href } from "../place.js";
+import { NODE_WIDTH, layout } from "./layout.js";
+
+const TONES = { exchange: "blue", channel: "green", broadcast: "violet" };
+const BEND = 76;
+const LETTER_WIDTH = 7;
+
+function clip(text, room) {
+  const letters = [...text];
+  const most = Math.floor(room / LETTER_WIDTH);
+  return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
+}
+
+const bend = (x, from, to) => `C${x + BEND / 2} ${from} ${x + BEND / 2} ${to} ${x + BEND} ${to}`;
+
+function wire({ from, to, port, lane, backward }, gap) {
+  const [start, approach] = [from.x + NODE_WIDTH, to.x - gap];
+  const begin = `M${start} ${from.y}`;
+  if (backward) {
+    const out = `C${start + 36} ${from.y} ${start + 36} ${lane} ${start} ${lane}`;
+    return `${begin}${out}H${approach + BEND}C${approach + 30} ${lane} ${approach + 30} ${port} ${approach + BEND} ${port}H${to.x}`;
+  }
+  if (lane === undefined) return `${begin}${bend(start, from.y, port)}H${to.x}`;
+  return `${begin}${bend(start, from.y, lane)}H${approach}${bend(approach, lane, port)}H${to.x}`;
+}
+
+function drawEdge(edge, gap) {
+  const { to, port, label } = edge;
+  return svg(
+    "g",
+    { class: ["edge", edge.state, edge.alternate && "alternate"].filter(Boolean).join(" ") },
+    svg("title", null, `${edge.from.name} to ${to.name}: ${label}`),
+    svg("path", { class: "wire", d: wire(edge, gap) }),
+    svg("path", { d: `M${to.x - 7} ${port - 4}l6 4-6 4` }),
+    svg("text", { x: to.x - 14, y: port - 6, "text-anchor": "end" }, clip(label, gap - BEND - 6)),
+  );
+}
+
+function drawNode({ kind, name, note, lit, x, y, height }) {
+  const linked = kind !== "broadcast";
+  return svg(
+    linked ? "a" : "g",
+    { class: `node ${TONES[kind]}${lit ? " lit" : ""}`, href: linked && href(kind, { name }), "aria-label": `${kind} ${name}` },
+    svg("title", null, name),
+    svg("rect", { x, y: y - height / 2, width: NODE_WIDTH, height, rx: 9 }),
+    icon(kind, { x: x + 12, y: y - 8, width: 16, height: 16 }),
+    svg("text", { class: "name", x: x + 38, y: y - 3 }, clip(name || "(nameless)", NODE_WIDTH - 44)),
+    svg("text", { class: "note", x: x + 38, y: y + 13 }, clip(note, NODE_WIDTH - 20)),
+  );
+}
+
+export function draw(graph, room) {
+  const { nodes, edges, gap, width, height } = layout(graph, room - 4);
+  const onTop = (edge) => ["missed", "lit"].indexOf(edge.state);
+  return svg(
+    "svg",
+    {
+      class: graph.traced ? "map traced" : "map",
+      width: width + 4,
+      height,
+      viewBox: `-2 -4 ${width + 4} ${height}`,
+      role: "group",
+      "aria-label": "Exchanges, bindings and channels",
+    },
+    edges.sort((a, b) => onTop(a) - onTop(b)).map((edge) => drawEdge(edge, gap)),
+    nodes.map(drawNode),
+  );
+}
