@@ -189,7 +189,8 @@ class Batch:
         return Unroutable(f"{text}: {miss}" if miss else text)
 
     async def _create_missing(self) -> None:
-        vhost, made = self.vhost, []
+        vhost = self.vhost
+        made: list[str] = []
 
         def decide() -> Change | None:
             self._broker.registry.require_current(vhost)

@@ -41,7 +41,7 @@ class Catalog:
         user = self._broker.registry.users.get(self._user)
         if user and ADMINISTRATOR in user.tags:
             return True
-        return any(self._rights.may_use(right, name) for right in ("read", "write", "configure"))
+        return self._rights.knows(name)
 
     def channels(self) -> list[ChannelRecord]:
         return [self.vhost.channels[name] for name in sorted(self.vhost.channels) if self.sees(name)]
@@ -74,6 +74,6 @@ class Catalog:
             page = records[at : at + CENSUS_PAGE]
             counting = take_census(broker.link, [keys.tag(vhost.name, record.name) for record in page])
             for record, census in zip(page, await broker.patience.wait(broker.tasks.spawn(counting)), strict=True):
-                policy = vhost.policy(record.name, "queues")
-                found.append(ChannelStatus(record, vhost.options(record), policy and policy.name, census))
+                policy = vhost.policy(record)
+                found.append(ChannelStatus(record, vhost.options(record), policy.name if policy else None, census))
         return found

@@ -65,9 +65,9 @@ async def declare(session: "Session", wanted: Declaration) -> ChannelInfo:
 
 async def find(session: "Session", name: str) -> ChannelInfo:
     await session.broker.topology.sync()
-    record = session.vhost.channel(check_name(name, "channel name"))
-    if not name.startswith(DIRECT_REPLY_PREFIX):
-        session.rights.require_unlocked(record)
+    if not check_name(name, "channel name").startswith(DIRECT_REPLY_PREFIX):
+        session.rights.require_known(name)
+        session.rights.require_unlocked(session.vhost.channel(name))
     return await _count(session, name)
 
 
@@ -113,6 +113,7 @@ def _new(rights: Rights, wanted: Declaration) -> ChannelRecord:
     if name == UNROUTABLE:
         if wanted.owner:
             raise Locked(f"{UNROUTABLE!r} cannot be private")
+        rights.require_known(name)
         return _with_options(rights, ChannelRecord(rights.vhost.name, name), wanted.options, ())
     if not (wanted.owner and name.startswith(OWN_PREFIXES)):
         rights.require("configure", name, "channel")
@@ -125,6 +126,7 @@ def _new(rights: Rights, wanted: Declaration) -> ChannelRecord:
 def _updated(rights: Rights, old: ChannelRecord, wanted: Declaration) -> ChannelRecord:
     if wanted.declared:
         rights.require("configure", old.name, "channel")
+    rights.require_known(old.name)
     rights.require_unlocked(old)
     # RabbitMQ answers a change of exclusivity, either way, with "locked".
     if (wanted.owner and not old.owner) or (wanted.declared and old.owner and not wanted.owner):

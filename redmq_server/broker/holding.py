@@ -15,14 +15,14 @@ class Holding:
 
     def __init__(self) -> None:
         self.tags: list[int] = []
-        self.acks: list[int] = []
+        self._acks: list[int] = []
         self._verdicts: dict[int, Verdict] = {}
         self._next_tag = 1
         self._largest = 1
 
     @property
     def pending(self) -> bool:
-        return bool(self.acks or self._verdicts)
+        return bool(self._acks or self._verdicts)
 
     def add(self, elements: list[bytes]) -> int:
         """Returns the tag of the first."""
@@ -32,10 +32,17 @@ class Holding:
         self.tags += range(first, self._next_tag)
         return first
 
+    def ack(self, tags: Iterable[int]) -> None:
+        self._acks += self._within(tags)
+        # Only repeats and unknown tags can outnumber what is held.
+        if len(self._acks) > 2 * len(self.tags):
+            self._acks = list(set(self._acks).intersection(self.tags))
+
     def judge(self, tags: Iterable[int], verdict: Verdict) -> int:
         """Returns how many of the tags were open. The first verdict on a message counts."""
-        acked = set(self.acks)
-        open_tags = [tag for tag in tags if tag not in acked and tag not in self._verdicts and self._position(tag) >= 0]
+        acked = set(self._acks)
+        held = (tag for tag in self._within(tags) if self._position(tag) >= 0)
+        open_tags = [tag for tag in held if tag not in acked and tag not in self._verdicts]
         self._verdicts.update(dict.fromkeys(open_tags, verdict))
         return len(open_tags)
 
@@ -44,8 +51,8 @@ class Holding:
 
     def settle(self, hand: Hand) -> int:
         """Move a bounded batch of settles into `hand`. Returns how many of them are acks."""
-        acks = sorted(self.acks[:ACKS_PER_STEP])
-        del self.acks[:ACKS_PER_STEP]
+        acks = sorted(self._acks[:ACKS_PER_STEP])
+        del self._acks[:ACKS_PER_STEP]
         if not self._verdicts and acks == self.tags[: len(acks)]:
             hand.trim = len(acks)
             del self.tags[: len(acks)]
@@ -70,6 +77,12 @@ class Holding:
             hand.returning = len(returns) > limit
         verdicts = [(self._position(tag), self._verdicts.pop(tag)) for tag in tags]
         return [Verdict(v.action, at, v.error, v.delay, v.jitter) for at, v in verdicts]
+
+    def _within(self, tags: Iterable[int]) -> Iterable[int]:
+        """A range costs what is held in it, however wide it is."""
+        if isinstance(tags, range):
+            return self.tags[bisect_left(self.tags, tags.start) : bisect_left(self.tags, tags.stop)]
+        return tags
 
     def _position(self, tag: int) -> int:
         at = bisect_left(self.tags, tag)

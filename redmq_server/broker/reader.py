@@ -118,7 +118,7 @@ class Reader:
 
     def ack(self, tags: Iterable[int]) -> None:
         if not self._error:
-            self._holding.acks += tags
+            self._holding.ack(tags)
             self._mailbox.attend(self)
 
     def retry(self, tag: int, delay: float | None = None, error: str | None = None) -> None:

@@ -40,6 +40,10 @@ class Rights:
             return True
         return self.may(right, channel)
 
+    def knows(self, name: str) -> bool:
+        """Whether the user has any permission for the name."""
+        return any(self.may_use(right, name) for right in ("read", "write", "configure"))
+
     def owns(self, record: ChannelRecord) -> bool:
         return record.owner is not None and record.owner.client == self.client
 
@@ -55,6 +59,10 @@ class Rights:
         """The channel, which must exist and must not be private to someone else."""
         self.require(right, name, "channel")
         return self.require_unlocked(self.vhost.channel(name))
+
+    def require_known(self, channel: str) -> None:
+        if not (self.knows(channel) or self.may("write", DEFAULT_EXCHANGE)):
+            self.require("read", channel, "channel")
 
     def require_unlocked(self, record: ChannelRecord) -> ChannelRecord:
         if record.owner and not self.owns(record):

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Container, Mapp
 from typing import TYPE_CHECKING, Any
 
 from redmq_client.envelope import Send
-from redmq_client.errors import AccessDenied, Invalid, LimitReached, RedMQError, Unavailable
+from redmq_client.errors import AccessDenied, InExclusiveUse, Invalid, LimitReached, RedMQError, Unavailable
 from redmq_client.names import PRIVATE_PREFIX
 from redmq_server.broker import channels, exchanges, replay
 from redmq_server.broker.batch import Batch, Numbering
@@ -150,6 +150,8 @@ class Session:
         self._require_room()
         self.rights.require_channel("read", channel)
         mailbox, serial = broker.mailboxes.open(self.vhost, channel), next(broker.serials)
+        if exclusive and mailbox.options.single_active:
+            raise InExclusiveUse(f"channel {channel!r} has a single active reader, and so cannot have an exclusive one")
         joining = Hand(f"{broker.node}.{serial}", 0, priority, join=True, consumer=consumer, exclusive=exclusive)
         reader = mailbox.readers[joining.id] = Reader(self, mailbox, receiver, joining, label, serial)
         self.readers[reader] = None

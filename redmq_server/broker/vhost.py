@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redmq_client.errors import NotFound
 from redmq_server.broker.patterns import matches
-from redmq_server.model.arguments import policy_alternate, policy_options
+from redmq_server.model.arguments import policy_alternate, policy_options, queue_type
 from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, Given, Options, parse_options
 from redmq_server.model.records import (
     UNROUTABLE,
@@ -77,9 +77,12 @@ class Vhost:
         yield from self.bindings()
         yield from self.grants.values()
 
-    def policy(self, name: str, kind: str) -> PolicyRecord | None:
-        """The one policy that applies to a name among "queues" or "exchanges"."""
-        found = [p for p in self.policies.values() if p.apply_to in ("all", kind) and matches(p.pattern, name)]
+    def policy(self, record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
+        """The one policy that applies."""
+        kinds = ["all", "exchanges"]
+        if isinstance(record, ChannelRecord):
+            kinds = ["all", "queues", f"{queue_type(record.declared)}_queues"]
+        found = [p for p in self.policies.values() if p.apply_to in kinds and matches(p.pattern, record.name)]
         return max(found, key=lambda policy: (policy.priority, policy.name), default=None)
 
     def options(self, record: ChannelRecord) -> Options:
@@ -91,7 +94,7 @@ class Vhost:
             given["dead_letter"] = False
         if record.name.endswith(DEAD_SUFFIX):
             given["max_attempts"] = None
-        policy = self.policy(record.name, "queues")
+        policy = self.policy(record)
         by_policy = policy_options(policy.definition) if policy else {}
         given |= by_policy | record.options
         for name in _LOWER_HOLDS:
@@ -143,7 +146,7 @@ class Vhost:
                 self._show_router(record)
 
     def _show_router(self, record: ExchangeRecord) -> None:
-        if record.alternate is None and (policy := self.policy(record.name, "exchanges")):
+        if record.alternate is None and (policy := self.policy(record)):
             record = replace(record, alternate=policy_alternate(policy.definition))
         if self.router.exchange(record.name) != record:
             self.router.put_exchange(record)

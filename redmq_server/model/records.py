@@ -141,7 +141,7 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
     name: str
     pattern: str
     definition: dict[str, Any]
-    apply_to: Literal["all", "queues", "exchanges"] = "all"
+    apply_to: Literal["all", "queues", "classic_queues", "quorum_queues", "exchanges"] = "all"
     priority: int = 0
 
     def identity(self) -> tuple[Any, ...]:
