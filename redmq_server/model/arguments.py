@@ -127,20 +127,20 @@ def queue_type(declared: Declared | None) -> str:
 
 
 def exchange_record(
-    vhost: str, name: str, type: str, durable: bool, auto_delete: bool, internal: bool, arguments: Mapping[str, Any]
+    vhost: str, name: str, kind: str, durable: bool, auto_delete: bool, internal: bool, arguments: Mapping[str, Any]
 ) -> ExchangeRecord:
     """The exchange that an AMQP declare describes. Whether its handler is loaded is for the router to say."""
-    delayed = type == DELAYED_TYPE
+    delayed = kind == DELAYED_TYPE
     if delayed:
-        type = _read(arguments, "x-delayed-type", _name)
-        if type in (None, DELAYED_TYPE):
+        kind = _read(arguments, "x-delayed-type", _name)
+        if kind in (None, DELAYED_TYPE):
             raise Invalid("invalid arg 'x-delayed-type': it must name the exchange type that routes the messages")
-    if not type:
+    if not kind:
         raise UnknownHandler("the exchange type is empty")
     return ExchangeRecord(
         vhost,
         name,
-        handler="hash" if type == HASH_TYPE else type,
+        handler="hash" if kind == HASH_TYPE else kind,
         alternate=_read(arguments, "alternate-exchange", _name),
         internal=internal,
         delayed=delayed,

@@ -19,8 +19,9 @@ QUIET_SECONDS = 0.1
 
 
 class Lab:
-    def __init__(self, port):
+    def __init__(self, port, **settings):
         self.port = port
+        self._settings = settings
         self.prefix = f"s{uuid.uuid4().hex[:8]}."
         self.lines = []
         self.queues = set()
@@ -69,7 +70,7 @@ class Lab:
         return self._wires[-1]
 
     def connect(self, **settings):
-        self._connections.append(Connection(self, settings))
+        self._connections.append(Connection(self, self._settings | settings))
         return self._connections[-1]
 
     def channel(self, **settings):

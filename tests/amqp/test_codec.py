@@ -9,12 +9,16 @@ import pamqp.frame
 import pika.spec
 import pytest
 
+from redmq_client.errors import Invalid
 from redmq_server.amqp.codec import frames
 from redmq_server.amqp.codec.fields import Encoded, decode_table, encode_table, join_table, long_string, split_table
 from redmq_server.amqp.codec.methods import METHODS, decode_method, encode_method
 from redmq_server.amqp.codec.parser import UNFINISHED_BODIES, Parser
 from redmq_server.amqp.codec.properties import join_properties, split_properties
 from redmq_server.amqp.codec.replies import AmqpError, Reply
+from redmq_server.amqp.codec.traffic import ACK_FIELDS, IMMEDIATE, DeliveryEncoder, decode_publish
+from redmq_server.amqp.incoming import read_properties
+from redmq_server.model.limits import Limits
 from tests.amqp.mangling import conversation, mangle
 from tests.amqp.scenarios.publishing import EVERY_TYPE
 from tests.amqp.wire import pack_properties, publish_frames
@@ -48,6 +52,17 @@ def test_each_method_is_laid_out_as_pika_reads_it(name):
         read = [value for value, (field, _) in zip(vars(theirs).values(), method.fields, strict=True) if field != "_"]
         assert read == list(values.values())
         assert decode_method(payload, 5) == (name, values)
+
+
+@pytest.mark.parametrize("size", [0, 1, 4088, 4089, 10_000])
+def test_the_methods_laid_out_by_hand_agree_with_the_table(size):
+    names, body = {"exchange": "é", "routing_key": "k" * 255}, bytes(size)
+    assert decode_publish(encode_method("basic.publish", immediate=True, **names)) == (*names.values(), IMMEDIATE)
+    assert ACK_FIELDS.unpack(encode_method("basic.ack", delivery_tag=size, multiple=True)) == (size, 1)
+    pieces = DeliveryEncoder(7, "tag", 4096).encode(9, True, *map(str.encode, names.values()), b"\0\0", body)
+    method = frames.method_frame(7, "basic.deliver", consumer_tag="tag", delivery_tag=9, redelivered=True, **names)
+    content = [frames.header_frame(7, b"\0\0", size), *frames.body_frames(7, body, 4096)]
+    assert b"".join(pieces) == b"".join([method, *content])
 
 
 def test_a_frame_from_pamqp_is_read():
@@ -136,9 +151,11 @@ def test_100_000_mangled_inputs_raise_only_protocol_errors():
                 if isinstance(command, Reply):
                     refused += 1
                     break
-                decode_method(command[1], 32)
-                if command[2] is not None:
-                    decode_table(split_properties(command[2]).get("headers", b""), 32)
-        except AmqpError:
+                if command[2] is None:
+                    decode_method(command[1], 32)
+                else:
+                    decode_publish(command[1])
+                    read_properties(command[2], False, "guest", None, Limits())
+        except (AmqpError, Invalid):
             refused += 1
     assert 30_000 < refused < 100_000

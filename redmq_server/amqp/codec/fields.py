@@ -12,13 +12,9 @@ from redmq_server.amqp.codec.replies import AmqpError, Reply
 
 LONG = struct.Struct(">I")
 _LAST_TIMESTAMP = int(datetime(9999, 12, 31, tzinfo=UTC).timestamp())
-_FIXED = {
-    ord(letter): struct.Struct(">" + layout)
-    for letter, layout in {
-        **{"t": "?", "b": "b", "B": "B", "s": "h", "u": "H", "I": "i", "i": "I", "l": "q", "L": "q"},
-        **{"f": "f", "d": "d", "D": "Bi", "T": "Q", "V": ""},
-    }.items()
-}
+# Each type letter of a fixed width, then its layout for `struct`.
+_LAYOUTS = "t? bb BB sh uH Ii iI lq Lq ff dd DBi TQ V"
+_FIXED = {ord(entry[0]): struct.Struct(">" + entry[1:]) for entry in _LAYOUTS.split()}
 
 
 class Encoded(bytes):

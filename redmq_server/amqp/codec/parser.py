@@ -52,20 +52,25 @@ class _Content:
 
 
 class Parser:
-    """`commands` yields None whenever it needs `feed`. Once it has raised `AmqpError`, it is finished."""
+    """`commands` yields None whenever it needs `feed`. After an `AmqpError` or `stop`, it ignores input."""
 
     def __init__(self, frame_max: int, max_body_bytes: int) -> None:
         self.frame_max = frame_max
-        self.commands: Iterator[Command | None] = self._parse()
+        self.commands = self._parse()
         self._max_body_bytes = max_body_bytes
         self._chunks: list[bytes] = []
         self._buffered = 0
         self._unfinished: dict[int, _Content] = {}
         self._held = 0
+        self._finished = False
 
     def feed(self, data: bytes) -> None:
-        self._chunks.append(data)
-        self._buffered += len(data)
+        if not self._finished:
+            self._chunks.append(data)
+            self._buffered += len(data)
+
+    def stop(self) -> None:
+        self.commands.close()
 
     def _extend(self, rest: bytes, size: int) -> Generator[None, None, bytes]:
         """`rest` and all that has been fed since, once that is at least `size` bytes."""
@@ -76,7 +81,15 @@ class Parser:
         self._buffered = 0
         return data
 
-    def _parse(self) -> Iterator[Command | None]:
+    def _parse(self) -> Generator[Command | None, None, None]:
+        try:
+            yield from self._parse_frames()
+        finally:
+            self._finished = True
+            self._chunks.clear()
+            self._unfinished.clear()
+
+    def _parse_frames(self) -> Iterator[Command | None]:
         data = yield from self._extend(b"", len(PROTOCOL_HEADER))
         at = len(PROTOCOL_HEADER)
         yield PREAMBLE, data[:at], None, None

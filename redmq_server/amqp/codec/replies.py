@@ -1,6 +1,7 @@
 """AMQP's reply codes, and the error that carries one."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Reply(IntEnum):
@@ -35,3 +36,8 @@ class AmqpError(Exception):
     @property
     def ends_connection(self) -> bool:
         return not 400 <= self.reply < 500
+
+    def close_fields(self, method: tuple[int, int]) -> dict[str, Any]:
+        """The fields of the close that reports it, when `method` was being handled."""
+        class_id, method_id = self.method or method
+        return {"reply_code": self.reply, "reply_text": str(self), "class_id": class_id, "method_id": method_id}

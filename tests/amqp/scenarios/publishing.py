@@ -22,8 +22,14 @@ def properties_arrive_byte_for_byte(lab):
     channel.queue("~q")
     every_property = pack_properties(
         **dict.fromkeys(("content_encoding", "reply_to", "message_id", "type", "app_id", "cluster_id"), "é"),
-        **{"content_type": "application/json", "headers": EVERY_TYPE, "delivery_mode": 2, "priority": 200},
-        **{"correlation_id": b"\xff\0", "expiration": "0600000", "timestamp": 2**40, "user_id": "guest"},
+        content_type="application/json",
+        headers=EVERY_TYPE,
+        delivery_mode=2,
+        priority=200,
+        correlation_id=b"\xff\0",
+        expiration="0600000",
+        timestamp=2**40,
+        user_id="guest",
     )
     for raw in (every_property, pack_properties(), pack_properties(headers={}, content_type="", priority=0)):
         channel.publish("~q", b"not JSON \xff", raw=raw)

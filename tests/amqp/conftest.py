@@ -1,0 +1,31 @@
+import pika
+import pytest
+
+from tests.support.rabbitmq import RabbitMQ
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory):
+    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq")) as rabbitmq:
+        yield rabbitmq
+
+
+@pytest.fixture(scope="session", params=["redmq", pytest.param("rabbitmq", marks=pytest.mark.compat)])
+def broker(request):
+    """RedMQ; and under `make compat` RabbitMQ, which shows that the test asks no more than RabbitMQ gives."""
+    return request.getfixturevalue("server" if request.param == "redmq" else "rabbitmq")
+
+
+@pytest.fixture
+def connect():
+    """Open a pika channel on a new connection to a broker."""
+    connections = []
+
+    def connect(broker):
+        connections.append(pika.BlockingConnection(pika.URLParameters(broker.amqp_url)))
+        return connections[-1].channel()
+
+    yield connect
+    for connection in connections:
+        if connection.is_open:
+            connection.close()
