@@ -89,7 +89,8 @@ class BaseClient:
     def delete_channel(self, channel: str) -> Op[int]:
         """Delete a channel with its bindings, and return how many messages it held."""
         self._core.lasting.pop(channel, None)
-        return (yield from self._core.ask(b"DELETE", channel, repeatable=False))
+        count: int = yield from self._core.ask(b"DELETE", channel, repeatable=False)
+        return count
 
     @operation
     def channels(self) -> Op[Listing]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from redmq_client import errors
+from redmq_client import envelope, errors
 from redmq_client.errors import Full, RedMQError
 
 VERSION = 1
@@ -31,7 +31,11 @@ class Hello(Struct):
     properties: dict[str, str] = {}
 
 
-class Verdict(Struct, array_like=True, omit_defaults=True):
+class Send(envelope.Send, array_like=False, gc=False):
+    """As a map, since an array has no way to leave out empty headers."""
+
+
+class Verdict(Struct, array_like=True):
     """A settlement other than an ack."""
 
     tag: Number
@@ -40,7 +44,7 @@ class Verdict(Struct, array_like=True, omit_defaults=True):
     error: str | None = None
 
 
-class Report(Struct, array_like=True, omit_defaults=True):
+class Report(Struct, array_like=True):
     """What a reader has done since its last report. Its deliveries have the tags 1, 2, 3 and so on."""
 
     reader: Number

@@ -137,7 +137,6 @@ class Reader:
 
     def deliver(self, elements: memoryview) -> None:
         if self.stopped:
-            None
             return
         try:
             decoded = decode_elements(elements)

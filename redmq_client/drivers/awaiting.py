@@ -55,7 +55,9 @@ class AwaitingDriver:
 
     def flush(self) -> None:
         if self._link and (output := self.core.output):
-            self._link.transport.write(bytes(output))
+            # A transport that has failed says so only on the loop's next turn, and complains of writes till then.
+            if not self._link.transport.is_closing():
+                self._link.transport.write(bytes(output))
             output.clear()
 
     def flush_soon(self) -> None:

@@ -201,7 +201,6 @@ class BlockingDriver:
         core = self.core
         host, tls = core.dialer.host, core.location.tls
         if core.error:
-            None
             return
         try:
             sock = socket.create_connection(host, CONNECT_SECONDS)

@@ -39,7 +39,7 @@ class Factory(protocol.Factory):
         self.receipts: Receipts = {}
         self.numbers = itertools.count(1)
 
-    def buildProtocol(self, addr: IAddress | None) -> "Connection":
+    def buildProtocol(self, addr: IAddress | None) -> Any:
         return Connection(self)
 
 

@@ -1,6 +1,6 @@
 """The built-in commands. Each is an `ICommand`, and the first line of its docstring is its usage."""
 
-from zope.interface import classImplements
+from zope.interface import implementer
 
 from redmq_server.interfaces import ICommand
 from redmq_server.native.commands import access, handshake, inspection, messages, multiplexed, topology
@@ -15,4 +15,4 @@ COMMANDS: tuple[type, ...] = (
 )
 
 for _command in COMMANDS:
-    classImplements(_command, ICommand)
+    implementer(ICommand)(_command)
