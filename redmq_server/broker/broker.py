@@ -7,6 +7,7 @@ import itertools
 import logging
 import secrets
 import time
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -57,6 +58,7 @@ class Broker:
     ) -> None:
         self._administrator = administrator
         self._tickets: set[Ticket] = set()
+        self._by_client: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._running = False
         self.link = link
         self.plugins = plugins
@@ -152,6 +154,12 @@ class Broker:
             raise AccessDenied(f"user {user.name!r} has no access to virtual host {vhost!r}, or it does not exist")
         session = Session(self, user.name, found, peer, client, patient=patient)
         self.sessions[session.id] = session
+        if client is not None:
+            reconnected = notices.Reconnected(session.rights.client, session.id)
+            self._supersede(reconnected)
+            self._by_client[session.rights.client] = session
+            if len(self.lease.leases) > 1:
+                self.notify("", reconnected)
         return session
 
     def notify(self, node: str, notice: notices.Notice) -> None:
@@ -206,10 +214,19 @@ class Broker:
             return
         if isinstance(notice, notices.Wake):
             self.mailboxes.wake(notice.vhost, notice.channel)
-        elif not isinstance(notice, notices.Changed):
+        elif isinstance(notice, notices.Changed):
+            if notice.node != self.node:
+                self.topology.request_sync()
+        elif isinstance(notice, notices.Reconnected):
+            if not notice.session.startswith(self.node):
+                self._supersede(notice)
+        else:
             self.reports.hear(notice)
-        elif notice.node != self.node:
-            self.topology.request_sync()
+
+    def _supersede(self, notice: notices.Reconnected) -> None:
+        """Return at once what a client held on a connection that only it has seen die."""
+        if old := self._by_client.pop(notice.client, None):
+            old.disconnect(Unavailable("this client has made a newer connection"))
 
     def _resubscribed(self) -> None:
         """Notices may have been lost."""

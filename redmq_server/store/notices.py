@@ -38,7 +38,14 @@ class Disconnect(Struct, tag="disconnect"):
     reason: str
 
 
-Notice = Wake | Changed | Question | Answer | Disconnect
+class Reconnected(Struct, tag="reconnected"):
+    """The client has a new session, so any other that it has is on a dead connection."""
+
+    client: str
+    session: str
+
+
+Notice = Wake | Changed | Reconnected | Question | Answer | Disconnect
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Notice).decode
