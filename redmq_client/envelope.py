@@ -23,7 +23,7 @@ class Extras(Struct, frozen=True, omit_defaults=True, gc=False):
     correlation_id: str | None = None
 
 
-class Send(Struct, array_like=True, omit_defaults=True, gc=False):
+class Send(Struct, omit_defaults=True, gc=False):
     """One message on its way to the router. `headers` is an encoded map, or empty."""
 
     exchange: str

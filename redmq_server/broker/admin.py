@@ -11,7 +11,7 @@ from redmq_server.broker.catalog import Catalog
 from redmq_server.broker.checking import check_record, place_records
 from redmq_server.broker.registry import Registry, in_order
 from redmq_server.broker.reports import NodeReport
-from redmq_server.broker.rights import ADMINISTRATOR
+from redmq_server.broker.rights import ADMINISTRATOR, sees_all
 from redmq_server.broker.topology import RECORDS_PER_WRITE
 from redmq_server.broker.vhost import Vhost
 from redmq_server.model.records import (
@@ -42,6 +42,10 @@ class Admin:
         user = self._registry.users.get(self.user)
         return user is not None and ADMINISTRATOR in user.tags
 
+    @property
+    def sees_all(self) -> bool:
+        return sees_all(self._registry.users.get(self.user))
+
     def require_administrator(self) -> None:
         if not self.is_administrator:
             raise AccessDenied(f"user {self.user!r} is not an administrator")
@@ -53,21 +57,21 @@ class Admin:
         return self._registry
 
     def vhosts(self) -> list[Vhost]:
-        """For anyone: the virtual hosts that they have a grant in. An administrator sees all."""
+        """For anyone: the virtual hosts that they have a grant in, unless they see all."""
         vhosts = sorted(self._registry.vhosts.values(), key=lambda vhost: vhost.name)
-        return [vhost for vhost in vhosts if self.is_administrator or self.user in vhost.grants]
+        return [vhost for vhost in vhosts if self.sees_all or self.user in vhost.grants]
 
     def catalog(self, name: str) -> Catalog:
         """For anyone: the listings of one of their `vhosts`."""
         vhost = self._registry.vhosts.get(name)
-        if not self.is_administrator and (vhost is None or self.user not in vhost.grants):
+        if not self.sees_all and (vhost is None or self.user not in vhost.grants):
             raise AccessDenied(f"user {self.user!r} has no access to virtual host {name!r}")
         return Catalog(self.broker, self.user, self._registry.vhost(name))
 
     async def reports(self) -> list[NodeReport]:
-        """For anyone: every broker's report. Only an administrator sees others' connections and handlers' errors."""
+        """For anyone: every broker's report. Only those who see all get others' connections and errors."""
         reports = await self.broker.reports.gather()
-        if not self.is_administrator:
+        if not self.sees_all:
             for report in reports:
                 report.connections = [each for each in report.connections if each.user == self.user]
                 report.handlers = [handler | {"last_error": None} for handler in report.handlers]
@@ -76,7 +80,9 @@ class Admin:
     async def close_connection(self, connection: str, reason: str = "closed by an administrator") -> None:
         """For anyone, with their own connections."""
         for report in await self.reports():
-            if any(each.id == connection for each in report.connections):
+            if found := [each for each in report.connections if each.id == connection]:
+                if found[0].user != self.user:
+                    self.require_administrator()
                 self.broker.notify(report.id, notices.Disconnect(connection, reason[:200]))
                 return
         raise NotFound(f"no connection {connection!r}")

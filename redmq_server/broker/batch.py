@@ -184,7 +184,7 @@ class Batch:
 
     def _unroutable(self, send: Send) -> Unroutable:
         may_look = self._rights is not None and self._rights.may("read", send.exchange)
-        miss = self.vhost.router.nearest_miss(send) if may_look else None
+        miss = self.vhost.router.nearest_miss(send, self._user) if may_look else None
         text = f"{join_address(send.exchange, send.key)!r} has no destination"
         return Unroutable(f"{text}: {miss}" if miss else text)
 

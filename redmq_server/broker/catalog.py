@@ -1,11 +1,11 @@
-"""Listings of one virtual host. A user sees the names that they have some permission for; an administrator, all."""
+"""Listings of one virtual host. A user sees the names that they have some permission for, unless they see all."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from redmq_server.broker.rights import ADMINISTRATOR, Rights
+from redmq_server.broker.rights import Rights, sees_all
 from redmq_server.broker.vhost import Vhost
 from redmq_server.model.options import Options
 from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord
@@ -38,10 +38,7 @@ class Catalog:
 
     def sees(self, name: str) -> bool:
         """Whether the user may know of the channel or exchange."""
-        user = self._broker.registry.users.get(self._user)
-        if user and ADMINISTRATOR in user.tags:
-            return True
-        return self._rights.knows(name)
+        return sees_all(self._broker.registry.users.get(self._user)) or self._rights.knows(name)
 
     def channels(self) -> list[ChannelRecord]:
         return [self.vhost.channels[name] for name in sorted(self.vhost.channels) if self.sees(name)]

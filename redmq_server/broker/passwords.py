@@ -8,8 +8,8 @@ import argon2
 
 from redmq_server.model.records import UserRecord
 
-# OWASP's parameters for Argon2id.
-_hasher = argon2.PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
+# One of OWASP's settings for Argon2id. Above 32 MiB, glibc gives the memory back after each use.
+_hasher = argon2.PasswordHasher(time_cost=1, memory_cost=46 * 1024, parallelism=1)
 _SALT_BYTES = 4
 
 

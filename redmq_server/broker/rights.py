@@ -4,10 +4,12 @@ from redmq_client.errors import AccessDenied, Locked
 from redmq_client.names import PRIVATE_PREFIX
 from redmq_server.broker.patterns import matches
 from redmq_server.broker.vhost import Vhost
-from redmq_server.model.records import DIRECT_REPLY_PREFIX, ChannelRecord, Right
+from redmq_server.model.records import DIRECT_REPLY_PREFIX, ChannelRecord, Right, UserRecord
 from redmq_server.model.sending import Route
 
 ADMINISTRATOR = "administrator"
+# May see every listing and report, and can change or read nothing by it.
+MONITORING = "monitoring"
 # RabbitMQ's name for the nameless exchange in permissions.
 DEFAULT_EXCHANGE = "amq.default"
 # The exchanges whose key is the destination's name. The permission is on that name, not on the exchange.
@@ -16,6 +18,10 @@ NAMING_EXCHANGES = ("", "channel", "broadcast")
 OWN_PREFIXES = (PRIVATE_PREFIX, DIRECT_REPLY_PREFIX)
 
 _EVERYTHING = (".*", "^.*", "^.*$")
+
+
+def sees_all(user: UserRecord | None) -> bool:
+    return user is not None and (ADMINISTRATOR in user.tags or MONITORING in user.tags)
 
 
 class Rights:
