@@ -37,7 +37,7 @@ def installed_plugins() -> list[type]:
     """The plugins in every twisted/plugins on sys.path."""
     found = []
     own = Path(twisted.plugins.__file__).parent.resolve()
-    folders = [*twisted.plugins.__path__, *pluginPackagePaths("twisted.plugins")]  # type: ignore[no-untyped-call]
+    folders = [*twisted.plugins.__path__, *pluginPackagePaths("twisted.plugins")]
     # A folder that an earlier load put on sys.path was not installed there.
     folders = [folder for folder in folders if str(Path(folder).parent.parent) not in _added_folders]
     for folder in dict.fromkeys(Path(folder).resolve() for folder in folders):

@@ -108,7 +108,7 @@ def test_the_content_example_is_an_exchange_type(client, name):
 
 
 def test_the_installed_example_adds_a_command(client):
-    assert client.call("WHOAMI") in ("guest", b"guest")
+    assert client.call("WHOAMI") == "guest"
 
 
 def test_a_broken_plugin_stops_start_up_in_one_line(tmp_path):

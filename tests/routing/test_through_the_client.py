@@ -68,6 +68,16 @@ def test_a_tap_sees_a_message_without_routing_it(client, name):
             client.send("watched", f"{name}@a.b")
 
 
+def test_an_exchanges_arguments_reach_its_handler(client, name):
+    with pytest.raises(Invalid, match="message_id"):
+        client.declare_exchange(name, "hash", arguments={"hash-property": "message_id"})
+    client.declare_exchange(name, "hash", arguments={"hash-header": "user"})
+    for channel in "abc":
+        client.bind(f"{name}@1", channel=f"{name}.{channel}")
+    client.send_many(((number, f"{name}@{number}") for number in range(20)), headers={"user": "ann"})
+    assert sorted(bodies(client, f"{name}.{channel}") for channel in "abc") == [[], [], list(range(20))]
+
+
 def test_bindings_and_hashed_keys_outlive_the_broker(start_server):
     server = start_server()
 
