@@ -16,7 +16,7 @@ end
 -- How many of the ready messages this broker may take.
 local function allowance(channel, step, node)
   local waiting = rawget(channel.state, 'waiting') or {}
-  local readers, least, most = step.hungry, nil, nil
+  local readers, served, least, most = step.hungry, 0, nil, nil
   for other, waiter in pairs(other_waiters(channel, node)) do
     if step.insist then
       -- It was woken and did not come. If it is alive, that wake-up will bring it back.
@@ -24,13 +24,15 @@ local function allowance(channel, step, node)
     elseif waiter.priority > step.priority then
       return 0
     elseif waiter.priority == step.priority then
-      readers = readers + waiter.readers
+      readers, served = readers + waiter.readers, served + waiter.served * waiter.readers
       least, most = min(least or waiter.served, waiter.served), max(most or 0, waiter.served)
     end
   end
   if not least or channel.options.single_active then return ready(channel) end
   channel.served = channel.served or (waiting[node] and waiting[node].served or most + 0.001)
-  local share = ready(channel) * step.hungry / readers
+  -- Up to the level that all would reach, so that committing twice before the others wake gains nothing.
+  local level = (ready(channel) + served + channel.served * step.hungry) / readers
+  local share = min(ready(channel), max(0, (level - channel.served) * step.hungry))
   return channel.served <= least and math.ceil(share) or floor(share)
 end
 
