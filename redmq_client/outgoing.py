@@ -6,13 +6,14 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_client.envelope import NO_HEADERS, Extras, Kind
+from redmq_client.envelope import NO_HEADERS, Extras, Kind, Send
 from redmq_client.errors import Invalid, RedMQError, TooLarge
 from redmq_client.names import check_name, split_address
-from redmq_client.wire import Failure, Outcome, Send, Welcome
+from redmq_client.wire import Failure, Outcome, Welcome
 
 Address = str | tuple[str, str]
 
+_NO_EXTRAS = Extras()
 _MAX_SECONDS = 100 * 365 * 86_400
 
 
@@ -90,7 +91,8 @@ def encode_options(options: SendOptions, limits: Welcome) -> tuple[Raw, Extras |
             check_name(value, f"{name} option")
         elif not isinstance(value, int) or isinstance(value, bool) or not 0 <= value <= 255:
             raise Invalid(f"the priority must be a whole number from 0 to 255, not {value!r:.40}")
-    return headers, Extras(**rest) if rest else None
+    extras = Extras(**rest)
+    return headers, None if extras == _NO_EXTRAS else extras
 
 
 def check_seconds(value: Any, what: str) -> float:

@@ -65,7 +65,13 @@ def locate(url: str | None, tls: ssl.SSLContext | None = None, **files: Path | N
 def _host(text: str, default_port: int) -> Host:
     try:
         parts = urlsplit(f"//{text.strip()}")
-        if parts.hostname and parts.hostname.encode("idna") and parts.port != 0 and not parts.fragment:
+        if (
+            parts.hostname
+            and parts.hostname.isprintable()
+            and parts.hostname.encode("idna")
+            and parts.port != 0
+            and not parts.fragment
+        ):
             return Host(parts.hostname, parts.port or default_port)
     except ValueError:
         pass

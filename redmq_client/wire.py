@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from redmq_client import envelope, errors
+from redmq_client import errors
 from redmq_client.errors import Full, RedMQError
 
 VERSION = 1
@@ -29,10 +29,6 @@ class Hello(Struct):
     user: str | None = None
     password: str = ""
     properties: dict[str, str] = {}
-
-
-class Send(envelope.Send, array_like=False, gc=False):
-    """As a map, since an array has no way to leave out empty headers."""
 
 
 class Verdict(Struct, array_like=True):

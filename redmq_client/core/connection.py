@@ -23,7 +23,7 @@ from redmq_client.core.calls import Call
 from redmq_client.core.dialer import Dialer, describe
 from redmq_client.core.operation import FOREVER, Driver, Op, Wait
 from redmq_client.core.outbox import Batch, Outbox
-from redmq_client.envelope import message_id
+from redmq_client.envelope import Send, message_id
 from redmq_client.errors import AccessDenied, Invalid, NotFound, RedMQError, Unavailable
 from redmq_client.outgoing import Receipt, read_outcome
 from redmq_client.url import Location
@@ -135,7 +135,7 @@ class Core:
         self._restoring += 1
         self._write_call(self._new_call(command, False, answered))
 
-    def submit(self, sends: list[wire.Send]) -> Batch:
+    def submit(self, sends: list[Send]) -> Batch:
         batch = self._outbox.add(sends)
         if self.ready:
             self._outbox.write(self.output)
@@ -143,7 +143,7 @@ class Core:
             self._outbox.give_up(FOREVER, self.error)
         return batch
 
-    def send(self, send: wire.Send) -> Op[Receipt]:
+    def send(self, send: Send) -> Op[Receipt]:
         batch = self.submit([send])
         yield Wait(lambda: batch.outcomes)
         outcome = self.outcome(batch, 0)
@@ -194,14 +194,11 @@ class Core:
     def feed(self, data: bytes | memoryview) -> None:
         self._quiet_ticks = 0
         self._parser.feed(data)
-        while True:
-            try:
-                event = self._parser.next()
-            except (ValueError, RecursionError):
-                raise ConnectionError("it does not speak RedMQ's native protocol") from None
-            if event is None:
-                return
-            self._handle(event)
+        try:
+            while (event := self._parser.next()) is not None:
+                self._handle(event)
+        except (ValueError, KeyError, RecursionError):
+            raise ConnectionError("it does not speak RedMQ's native protocol") from None
 
     def tick(self) -> None:
         """Let time pass. Call it at least every `TICK_SECONDS`, after reading."""

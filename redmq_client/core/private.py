@@ -25,7 +25,12 @@ class PrivateChannel:
             if not call.error:
                 self._core.lasting[self.name] = self
 
-        yield from self._core.call(*self._declaration(), repeatable=True, then=declared).result()
+        call = self._core.call(*self._declaration(), repeatable=True, then=declared)
+        try:
+            yield from call.result()
+        finally:
+            # An interrupted caller will never close it, so no new connection should bring it back.
+            call.then = None
 
     def restore(self) -> None:
         def declared(call: Call) -> None:

@@ -124,11 +124,10 @@ class Reader:
         self.stopped = self._closing = True
         self.buffer.clear()
         self.report()
-        settled = self._settled
 
         def closed(call: Call) -> None:
             if not call.error:
-                self._confirmed = settled
+                self._confirmed = self._settled
             self.end(call.error or RedMQError("its channel was closed"))
 
         self.ending = self.core.call(b"MUXCLOSE", self._number, int(failed), then=closed)

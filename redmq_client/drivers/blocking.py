@@ -28,8 +28,9 @@ T = TypeVar("T")
 _LINGER_SECONDS = 0.004
 # Waiters look up this often, for what no traffic announces, such as a flag that a signal handler set.
 _GLANCE_SECONDS = 0.2
-_READ_BYTES = 2**18
-_MAX_READS = 64
+# Small enough that the allocator serves each read from its heap, rather than mapping new pages.
+_READ_BYTES = 120_000
+_MAX_READS = 128
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 

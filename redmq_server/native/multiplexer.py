@@ -1,13 +1,14 @@
 """A connection in multiplexed mode: its calls run side by side, and all that it is told is an event."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Container
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from redmq_client import wire
+from redmq_client.envelope import Send
 from redmq_client.errors import DeliveryLost, RedMQError
 from redmq_server.broker import Listener, Reader
 from redmq_server.model.sending import Outcome
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _MAX_RUNNING_CALLS = 1024
 _BEAT_SECONDS = 1.0
 
-_decode_sends: Callable[[bytes], list[Any]] = msgspec.msgpack.Decoder(list[wire.Send]).decode
+_decode_sends = msgspec.msgpack.Decoder(list[Send]).decode
 _current_call: ContextVar[int] = ContextVar("current_call")
 
 

@@ -183,3 +183,29 @@ def test_a_private_channel_is_its_owners_and_ends_with_it(client, other):
     for name in channel.name, left_open.name:
         with pytest.raises(Unroutable):
             other.send("late", name)
+
+
+def test_a_single_active_reader_keeps_its_turn_until_it_leaves_its_loop(client, other, name, background):
+    channel = client.channel(name, single_active=True)
+    fill(client, name, 3000)
+    for message in channel:
+        message.ack()
+        if message.body == 500:
+            standby = background(other.channel(name).receive, 60)
+            # Long enough for a loop on any other channel to give its read-ahead back.
+            time.sleep(2.2)
+            assert not standby.done()
+            break
+    assert standby.result().body == 501
+
+
+def test_replay_reports_its_progress(client, name):
+    fill(client, name, 3)
+    with client.channel(name) as channel:
+        ids = [message.reject() or message.id for message in channel.messages(limit=3)]
+    wait_until(lambda: listed(client, f"{name}.dead") and counts(client, f"{name}.dead") == (3, 0))
+    assert client.replay(f"{name}.dead", ids[1:2])["replayed"] == 1
+    reports = []
+    assert client.replay(f"{name}.dead", progress=reports.append) == reports[-1]
+    assert (reports[-1]["total"], reports[-1]["replayed"]) == (2, 2)
+    assert waiting(client, name) == [1, 0, 2]

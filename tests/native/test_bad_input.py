@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from redmq_client import Client
+from redmq_client.envelope import Extras, Send
 from redmq_client.wire import Hello, encode, pack
 from redmq_server.native import COMMANDS
 from tests.client.helpers import listed
@@ -127,7 +128,8 @@ def test_random_commands_get_answers_and_no_traceback(strict):
 
 def test_damaged_batches_and_reports_harm_only_their_connection(strict, name):
     chance = random.Random(3)
-    batch = encode([["channel", name, b"x", "bytes", "me", {"a": [1]}, {"ttl": 5.0, "dedupe": "k"}], ["", name, b""]])
+    headers, extras = msgspec.Raw(encode({"a": [1]})), Extras(ttl=5.0, dedupe="k")
+    batch = encode([Send("channel", name, b"x", "text", "me", headers, extras), Send("", name, b"")])
     with Client(strict.url) as client:
         client.send_many([(b"x", name)] * 5)
         for _ in range(300):
@@ -139,7 +141,10 @@ def test_damaged_batches_and_reports_harm_only_their_connection(strict, name):
                 while raw.read() is not EOFError:
                     pass
             assert "Traceback" not in strict.log, data
-        for hostile in b"\xdd\xff\xff\xff\xff", b"\x91\x96\xa1a\xa1b\xc4\x00\xa5bytes\xc0" + b"\x91" * 100_000:
+        for hostile in (
+            b"\xdd\xff\xff\xff\xff",
+            encode([Send("", name, b"", headers=msgspec.Raw(b"\x91" * 100_000 + b"\0"))]),
+        ):
             with multiplexed(strict) as raw:
                 assert raw.ask("MUXSEND", 1, 1, hostile).startswith("-PROTOCOL")
         wait_until(lambda: listed(client, name)["readers"] == 0)

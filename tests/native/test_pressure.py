@@ -1,9 +1,12 @@
-"""Readers that stop reading, or vanish."""
+"""Readers that stop reading or vanish, and writers that Redis has no room for."""
 
 import ctypes
+import fcntl
 import socket
 import struct
 import sys
+import termios
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -43,9 +46,26 @@ def test_the_messages_of_a_reader_whose_machine_vanished_return(server, client, 
         raw.ask("RECEIVE", name, 30)
         raw.write(("RECEIVE", name, 600))
         wait_until(lambda: listed(client, name)["readers"])
+        # A machine that has vanished does not retransmit either.
+        wait_until(lambda: fcntl.ioctl(raw.socket, termios.TIOCOUTQ, bytes(4)) == bytes(4))
         # A filter of one instruction, which drops every packet that comes to this socket.
         program = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
         raw.socket.setsockopt(socket.SOL_SOCKET, 26, struct.pack("HP", 1, ctypes.addressof(program)))
         if delivering:
             client.send("unacknowledged", name)
         assert rescuer.channel(name).receive(40).body == "held"
+
+
+def test_acks_get_through_while_the_same_client_is_stuck_on_a_full_redis(start_server, name):
+    server = start_server("--wait-seconds", 120)
+    with Client(server.url) as client, client.channel(name) as channel, ThreadPoolExecutor(8) as pool:
+        client.send_many([(bytes(2**14), name)] * 1000)
+        redis = server.redis()
+        redis.config_set("maxmemory", redis.info("memory")["used_memory"] - 2**21)
+        wait_until(lambda: wait([pool.submit(client.send, b"", f"{name}.probe")], timeout=1).not_done)
+        # Together, more than the broker would read from one connection.
+        senders = [pool.submit(client.send_many, [(b"", f"{name}.more")] * 1000) for _ in range(6)]
+        assert not wait(senders, timeout=0.5).done
+        for message in channel.messages(limit=1000):
+            message.ack()
+        assert [sender.result(60).sent for sender in senders] == [1000] * 6
