@@ -139,8 +139,8 @@ class PolicyEntry(Entry, kw_only=True):
     priority: int = 0
 
     def record(self, vhost: str) -> PolicyRecord:
-        if self.apply_to in ("streams", "classic_queues", "quorum_queues"):
-            raise Lacking(f"RedMQ's policies apply to all, queues or exchanges, not to {self.apply_to}")
+        if self.apply_to == "streams":
+            raise Lacking("RedMQ has no streams")
         parse_options(policy_options(checked_table(self.definition)))
         policy_alternate(self.definition)
         name, pattern = check_name(self.name, "policy"), storable(self.pattern, "pattern")

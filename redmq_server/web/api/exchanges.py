@@ -33,7 +33,7 @@ def visible_exchange(catalog: Catalog, name: str) -> ExchangeRecord:
 
 def _row(catalog: Catalog, record: ExchangeRecord) -> Row:
     vhost = catalog.vhost
-    policy = vhost.policy(record.name, "exchanges") if record.name else None
+    policy = vhost.policy(record) if record.name else None
     return exchange_fields(vhost.exchange(record.name) or record) | {
         "policy": policy and policy.name,
         "handler": record.handler,

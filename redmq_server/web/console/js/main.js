@@ -104,7 +104,7 @@ addEventListener("hashchange", () => {
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.closest("input, textarea, select, dialog")) return;
   event.preventDefault();
-  main.querySelector("input")?.focus();
+  main.querySelector("input[type=search]")?.focus();
 });
 
 applyTheme();

@@ -21,7 +21,7 @@ export function table(columns, rows, whenEmpty, order) {
       {
         scope: "col",
         class: align(column),
-        "aria-sort": order && order.field === column.sort && (order.reverse ? "descending" : "ascending"),
+        "aria-sort": order?.field && order.field === column.sort && (order.reverse ? "descending" : "ascending"),
       },
       order && column.sort
         ? h("button", { type: "button", onclick: () => order.change(column) }, column.title)

@@ -20,10 +20,13 @@ function bound({ key, arguments: parameters, destination }) {
   return [h("code", null, [key, pairs(parameters)].filter(Boolean).join(" ") || "(any)"), " → ", h("b", null, destination)];
 }
 
+// The handlers put the words that they compare in backticks.
+const quoted = (reason) => reason.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+
 function step(hop, destinations) {
   const named = destinations.filter((place) => place.named && place.exchange === hop.exchange);
   const reached = [...hop.matched.map(bound), ...named.map(({ kind, name }) => [`${kind} `, h("b", null, name), ", by name"])];
-  const missed = ({ binding, reason }) => [binding && [bound(binding), ": "], h("span", { class: "muted" }, reason)];
+  const missed = ({ binding, reason }) => [binding && [bound(binding), ": "], h("span", { class: "muted" }, quoted(reason))];
   return h(
     "li",
     null,

@@ -29,6 +29,7 @@ const NODE_COLUMNS = [
 
 // The charts outlive the page, so that they still have their past on coming back to it.
 let points = [];
+let viewer;
 
 function record({ message_stats: stats, queue_totals: totals }) {
   const time = Date.now() / 1000;
@@ -36,7 +37,8 @@ function record({ message_stats: stats, queue_totals: totals }) {
   points = [...points.filter((point) => time - point.time <= LONGEST_SECONDS), { time, ...totals, ...rates }];
 }
 
-export function overview({ vhost }) {
+export function overview({ vhost, user }) {
+  if (viewer !== user.name) [viewer, points] = [user.name, []];
   const [about, summary, nodes] = [h("span", null, "Loading…"), h("div", { class: "stack" }), h("div")];
   watch(
     () => get("overview"),

@@ -4,7 +4,13 @@ import { count, pairs } from "../format.js";
 import { badge, button, code, heading, rowButton } from "../parts.js";
 import { actions, listing } from "../table.js";
 
-const SUBJECTS = { all: "Everything", queues: "Channels", exchanges: "Exchanges" };
+const SUBJECTS = {
+  all: "Everything",
+  queues: "Channels",
+  classic_queues: "Classic queues",
+  quorum_queues: "Quorum queues",
+  exchanges: "Exchanges",
+};
 
 function edit(vhost, policy) {
   const fields = [

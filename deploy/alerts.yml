@@ -1,0 +1,66 @@
+# Example Prometheus rules for RedMQ. The thresholds are starting points.
+# Every broker reports on the whole group, so `max` keeps the rules right if several are scraped.
+groups:
+  - name: redmq
+    rules:
+      - alert: RedMQDown
+        expr: up{job="redmq"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: RedMQRedisAway
+        expr: redmq_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis does not answer {{ $labels.instance }}, so nothing is sent or delivered."
+
+      - alert: RedMQRedisFilling
+        expr: predict_linear(redmq_redis_headroom_bytes[15m], 3600) <= 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: At this rate Redis is full within an hour.
+
+      - alert: RedMQRedisFull
+        expr: min(redmq_redis_headroom_bytes) <= 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis is full, and sends are refused until readers drain it.
+
+      - alert: RedMQChannelBehind
+        expr: >
+          max by (vhost, channel) (redmq_channel_oldest_message_seconds{channel!~".+\\.dead|redmq\\.unroutable"}) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message has waited {{ $value | humanizeDuration }} in {{ $labels.channel }}."
+
+      - alert: RedMQDeadLetters
+        expr: max by (vhost) (redmq_dead_messages) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} dead letters wait in {{ $labels.vhost }}. Read them with `redmq peek`."
+
+      - alert: RedMQUnroutable
+        expr: sum(max by (broker) (rate(redmq_messages_unroutable_total[5m]))) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages have no destination. Try their address with `redmq explain`.
+
+      - alert: RedMQHandlerFailing
+        expr: max by (handler) (rate(redmq_handler_errors_total[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The handler {{ $labels.handler }} is failing sends. `redmq handlers` has its last error."
+
+      - alert: RedMQFailedLogins
+        expr: sum(max by (broker) (increase(redmq_failed_logins_total[10m]))) > 50
+        labels: {severity: warning}
+        annotations:
+          summary: Many logins are being refused. The log names the users and their addresses.
