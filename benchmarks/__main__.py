@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import report, results
+from benchmarks import profiler, report, results
 from benchmarks.lab import Lab, Settings
 from benchmarks.rows import ROWS
 from benchmarks.runner import measure
@@ -61,9 +61,13 @@ def main(
                 continue
             print(f"{row.name}: {row.title}", flush=True)
             started = time.monotonic()
+            if profile:
+                profiler.STACKS.unlink(missing_ok=True)
             measured = measure(lab, chosen, rounds or (5 if saving else 1))
             known.rows.setdefault(row.name, {}).update(measured)
             failed += [f"{row.name}/{name}" for name, side in measured.items() if side.error]
+            if profile:
+                profiler.print_busiest(profile)
             if saving:
                 results.save(known, path)
                 for verdict in report.verdicts(known, row):

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from redmq_server.cli.load.job import RunFailed
+
 PY_SPY = Path(sys.executable).with_name("py-spy")
 # One line for each stack, with its count: the input of flame graph tools.
 STACKS = Path(__file__).with_name("last.profile.txt")
@@ -29,14 +31,17 @@ def profiled(role: str | None, pids: dict[str, int]) -> Iterator[None]:
         finally:
             spy.send_signal(signal.SIGINT)
             spy.stdout.read()
-    if spy.returncode == 0:
-        _print_busiest(role, STACKS.read_text())
+    if spy.returncode:
+        raise RunFailed("py-spy could not sample the process")
 
 
-def _print_busiest(role: str, stacks: str) -> None:
+def print_busiest(role: str) -> None:
+    """From the latest run that was sampled, if there was one."""
+    if not STACKS.exists():
+        return
     own: Counter[str] = Counter()
     within: Counter[str] = Counter()
-    for line in stacks.splitlines():
+    for line in STACKS.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         functions = stack.split(";")
         own[functions[-1]] += int(count)

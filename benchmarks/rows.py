@@ -51,7 +51,9 @@ def against_plain(name: str, title: str, stage: Stage, share: float) -> Row:
 
 
 LEVEL = [Target("rabbitmq", 1)]
+# Lighter work than RedMQ is given, to show each peer at its best.
 BATCHED = Job(ack_every=100)
+UNMATCHED = Job(handler="fanout")
 
 ROWS = [
     Row(
@@ -76,6 +78,7 @@ ROWS = [
         [
             Side("redmq", "RedMQ, rabbitmq-c", stream("redmq_amqp", amqp_c, 10_000, Job())),
             Side("rabbitmq", "RabbitMQ, rabbitmq-c", stream("rabbitmq", amqp_c, 5000, Job())),
+            Side("rabbitmq-fanout", "RabbitMQ, rabbitmq-c, no matching", stream("rabbitmq", amqp_c, 5000, UNMATCHED)),
         ],
         [Target("rabbitmq", 2)],
     ),

@@ -26,7 +26,7 @@ def test_links_lead_to_files(page):
     [
         ("```sh\nsleep 600 &\nfalse\necho after\n```", "line 1: it failed"),
         ("```python\nx = 1\n```\n```python\nprint(x)\n```\n```text output\n2\n```", "line 7: '2' is not in"),
-        ("```python\nimport sys\nsys.audit('socket.connect', None, ('127.0.0.1', 5672))\n```", "default port 5672"),
+        ("```python\nimport sys\nsys.audit('socket.connect', None, ('127.0.0.1', 6379))\n```", "default port 6379"),
         ("```sh\necho redis-cli PING\n```", "redis-cli would use its default port"),
     ],
     ids=["failing command", "wrong output", "default port in Python", "default port in the shell"],

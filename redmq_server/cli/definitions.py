@@ -44,7 +44,7 @@ def import_command(file: IO[bytes], dry_run: bool, as_json: bool, url: str | Non
 @click.option("--vhost", metavar="NAME", help="Only this virtual host, and no users.")
 @url_option
 def export_command(file: Path | None, vhost: str | None, url: str | None) -> None:
-    """Write the definitions, which hold no messages, to FILE or standard output."""
+    """Write the definitions to FILE or standard output."""
     with connect(url) as client:
         definitions = client.export_definitions(vhost)
     if file is None or str(file) == "-":

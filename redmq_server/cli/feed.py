@@ -64,7 +64,7 @@ class Feed:
         if self._key_regex:
             match = self._key_regex.search(line.decode(errors="surrogateescape"))
             if not match:
-                if self._options["mandatory"]:
+                if self._options["mandatory"] and line.strip():
                     raise BadLine("--key-regex does not match it (--allow-unroutable skips such lines)")
                 self._skipped += 1
                 self._first_skipped = self._first_skipped or number

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 import signal
 import sys
 from typing import Any
@@ -77,3 +78,8 @@ class Commands(click.Group):
 @click.option("--url", metavar="URL", help="The broker, for the command that follows.")
 def main(url: str | None) -> None:
     """RedMQ routes messages on Redis. Start with `redmq demo`, then `redmq serve`."""
+    # A standard stream that the caller closed would lend its number to the broker's socket. Opened the wrong way
+    # round, the null device holds the number and still fails on use.
+    for stream, mode in (sys.stdin, os.O_WRONLY), (sys.stdout, os.O_RDONLY):
+        if stream is None:
+            os.open(os.devnull, mode)

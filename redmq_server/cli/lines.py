@@ -28,6 +28,8 @@ def read_lines(read: Callable[[int], bytes], max_bytes: int) -> Iterator[list[by
                 lines[0], at_start = _without_mark(lines[0]), False
                 if not (chunk or lines[0]):
                     return
+                if not chunk and b"\r" in lines[0][:-1]:
+                    raise BadLine("the input's lines end in CR alone: convert them to LF, or use --whole")
             yield [line.removesuffix(b"\r") for line in lines]
         if not chunk:
             return

@@ -1,12 +1,15 @@
 """Options and values that several commands share."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 import msgspec
 
 from redmq_client import Client
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 url_option = click.option("--url", metavar="URL", help="The broker. [default: $REDMQ_URL, then redmq://localhost:6672]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -47,11 +50,11 @@ def _parse_seconds(text: str) -> float:
     return seconds
 
 
-def seconds_option(name: str, description: str) -> Any:
+def seconds_option(name: str, description: str) -> Callable[[Function], Function]:
     return click.option(name, type=_parse_seconds, metavar="SECONDS", help=description)
 
 
-def pairs_option(name: str, short: str, description: str) -> Any:
+def pairs_option(name: str, short: str, description: str) -> Callable[[Function], Function]:
     """A repeatable option that gives a dict, under the plural of its name."""
     return click.option(
         name,

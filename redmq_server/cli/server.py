@@ -20,7 +20,7 @@ def serve_command(arguments: tuple[str, ...]) -> None:
 @click.command("redis-url")
 @click.option("--data-dir", type=click.Path(path_type=Path), help="As for `serve`.")
 def redis_url_command(data_dir: Path | None) -> None:
-    """Print the URL of the private Redis of the broker on this machine."""
+    """Print the URL of the private Redis on this machine."""
     from redmq_server.service.data_folder import private_redis_url
 
     show(private_redis_url(data_dir))

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import click
 
+from redmq_client.names import split_address
 from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option, yes_option
 from redmq_server.cli.terminal import confirm, counted, remark
 from redmq_server.model.options import Overflow
@@ -81,7 +82,10 @@ def _binding_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command("bind")
 @_binding_options
 def bind_command(channel: str, address: str, arguments: dict[str, Any], to: str, url: str | None) -> None:
-    """Have what is sent to ADDRESS stored on CHANNEL, which is created if need be."""
+    """Have what is sent to ADDRESS stored on CHANNEL.
+
+    The channel is created if need be.
+    """
     with connect(url) as client:
         client.bind(address, arguments, **{to: channel})
 
@@ -91,7 +95,12 @@ def bind_command(channel: str, address: str, arguments: dict[str, Any], to: str,
 def unbind_command(channel: str, address: str, arguments: dict[str, Any], to: str, url: str | None) -> None:
     """Remove a binding, named as it was for `bind`."""
     with connect(url) as client:
+        exchange, key = split_address(address)
+        binding = {"exchange": exchange, "key": key, "kind": to, "destination": channel, "arguments": arguments}
+        existed = binding in client.bindings()
         client.unbind(address, arguments, **{to: channel})
+    if not existed:
+        remark("There was no such binding. `redmq bindings` lists them, with their arguments.")
 
 
 @click.command("purge")

@@ -50,3 +50,8 @@ def test_an_endless_line_is_refused_soon_after_the_limit():
 def test_wide_encodings_are_refused_by_name(encoding):
     with pytest.raises(BadLine, match="UTF-16 or UTF-32"):
         lines_of("\ufeffone\r\n".encode(encoding), 1)
+
+
+def test_lines_that_end_in_cr_alone_are_refused_by_name():
+    with pytest.raises(BadLine, match="CR alone"):
+        lines_of(b"one\rtwo\r", 3)

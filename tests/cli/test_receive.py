@@ -1,4 +1,5 @@
 import base64
+import os
 import signal
 from pathlib import Path
 
@@ -37,6 +38,14 @@ def test_a_full_disk_is_an_error_and_takes_nothing(redmq, client, name, waiting)
     assert receiver.wait(30) == 1
     assert receiver.stderr.read() == b"Error: [Errno 28] No space left on device\n"
     assert waiting(name) == ["kept"]
+
+
+def test_a_closed_output_is_an_error_and_takes_nothing(redmq, client, name):
+    client.send("kept", name)
+    receiver = redmq.start("receive", name, preexec_fn=lambda: os.close(1))
+    assert receiver.wait(30) == 1
+    assert b"Bad file descriptor" in receiver.stderr.read()
+    assert [(each.body, each.attempt) for each in client.peek(name)] == [("kept", 1)]
 
 
 @pytest.mark.parametrize("blocked", [False, True], ids=["flowing", "blocked"])

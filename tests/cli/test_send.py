@@ -1,6 +1,11 @@
 import re
 import signal
 
+import click
+import pytest
+
+from redmq_client import Client
+from redmq_server.cli.feed import Feed
 from tests.cli.conftest import Redmq
 from tests.support.wait import wait_until
 
@@ -79,6 +84,19 @@ def test_a_failure_ends_it_while_the_pipe_is_still_open(redmq, name):
     assert wait_until(sender.poll) == 1
 
 
+def test_lines_that_a_dead_broker_never_answered_have_an_unknown_outcome(start_server):
+    server = start_server()
+
+    def batches():
+        yield [b"one", b"two"]
+        server.kill()
+        yield [b"three", b"four"]
+
+    with Client(server.url, timeout=3) as client, pytest.raises(click.ClickException) as failure:
+        Feed(client, ("channel", "a"), None, False, {"mandatory": True}).run(batches())
+    assert failure.value.message.endswith("Sent: lines 1-2. Outcome unknown: lines 3-4. Not sent: lines 5 onwards.")
+
+
 def test_an_unroutable_line_stops_it_with_an_exact_account(redmq, client, name, waiting):
     client.bind(f"direct@{name}.good", channel=name)
     lines = [f"{'bad' if n in (1500, 1502, 1503) else 'good'} {n}" for n in range(1, 9001)]
@@ -98,7 +116,8 @@ def test_a_line_with_no_key_stops_it_or_is_skipped(redmq, client, name, waiting)
     assert error.endswith("Sent: lines 1. Not sent: lines 2 onwards.")
 
     assert "Skipped 1 line" in redmq(*arguments, "--allow-unroutable", stdin=b"none\n3-4\n").stderr
-    assert [message.key for message in client.peek(name)] == [f"{name}.1.2", f"{name}.3.4"]
+    assert "Skipped 2 lines" in redmq(*arguments, stdin=b"5-6\n\n \r\n").stderr
+    assert [message.key for message in client.peek(name)] == [f"{name}.1.2", f"{name}.3.4", f"{name}.5.6"]
 
 
 def test_a_line_that_is_not_json_is_named(redmq, name, waiting):

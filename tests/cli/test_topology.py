@@ -30,7 +30,8 @@ def test_a_binding_is_made_listed_and_removed(redmq, client, name, waiting):
     client.send("hit", f"{name}@", headers={"n": 1, "kind": "a"})
     assert words_of_line(redmq("channels"), name)[:5] == [f"{name}.in", "1", "0", "0", "0"]
 
-    redmq("unbind", *binding)
+    assert "no such binding" in redmq("unbind", *binding[:-2]).stderr
+    assert redmq("unbind", *binding).stderr == ""
     assert not [each for each in client.bindings() if each["exchange"] == name]
     redmq("delete", "--exchange", name)
     assert entry(client.exchanges(), name) is None
@@ -91,7 +92,7 @@ def test_definitions_saved_on_windows_are_imported_and_exported(redmq, client, n
 
 
 def test_each_wrong_definition_has_a_line_of_its_own(redmq, name):
-    wrong = {"exchanges": [{"name": f"{name}.{n}", "type": "nonesuch"} for n in (1, 2)]}
+    wrong = {"exchanges": [{"name": f"{name}.{n}", "type": "topic", "durable": "perhaps"} for n in (1, 2)]}
     importer = redmq.start("import", "-")
     lines = importer.communicate(json.dumps(wrong).encode(), timeout=60)[1].decode().splitlines()
     assert importer.returncode == 1

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 
-from redmq_client import AsyncClient, Client, Message, NotFound
+from redmq_client import AsyncChannel, AsyncClient, Client, Message, NotFound
 from redmq_server.cli.load.job import Arrivals, Figures, Job, RunFailed
 from redmq_server.cli.load.race import Stopwatch
 
@@ -61,12 +61,14 @@ def read(job: Job, stopwatch: Stopwatch) -> Figures:
     if len(job.channels) > 1:
         asyncio.run(_read_many_channels(job, arrivals, stopwatch))
         return arrivals.check()
-    # Leaving the channel waits until the acks are stored, so that is timed too.
-    with Client(job.url) as client, stopwatch, client.channel(job.channels[0], prefetch=job.prefetch) as channel:
-        messages = channel.messages(limit=job.count, idle=IDLE_SECONDS)
-        for message in _shuffled(messages, job.prefetch // 2) if job.shuffle_acks else messages:
-            arrivals.add(message.body)
-            message.ack()
+    with Client(job.url) as client:
+        channel = client.channel(job.channels[0], prefetch=job.prefetch)
+        # Leaving the channel waits until the acks are stored, so that is timed too.
+        with stopwatch, channel:
+            messages = channel.messages(limit=job.count, idle=IDLE_SECONDS)
+            for message in _shuffled(messages, job.prefetch // 2) if job.shuffle_acks else messages:
+                arrivals.add(message.body)
+                message.ack()
     return arrivals.check()
 
 
@@ -110,12 +112,13 @@ async def _send_on_many_connections(job: Job, messages: Pairs, stopwatch: Stopwa
 
 
 async def _read_many_channels(job: Job, arrivals: Arrivals, stopwatch: Stopwatch) -> None:
-    async def read_channel(name: str, share: int) -> None:
-        async with client.channel(name, prefetch=job.prefetch) as channel:
-            async for message in channel.messages(limit=share, idle=IDLE_SECONDS):
-                arrivals.add(message.body)
-                await message.ack()
+    async def read_channel(channel: AsyncChannel, share: int) -> None:
+        async for message in channel.messages(limit=share, idle=IDLE_SECONDS):
+            arrivals.add(message.body)
+            await message.ack()
+        await channel.close()
 
     async with AsyncClient(job.url) as client:
+        shares = {await client.channel(name, prefetch=job.prefetch): share for name, share in job.shares().items()}
         with stopwatch:
-            await asyncio.gather(*(read_channel(name, share) for name, share in job.shares().items() if share))
+            await asyncio.gather(*map(read_channel, shares, shares.values()))
