@@ -19,6 +19,12 @@ def _pause(process, seconds):
     process.resume()
 
 
+def _broker(rig, rng):
+    """A broker that has clients."""
+    order = rng.sample(range(len(rig.brokers)), len(rig.brokers))
+    return rig.brokers[max(order, key=lambda index: any(proxies[index].in_use for proxies in rig.proxies.values()))]
+
+
 def _primary(rig, rng):
     """A primary that holds a busy channel."""
     if rig.topology == "cluster":
@@ -31,7 +37,7 @@ def _slot(rig, rng):
 
 
 def kill_broker(rig, rng):
-    broker = rng.choice(rig.brokers)
+    broker = _broker(rig, rng)
     broker.kill()
     if len(rig.brokers) > 1:
         yield
@@ -43,12 +49,12 @@ def kill_broker(rig, rng):
 
 
 def pause_broker(rig, rng):
-    _pause(rng.choice(rig.brokers), rng.uniform(0.2, 2))
+    _pause(_broker(rig, rng), rng.uniform(0.2, 2))
     yield
 
 
 def pause_broker_past_its_lease(rig, rng):
-    _pause(rng.choice(rig.brokers), Limits.lease_seconds + rng.uniform(1, 4))
+    _pause(_broker(rig, rng), Limits.lease_seconds + rng.uniform(1, 4))
     yield
 
 

@@ -28,6 +28,10 @@ class Proxy:
     def __exit__(self, *exception):
         self.close()
 
+    @property
+    def in_use(self):
+        return bool(self._sockets)
+
     def cut(self):
         """Drop every open connection. New ones are accepted as before."""
         with self._lock:

@@ -141,6 +141,18 @@ class Sentinel(RedisServer):
     defaults = ()
 
 
+class Node(RedisServer):
+    """A server that can be part of a Cluster."""
+
+    def __init__(self, directory, *settings):
+        self.bus_port = free_port()
+        super().__init__(directory, "cluster-enabled yes", f"cluster-port {self.bus_port}", *settings)
+
+    def meet(self, others):
+        for other in others:
+            self.command("CLUSTER", "MEET", HOST, other.port, other.bus_port)
+
+
 class Group(Running):
     def replicas_of(self, primary):
         running = (server for server in self.servers if server.running)
@@ -222,9 +234,9 @@ class Cluster(Group):
 
     def __init__(self, directory, *settings, shards=3, replicas=1, node_timeout_ms=2000):
         self.shards = shards
-        self._bus_ports = [free_port() for _ in range(shards * (1 + replicas))]
-        common = ("cluster-enabled yes", f"cluster-node-timeout {node_timeout_ms}", "repl-ping-replica-period 1")
-        self.servers = [RedisServer(directory, *common, f"cluster-port {port}", *settings) for port in self._bus_ports]
+        self._directory = directory
+        self._settings = (f"cluster-node-timeout {node_timeout_ms}", "repl-ping-replica-period 1", *settings)
+        self.servers = [Node(directory, *self._settings) for _ in range(shards * (1 + replicas))]
         self.url = f"redis+cluster://{','.join(f'{HOST}:{server.port}' for server in self.servers)}"
         self._ids = {}
 
@@ -243,8 +255,7 @@ class Cluster(Group):
             slots = range(SLOTS * index // self.shards, SLOTS * (index + 1) // self.shards)
             server.command("CLUSTER", "ADDSLOTS", *slots)
         for index, server in enumerate(self.servers):
-            for other, bus_port in zip(self.servers[:index], self._bus_ports, strict=False):
-                server.command("CLUSTER", "MEET", HOST, other.port, bus_port)
+            server.meet(self.servers[:index])
         for index, server in enumerate(self.servers[self.shards :]):
             words = ("CLUSTER", "REPLICATE", self._ids[self.servers[index % self.shards]])
             wait_for_redis(lambda server=server, words=words: server.command(*words), "the nodes to meet")
@@ -275,6 +286,21 @@ class Cluster(Group):
         replica.command("CLUSTER", "FAILOVER")
         wait_for_redis(replica.is_primary, "a new primary")
         return replica
+
+    def add_shard(self):
+        """Add a primary with no slots and no replica, and return it."""
+        self.servers.append(node := Node(self._directory, *self._settings).start())
+        self.shards += 1
+        self._ids[node] = node.command("CLUSTER", "MYID")
+        node.meet(self.servers[:-1])
+
+        def known_to(server):
+            nodes = server.command("CLUSTER", "NODES")
+            return all(identity in nodes for identity in self._ids.values())
+
+        wait_for_redis(lambda: all(map(known_to, self.servers)), "the nodes to meet")
+        wait_for_redis(lambda: "cluster_state:ok" in node.command("CLUSTER", "INFO"), "the new node to serve")
+        return node
 
     def move_slot(self, slot, target, between_keys=lambda: None):
         """Reshard one slot as `redis-cli --cluster` does, but a key at a time, calling `between_keys` on the way."""

@@ -5,7 +5,7 @@ from concurrent.futures import wait
 import pytest
 
 from redmq_server.store.link import Call, Script
-from tests.support.redis import wait_for_redis
+from tests.support.redis import Cluster, wait_for_redis
 from tests.topologies.links import DrivenLink, Writer, append, list_key
 
 
@@ -58,6 +58,16 @@ def test_writes_go_on_while_their_slots_move(cluster, link, names):
             writer.advance()
             cluster.settle()
     writer.assert_intact(cluster)
+
+
+@pytest.mark.slow
+def test_writes_follow_their_slot_to_a_new_shard(tmp_path):
+    with Cluster(tmp_path, replicas=0) as cluster, DrivenLink(cluster.url) as link:
+        with Writer(link, "a", "b") as writer:
+            cluster.move_slot(cluster.slot(list_key("a")), cluster.add_shard())
+            writer.advance()
+        cluster.settle()
+        writer.assert_intact(cluster)
 
 
 def test_a_script_that_empties_a_key_does_not_fail_halfway_in_a_moving_slot(cluster, link, name):

@@ -8,7 +8,7 @@ import trustme
 from redmq_server.model.errors import StartupError
 from redmq_server.store.link.checks import check_primary
 from redmq_server.store.link.url import Address, parse_url
-from tests.support.redis import HOST, SLOTS, RedisServer, Sentinel, free_port, wait_for_redis
+from tests.support.redis import HOST, SLOTS, Node, RedisServer, Sentinel, free_port, wait_for_redis
 from tests.topologies.links import DrivenLink, append, list_key
 
 NO_CONFIG = 'rename-command CONFIG ""'
@@ -91,8 +91,7 @@ def test_an_unreachable_redis_is_named(form):
 
 
 def test_the_wrong_kind_of_server_is_pointed_out(tmp_path):
-    node = RedisServer(tmp_path, "cluster-enabled yes", f"cluster-port {free_port()}")
-    with RedisServer(tmp_path) as plain, node, Sentinel(tmp_path) as sentinel:
+    with RedisServer(tmp_path) as plain, Node(tmp_path) as node, Sentinel(tmp_path) as sentinel:
         assert f"redis+cluster://{HOST}:{node.port}" in refusal(node.url)
         assert f"redis+sentinel://{HOST}:{sentinel.port}" in refusal(sentinel.url)
         assert "no slots" in refusal(f"redis+cluster://{HOST}:{node.port}")
@@ -148,8 +147,7 @@ def test_tls_to_sentinels_and_their_primary(tmp_path, certificates):
 @pytest.mark.slow
 def test_tls_to_a_cluster(tmp_path, certificates):
     (ca, own, tls), port = certificates, free_port()
-    settings = "cluster-enabled yes", "tls-cluster yes", f"cluster-port {free_port()}", f"cluster-announce-ip {HOST}"
-    with RedisServer(tmp_path, f"tls-port {port}", *tls, *settings) as node:
+    with Node(tmp_path, f"tls-port {port}", *tls, "tls-cluster yes", f"cluster-announce-ip {HOST}") as node:
         node.command("CLUSTER", "ADDSLOTS", *range(SLOTS))
         assert_works(f"rediss+cluster://{HOST}:{port}?ssl_ca_certs={ca}&ssl_certfile={own}")
 
