@@ -2,34 +2,31 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Sequence
 
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
 from twisted.internet.defer import maybeDeferred
 from twisted.internet.interfaces import IListeningPort, IProtocolFactory
 
+from redmq_client.errors import RedMQError
 from redmq_server import amqp, native, web
 from redmq_server.broker import Broker
+from redmq_server.model.errors import StartupError
 from redmq_server.routing.plugins import load_plugins
 from redmq_server.service import tls
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.store.link import Link, connect
 
-log = logging.getLogger("redmq.service")
-
-# How long commits may take to finish at shutdown. It matters only when Redis is away.
-STOP_SECONDS = 10.0
 FLUSH_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
 async def node_on_redis(
-    reactor: AsyncioSelectorReactor, settings: Settings, listeners: Sequence[Listener], redis_url: str
+    reactor: AsyncioSelectorReactor, settings: Settings, listeners: Sequence[Listener], redis_url: str, *, alone: bool
 ) -> AsyncIterator[Summary]:
     link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
-    async with node(reactor, settings.node, listeners, link) as summary:
+    async with node(reactor, settings.node, listeners, link, alone=alone) as summary:
         yield summary
 
 
@@ -40,15 +37,23 @@ async def node(
     listeners: Sequence[Listener],
     link: Link,
     plugin_classes: Sequence[type] = (),
+    *,
+    alone: bool = False,
 ) -> AsyncIterator[Summary]:
-    """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them."""
+    """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them.
+
+    `alone` says that no other broker is alive on this Redis, so whatever others held can return at once.
+    """
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
         plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
         broker = Broker(link, plugins, settings.limits, administrator=settings.administrator)
-        await broker.start()
         stack.push_async_callback(_flush_connections, reactor)
-        stack.push_async_callback(_stop_broker, broker)
+        stack.push_async_callback(broker.stop)
+        try:
+            await broker.start(alone=alone)
+        except RedMQError as error:
+            raise StartupError(f"Cannot start on Redis at {link.description}: {error}") from None
 
         factories: dict[FrontEnd, IProtocolFactory] = {
             "native": native.factory(broker),
@@ -67,13 +72,6 @@ async def node(
 
 async def _stop_listening(port: IListeningPort) -> None:
     await maybeDeferred(port.stopListening).asFuture(asyncio.get_running_loop())
-
-
-async def _stop_broker(broker: Broker) -> None:
-    try:
-        await asyncio.wait_for(broker.stop(), STOP_SECONDS)
-    except TimeoutError:
-        log.warning("Redis did not answer in time. The messages that readers held will return when the lease ends")
 
 
 async def _flush_connections(reactor: AsyncioSelectorReactor) -> None:

@@ -65,7 +65,7 @@ def _brokers(
         return workers(settings, groups, redis_url)
     from redmq_server.service.node import node_on_redis
 
-    return node_on_redis(install_reactor(), settings, groups[0], redis_url)
+    return node_on_redis(install_reactor(), settings, groups[0], redis_url, alone=settings.redis_url is None)
 
 
 def _announce(rows: list[tuple[str, str]]) -> None:

@@ -60,6 +60,7 @@ class Job:
     settings: Settings
     redis_url: str = field(repr=False)
     sockets: list[tuple[Endpoint, int]]
+    alone: bool = False
 
 
 class Summary(NamedTuple):

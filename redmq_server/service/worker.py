@@ -30,7 +30,7 @@ def main() -> int:
     reactor = install_reactor()
     listeners = [Listener(endpoint, socket.socket(fileno=descriptor)) for endpoint, descriptor in job.sockets]
     try:
-        ContextService(node_on_redis(reactor, job.settings, listeners, job.redis_url), answer).run()
+        ContextService(node_on_redis(reactor, job.settings, listeners, job.redis_url, alone=job.alone), answer).run()
     except StartupError as error:
         answer(error)
         return 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import pickle
 import socket
@@ -16,7 +17,7 @@ from redmq_server.service.settings import Job, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
 
-# Longer than a node allows itself.
+# Longer than a broker allows itself.
 STOP_SECONDS = 15.0
 MAX_LOG_LINE_BYTES = 2**20
 
@@ -29,17 +30,18 @@ async def workers(settings: Settings, groups: Sequence[Sequence[Listener]], redi
     """
     crew = [_Worker(number, settings, group, redis_url) for number, group in enumerate(groups, 1)]
     try:
-        outcomes = await asyncio.gather(*(worker.start() for worker in crew), return_exceptions=True)
-        for outcome in outcomes:
+        # One goes ahead. It meets any mistake by itself, and on the private Redis knows that all others are dead.
+        summary = await crew[0].start(alone=settings.redis_url is None)
+        for outcome in await asyncio.gather(*(worker.start() for worker in crew[1:]), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        yield crew[0].summary
+        yield summary
     finally:
         await asyncio.gather(*(worker.stop() for worker in crew))
 
 
 class _Worker:
-    summary: Summary
+    _summary: Summary
 
     def __init__(self, number: int, settings: Settings, listeners: Sequence[Listener], redis_url: str) -> None:
         self._number = number
@@ -51,8 +53,10 @@ class _Worker:
         self._relay: asyncio.Task[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
 
-    async def start(self) -> None:
-        self._supervisor = asyncio.create_task(keep_running(self._name, await self._launch(), self._launch))
+    async def start(self, *, alone: bool = False) -> Summary:
+        process = await self._launch(alone=alone)
+        self._supervisor = asyncio.create_task(keep_running(self._name, process, self._launch))
+        return self._summary
 
     async def stop(self) -> None:
         if self._supervisor:
@@ -61,7 +65,7 @@ class _Worker:
             listener.socket.close()
         await self._end_process()
 
-    async def _launch(self) -> Process:
+    async def _launch(self, *, alone: bool = False) -> Process:
         await self._end_process()
         ours, theirs = socket.socketpair()
         reader, self._lifeline = await asyncio.open_connection(sock=ours)
@@ -80,7 +84,7 @@ class _Worker:
                 start_new_session=True,
             )
         # The job holds secrets, so it travels by socket rather than on a command line.
-        self._lifeline.write(pickle.dumps(self._job))
+        self._lifeline.write(pickle.dumps(dataclasses.replace(self._job, alone=alone)))
         try:
             answer = pickle.loads(await reader.read())
         except (EOFError, ConnectionError):
@@ -88,7 +92,7 @@ class _Worker:
         if isinstance(answer, StartupError):
             await process.wait()
             raise answer
-        self.summary = answer
+        self._summary = answer
         return process
 
     async def _end_process(self) -> None:
