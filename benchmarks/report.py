@@ -68,7 +68,7 @@ def verdicts(results: Results, row: Row) -> Iterator[list[str]]:
             theirs = other.median(target.metric)
             value = value / theirs if value is not None and theirs else None
             cells[1:3] = f"{labels[target.against]}: {_figure(other, target.metric)}", f"{value:.2f}×" if value else ""
-            cells[3] += "×"
+        cells[3] += "×" if target.against else f" {UNITS[target.metric]}"
         if value is None:
             yield [*cells, "no figure"]
         else:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from contextlib import contextmanager
-from xml.etree import ElementTree
+from xml.etree import ElementTree as ET
 
 import pytest
 
@@ -39,7 +39,7 @@ def test_the_report_shows_wins_losses_and_failures(tmp_path):
     assert "| 2.00× | ≤ 1× | **missed** |" in text
     assert "| 120,000 msg/s | 90,000 to 140,000 | 3 |" in text
     assert "| One Redis and one broker | 5 | 2 | 8 | 3 |" in text
-    assert "120,000" in ElementTree.parse(tmp_path / "images" / "benchmarks.svg").getroot().itertext()
+    assert "120,000" in ET.parse(tmp_path / "images" / "benchmarks.svg").getroot().itertext()
 
 
 def test_sides_take_turns_and_one_that_fails_stops_only_itself():

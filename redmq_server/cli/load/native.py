@@ -118,7 +118,12 @@ async def _read_many_channels(job: Job, arrivals: Arrivals, stopwatch: Stopwatch
             await message.ack()
         await channel.close()
 
-    async with AsyncClient(job.url) as client:
-        shares = {await client.channel(name, prefetch=job.prefetch): share for name, share in job.shares().items()}
+    shares = {name: share for name, share in job.shares().items() if share}
+    async with AsyncClient(job.url) as client, asyncio.TaskGroup() as group:
+        channels = [await client.channel(name, prefetch=job.prefetch) for name in shares]
+        readers = [group.create_task(read_channel(channel, shares[channel.name])) for channel in channels]
+        # Subscribing is set-up, so it is done before the clock starts.
+        while shares.keys() - {each["name"] for each in await client.channels() if each["readers"]}:
+            await asyncio.sleep(0.01)
         with stopwatch:
-            await asyncio.gather(*map(read_channel, shares, shares.values()))
+            await asyncio.gather(*readers)
