@@ -139,8 +139,10 @@ class Reader:
             return
         try:
             decoded = decode_elements(elements)
-        except (ValueError, RecursionError) as error:
-            self.mailbox.broken = RedMQError(f"channel {self.mailbox.name!r} holds an unreadable message: {error}")
+        except (ValueError, RecursionError):
+            self.mailbox.broken = RedMQError(
+                f"channel {self.mailbox.name!r} holds something that is not a RedMQ message"
+            )
             self.close(failed=False)
             return
         self.buffer += decoded

@@ -75,8 +75,8 @@ class Tuner:
             return
         try:
             decoded = decode_elements(elements)
-        except (ValueError, RecursionError) as error:
-            log.warning("a listener skipped what is not a RedMQ message: %s", error)
+        except (ValueError, RecursionError):
+            log.warning("a listener skipped what is not a RedMQ message")
             return
         self._buffer += decoded
         self._buffered_bytes += len(elements) + len(decoded) * _ELEMENT_BYTES

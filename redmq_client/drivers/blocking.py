@@ -232,6 +232,9 @@ def _keep(reference: "weakref.ref[BlockingDriver]", alarm: SimpleQueue[None]) ->
         # Until the connection is ready there may be no caller to read the broker's answers.
         seconds = TICK_SECONDS if driver.core.ready else _LINGER_SECONDS * 5
         del driver
-        with contextlib.suppress(Empty):
-            alarm.get(timeout=seconds)
-            time.sleep(_LINGER_SECONDS)
+        # A busy caller sets the alarm off again at once, which is cheap only while nobody is waiting on it.
+        time.sleep(_LINGER_SECONDS)
+        if alarm.empty():
+            with contextlib.suppress(Empty):
+                alarm.get(timeout=seconds)
+                time.sleep(_LINGER_SECONDS)

@@ -3,20 +3,47 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec import Struct
 
 from redmq_client.envelope import Element
 from redmq_client.message import Snapshot
 from redmq_server.store.elements import decode_element
 
-# How the field's name is encoded. A body may hold these bytes too, which costs only a needless look.
-_BCC = b"\xa3bcc"
+
+class _Keys(Struct, gc=False):
+    bcc: tuple[str, ...] = ()
+
+
+class _Outline(Struct, array_like=True, gc=False):
+    """An `Element` less most of its content. Decoding one steps over the body, so it costs the same at any size."""
+
+    version: int
+    id: bytes
+    stored: int
+    expires: int
+    failures: int
+    redelivered: bool
+    priority: int
+    size: int
+    content: _Keys
+
+
+_decode_outlines = msgspec.msgpack.Decoder(list[_Outline]).decode
 
 
 def join_elements(elements: Sequence[bytes]) -> bytes:
-    """One MessagePack array. Elements are not decoded, unless one may have blind copies to hide."""
-    head = b"\xdd" + len(elements).to_bytes(4)
-    joined = b"".join([head, *elements])
-    return b"".join([head, *map(_without_bcc, elements)]) if _BCC in joined else joined
+    """One MessagePack array of the elements as they are stored, unless some have blind copies to hide."""
+    joined = b"".join([b"\xdd", len(elements).to_bytes(4), *elements])
+    try:
+        if not [each for each in _decode_outlines(joined) if each.content.bcc]:
+            return joined
+        decoded = list(map(decode_element, elements))
+    except (ValueError, RecursionError):
+        # Something else has written to Redis. The client reports that it cannot read this.
+        return b""
+    for element in decoded:
+        element.content.bcc = ()
+    return msgspec.msgpack.encode(decoded)
 
 
 def describe(element: Element) -> list[object]:
@@ -44,11 +71,3 @@ def _for_json(value: object) -> object:
     if isinstance(value, list):
         return [_for_json(each) for each in value]
     return bytes(value.data) if isinstance(value, msgspec.msgpack.Ext) else value
-
-
-def _without_bcc(element: bytes) -> bytes:
-    if _BCC not in element:
-        return element
-    decoded = decode_element(element)
-    decoded.content.bcc = ()
-    return msgspec.msgpack.encode(decoded)

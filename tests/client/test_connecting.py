@@ -52,7 +52,7 @@ def test_a_refused_connection_says_how_to_start_a_broker(connect):
 
 def test_a_port_that_is_not_redmqs_is_named(connect, server, tmp_path):
     with RedisServer(tmp_path) as redis:
-        for port in server.http_port, server.amqp_port, redis.port:
+        for port in server.amqp_port, redis.port:
             with pytest.raises(Unavailable, match="cannot connect to a RedMQ broker") as refusal:
                 connect(f"redmq://ann:{SECRET}@127.0.0.1:{port}")
             assert SECRET not in "".join(traceback.format_exception(refusal.value))

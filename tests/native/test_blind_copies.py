@@ -1,9 +1,11 @@
 import pika
+import pytest
 
 from redmq_client.wire import Hello, Report, encode
 from tests.native.helpers import Raw
 
 
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 def test_no_native_client_is_sent_a_blind_copys_key(server, client, name):
     client.bind(f"direct@{name}", channel=name)
     with client.listen(f"direct@{name}") as tap, pika.BlockingConnection(pika.URLParameters(server.amqp_url)) as amqp:
