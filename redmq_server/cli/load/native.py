@@ -123,7 +123,7 @@ async def _read_many_channels(job: Job, arrivals: Arrivals, stopwatch: Stopwatch
         channels = [await client.channel(name, prefetch=job.prefetch) for name in shares]
         readers = [group.create_task(read_channel(channel, shares[channel.name])) for channel in channels]
         # Subscribing is set-up, so it is done before the clock starts.
-        while shares.keys() - {each["name"] for each in await client.channels() if each["readers"]}:
+        while shares.keys() - {each["name"] for each in await client.channels() if each["readers"]}:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         with stopwatch:
             await asyncio.gather(*readers)
