@@ -121,7 +121,7 @@ class Channel:
         else:
             work = operations.perform(name, fields)
         self.backlog.popleft()
-        return work and (work, METHODS[name].ids)
+        return (work, METHODS[name].ids) if work else None
 
     def _step_unopened(self) -> None:
         payload = self.backlog[0][1]

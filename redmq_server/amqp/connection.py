@@ -279,7 +279,7 @@ class Connection(protocol.Protocol):
     def _close_session(self, *, clean: bool) -> "asyncio.Task[None] | None":
         for channel in list(self.channels.values()):
             channel.abandon(clean=clean)
-        return self._session and self._session.close(clean)
+        return self._session.close(clean) if self._session else None
 
     def _buffer_changed(self) -> None:
         if self._session is None or self._state is not State.OPEN:

@@ -103,6 +103,16 @@ def messages_requeued_one_by_one_keep_their_order(lab):
     channel.drain("~q")
 
 
+def messages_held_out_of_order_return_in_order(lab):
+    channel = _filled(lab, 3)
+    for _ in range(3):
+        channel.ask("basic.get", queue="~q")
+    channel.nack(1, requeue=True)
+    channel.get("~q", no_ack=False)
+    channel.nack(4, multiple=True, requeue=True)
+    channel.drain("~q")
+
+
 def a_classic_queue_redelivers_without_end(lab):
     channel = _filled(lab, 1)
     channel.consume("~q")

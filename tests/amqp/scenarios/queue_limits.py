@@ -89,11 +89,14 @@ def higher_priorities_go_first_up_to_the_queues_highest(lab):
         channel.drain(queue)
 
 
-def a_requeued_message_keeps_its_priority(lab):
+def a_requeued_message_keeps_its_priority_and_its_place(lab):
     channel = lab.channel()
     channel.queue("~q", {"x-max-priority": 5})
-    channel.publish("~q", "low", "low too", priority=1)
-    channel.get("~q", no_ack=False)
+    channel.publish("~q", "first", "second", "third", priority=1)
+    for _ in range(2):
+        channel.get("~q", no_ack=False)
     channel.publish("~q", "high", priority=4)
-    channel.nack(1, requeue=True)
+    for tag in (1, 2):
+        channel.nack(tag, requeue=True)
+        channel.sync()
     channel.drain("~q")
