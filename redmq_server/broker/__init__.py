@@ -6,7 +6,7 @@ from redmq_server.broker.catalog import Catalog, ChannelStatus
 from redmq_server.broker.channels import ChannelInfo
 from redmq_server.broker.credit import Credit
 from redmq_server.broker.listeners import Listener
-from redmq_server.broker.peer import Peer, Receiver
+from redmq_server.broker.peer import Peer, Polling, Receiver
 from redmq_server.broker.reader import Reader
 from redmq_server.broker.replay import Progress
 from redmq_server.broker.reports import ConnectionReport, Counters, NodeReport, ReaderReport
@@ -24,6 +24,7 @@ __all__ = [
     "Listener",
     "NodeReport",
     "Peer",
+    "Polling",
     "Progress",
     "Reader",
     "ReaderReport",

@@ -63,7 +63,7 @@ class Logins:
             except Unavailable:
                 log.debug("Checking a login with Redis away")
         user = broker.registry.users.get(name)
-        if name == GUEST and not _is_loopback(host):
+        if name == GUEST and not is_loopback(host):
             why = "guest may log in only from this machine; give a user name and password"
         elif await self._is_right(user, name, password, host) and user:
             return user
@@ -94,7 +94,7 @@ class Logins:
         return self._turns.setdefault(key, asyncio.Lock())
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

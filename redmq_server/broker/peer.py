@@ -38,3 +38,10 @@ class Receiver(Protocol):
 
     def ended(self, error: RedMQError) -> None:
         """The broker has closed the reader. What it held can no longer be settled."""
+
+
+class Polling:
+    """The receiver of a reader that only polls: it is given nothing, and learns of an end from its next poll."""
+
+    def deliver(self, first_tag: int, elements: list[bytes]) -> None: ...
+    def ended(self, error: RedMQError) -> None: ...

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from redmq_client.envelope import Element
 from redmq_client.errors import Invalid, RedMQError
 from redmq_server.broker.batch import Numbering
+from redmq_server.broker.peer import Polling
 from redmq_server.broker.reader import Reader
 from redmq_server.broker.resend import Letter, Resend, was_stored
 from redmq_server.model.records import UNROUTABLE
@@ -33,16 +34,9 @@ class Progress(Struct):
     error: str | None = None
 
 
-class _Silent:
-    """The replay polls, so nothing is delivered to it, and it learns of an end from its next poll."""
-
-    def deliver(self, first_tag: int, elements: list[bytes]) -> None: ...
-    def ended(self, error: RedMQError) -> None: ...
-
-
 async def replay(session: "Session", channel: str, ids: Collection[str] | None) -> AsyncIterator[Progress]:
     """It reads like any reader, so what it does not replay, or holds if it dies, returns to the front in order."""
-    reader = await session.read(channel, _Silent(), consumer=False, label="replay")
+    reader = await session.read(channel, Polling(), consumer=False, label="replay")
     wanted = None if ids is None else {identity.lower() for identity in ids}
     try:
         mailbox = session.broker.mailboxes.open(session.vhost, channel)

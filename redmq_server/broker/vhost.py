@@ -93,7 +93,7 @@ class Vhost:
         if record.owner:
             given["dead_letter"] = False
         if record.name.endswith(DEAD_SUFFIX):
-            given["max_attempts"] = None
+            given |= {"max_attempts": None, "max_priority": 0}
         policy = self.policy(record)
         by_policy = policy_options(policy.definition) if policy else {}
         given |= by_policy | record.options

@@ -58,7 +58,9 @@ end
 
 local function save(channel, step)
   local state, kept, reply = channel.state, {}, {false}
-  if ready(channel) == 0 then state.bytes, state.largest = 0, 0 end
+  -- Plain Redis clients come and go uncounted.
+  if ready(channel) == 0 then state.largest = 0 end
+  if ready(channel) == 0 or state.bytes < 0 then state.bytes = 0 end
   for _, hand in ipairs(channel.hands) do
     check_out(channel, hand)
     hand.report.took, reply[#reply + 1] = hand.taken and #hand.taken, hand.taken

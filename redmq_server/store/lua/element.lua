@@ -30,6 +30,14 @@ local function body_size(element)
   return ((a * 256 + b) * 256 + c) * 256 + d
 end
 
+-- Whatever else someone has pushed onto a channel's list becomes the body of a message, so it jams nothing.
+local function as_element(item)
+  if byte(item) == 0x99 and #item > SIZE + 3 then return item end
+  local zero = '\207' .. number_bytes(0, 8)
+  return '\153\1\196\16' .. number_bytes(0, 16) .. zero .. zero .. '\206' .. number_bytes(0, 4) .. '\194\204\0\206'
+    .. number_bytes(#item, 4) .. '\131\168exchange\160\163key\160\164body\198' .. number_bytes(#item, 4) .. item
+end
+
 local function with_time(element, at, time)
   return sub(element, 1, at - 1) .. number_bytes(time, 8) .. sub(element, at + 8)
 end

@@ -28,7 +28,7 @@ while #page < count and budget > 0 and index < ready(channel) + state.delayed do
   local run = (member and plain_ahead(channel, member) or channel.length) - plain
   if run > 0 then
     run = min(run, count - #page, max(1, floor(budget / max(1, state.largest))))
-    for _, element in ipairs(call('LRANGE', channel.list, plain, plain + run - 1)) do add(element) end
+    for _, element in ipairs(call('LRANGE', channel.list, plain, plain + run - 1)) do add(as_element(element)) end
   elseif member then
     add(sub(member, REF + 1))
     rank = rank + 1

@@ -68,7 +68,7 @@ local function take_ready(channel, count, budget)
     else
       local elements, bodies, before = call('LPOP', channel.list, run), 0, #taken
       for i = 1, run do
-        local element = elements[i]
+        local element = as_element(elements[i])
         taken[before + i], size, bodies = element, size + #element, bodies + body_size(element)
       end
       channel.length, state.bytes = channel.length - run, state.bytes - bodies
@@ -77,10 +77,13 @@ local function take_ready(channel, count, budget)
   return taken, size
 end
 
-local function find_next(channel)
-  local member = channel.state.ranked > 0 and call('ZRANGE', channel.ranked, 0, 0)[1]
-  if member and plain_ahead(channel, member) == 0 then return sub(member, REF + 1) end
-  return channel.length > 0 and call('LINDEX', channel.list, 0)
+-- The first message of this priority, and its member of `ranked` if it has one.
+local function find_next(channel, priority)
+  local band = string.format('%03d', 255 - priority)
+  local member = channel.state.ranked > 0
+    and call('ZRANGEBYLEX', channel.ranked, '[' .. band, '(' .. band .. '\255', 'LIMIT', 0, 1)[1]
+  if member and plain_ahead(channel, member) == 0 then return sub(member, REF + 1), member end
+  return priority == 0 and channel.length > 0 and as_element(call('LINDEX', channel.list, 0))
 end
 
 -- The message that has waited longest, and its member of `ranked` if it has one.
@@ -90,7 +93,7 @@ local function find_oldest(channel)
     local member = find_ranked(channel, ref)
     return sub(member, REF + 1), member
   end
-  return channel.length > 0 and call('LINDEX', channel.list, 0)
+  return channel.length > 0 and as_element(call('LINDEX', channel.list, 0))
 end
 
 local function remove_oldest(channel, element, member)
@@ -101,14 +104,23 @@ local function remove_oldest(channel, element, member)
 end
 
 -- Put messages back at the front, but behind older ones that came back before them.
+-- `elements.mixed` says that some were delivered more than once, and so were held out of their first order.
 local function restore(channel, elements)
-  local count, newest, size = #elements, elements[#elements], 0
-  while count > 0 and #elements < count + MERGE_LIMIT and size < 2 ^ 22 do
-    local front = find_next(channel)
-    if not (front and is_redelivered(front) and sent_before(front, newest)) then break end
-    elements[#elements + 1], size = take_ready(channel, 1, 1)[1], size + #front
+  local count, size, seen = #elements, 0, {}
+  local newest = elements[1]
+  for i = 2, count do
+    if sent_before(newest, elements[i]) then newest = elements[i] end
   end
-  if #elements > count then table.sort(elements, sent_before) end
+  for i = 1, count do
+    local priority = min(byte(elements[i], PRIORITY), channel.options.max_priority)
+    while not seen[priority] and #elements < count + MERGE_LIMIT and size < 2 ^ 22 do
+      local front, member = find_next(channel, priority)
+      if not (front and is_redelivered(front) and sent_before(front, newest)) then break end
+      elements[#elements + 1], size = remove_oldest(channel, front, member), size + #front
+    end
+    seen[priority] = true
+  end
+  if elements.mixed or #elements > count then table.sort(elements, sent_before) end
   for i = #elements, 1, -1 do
     add_ready(channel, elements[i], true)
   end

@@ -81,7 +81,9 @@ end
 local function settle(channel, hand)
   local state, held, back, holes = channel.state, hand.held, {}, 0
   for _, verdict in ipairs(hand.verdicts or {}) do
-    local element = returned(call('LINDEX', held, verdict.at), verdict.action ~= 'return')
+    local element = call('LINDEX', held, verdict.at)
+    back.mixed = back.mixed or is_redelivered(element)
+    element = returned(element, verdict.action ~= 'return')
     if verdict.action == 'reject' then
       bury(channel, element, 'rejected', verdict.error)
     elseif verdict.action ~= 'return' and is_spent(channel, element) then
@@ -116,7 +118,9 @@ local function leave(channel, hand)
   local stop = max(0, length - BATCH)
   while length > stop and size < LEAVE_BYTES do
     length, state.held = length - 1, state.held - 1
-    local element = returned(call('RPOP', hand.held), failed[length])
+    local element = call('RPOP', hand.held)
+    back.mixed = back.mixed or is_redelivered(element)
+    element = returned(element, failed[length])
     size = size + #element
     if failed[length] and is_spent(channel, element) then
       bury(channel, element, 'attempts', 'its reader went away while working on it')

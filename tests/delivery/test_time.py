@@ -1,0 +1,105 @@
+import random
+import time
+
+import pytest
+
+from redmq_client import Client, Invalid
+from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.wait import wait_until
+
+YEAR = 365 * 86_400
+
+
+def test_mixed_delays_end_in_due_order_and_never_early(client, name):
+    channel = client.channel(name)
+    delays = [step / 20 for step in range(1, 13)]
+    random.Random(1).shuffle(delays)
+    sent_at = time.time()
+    channel.send_many((delay, name, {"delay": delay}) for delay in [YEAR, *delays])
+    arrivals = []
+    for message in channel.messages(limit=len(delays), idle=30):
+        arrivals.append(message.body)
+        assert time.time() - sent_at >= message.body
+        message.ack()
+    assert arrivals == sorted(delays)
+    assert (counts(client, name)["delayed"], counts(client, name)["ready"]) == (1, 0)
+
+
+def test_twenty_thousand_come_due_at_once_in_order(client, name):
+    channel = client.channel(name)
+    channel.send_many(((n, name) for n in range(20_000)), delay=0.5)
+    assert bodies(take(channel, 20_000)) == list(range(20_000))
+
+
+def test_a_short_ttl_behind_a_long_one_expires_and_does_not_expire_again(client, name):
+    channel = client.channel(name)
+    channel.send_many([("long", name, {"ttl": 3600}), ("plain", name), ("short", name, {"ttl": 0.1}), ("last", name)])
+    [dead] = wait_for_messages(client, f"{name}.dead", 1)
+    assert (dead.body, dead.death.reason) == ("short", "expired")
+    assert bodies(take(channel, 3)) == ["long", "plain", "last"]
+    time.sleep(0.3)
+    assert bodies(waiting(client, f"{name}.dead")) == ["short"]
+
+
+def test_a_ttl_starts_when_the_delay_ends(client, name):
+    sent_at = time.time()
+    client.send("late", name, delay=0.4, ttl=0.3)
+    [dead] = wait_for_messages(client, f"{name}.dead", 1)
+    assert dead.death.time >= sent_at + 0.7
+
+
+def test_a_channels_ttl_covers_what_it_already_holds_at_any_priority(client, name):
+    channel = client.channel(name)
+    channel.send_many([("plain", name), ("urgent", name, {"priority": 9}), ("own", name, {"ttl": 3600})])
+    client.channel(name, ttl=0.05)
+    assert bodies(wait_for_messages(client, f"{name}.dead", 3)) == ["plain", "urgent", "own"]
+
+
+def test_lifting_a_channels_ttl_saves_what_it_holds(client, name):
+    channel = client.channel(name, ttl=2)
+    sent_at = time.time()
+    channel.send_many([("plain", name), ("urgent", name, {"priority": 9})])
+    client.channel(name, ttl=None)
+    time.sleep(max(0, sent_at + 2.2 - time.time()))
+    assert bodies(take(channel, 2)) == ["urgent", "plain"]
+
+
+def test_a_held_message_does_not_expire_until_it_returns(client, name):
+    channel = client.channel(name, backoff=0)
+    channel.send("job", name, ttl=1)
+    message = channel.receive(30)
+    time.sleep(1.1)
+    assert counts(client, name)["in_flight"] == 1
+    message.retry()
+    assert wait_for_messages(client, f"{name}.dead", 1)[0].death.reason == "expired"
+
+
+def test_an_unused_channel_expires_but_not_under_a_reader(client, name):
+    kept = client.channel(f"{name}.kept", expires=1)
+    fill(kept, "ab")
+    loop = kept.messages()
+    next(loop)
+    client.channel(name, expires=1)
+    wait_until(lambda: counts(client, name) is None)
+    assert counts(client, kept.name)
+
+
+@pytest.mark.parametrize("option", [{"delay": -1}, {"ttl": float("nan")}, {"delay": 1e12}, {"priority": 256}])
+def test_an_impossible_time_or_priority_is_refused(client, name, option):
+    with pytest.raises(Invalid, match=next(iter(option))):
+        client.send("x", name, **option)
+    assert waiting(client, name) == []
+
+
+def test_a_broadcast_cannot_be_delayed(client):
+    with pytest.raises(Invalid, match="cannot be delayed"):
+        client.send("x", "broadcast@news", delay=1)
+
+
+def test_timers_run_after_a_crash_with_nobody_touching_the_channel(start_server):
+    server = start_server()
+    with Client(server.url) as client:
+        client.send("stale", "jobs", delay=0.5, ttl=0.5)
+    server.kill()
+    server.start()
+    wait_until(lambda: server.redis().llen("redmq:channel:{/:jobs.dead}") == 1)
