@@ -1,10 +1,11 @@
 """The ways in: `redmq serve`, and the `redmq` plugin of twistd and twist."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
-from twisted.application.service import MultiService
+from twisted.application.service import Service
 from twisted.python import usage
 
 from redmq_server.model.errors import StartupError
@@ -37,21 +38,27 @@ class Options(usage.Options):
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         self["settings"] = _settings(options or (), "twistd redmq")
         # The last moment at which the reactor can be chosen: twist imports it as soon as this returns.
-        try:
+        with _exiting_in_one_line():
             install_reactor()
-        except StartupError as error:
-            raise CannotStart(error) from None
 
 
-def makeService(options: Options) -> MultiService:
+def makeService(options: Options) -> Service:
     settings: Settings = options["settings"]
     logs.log_to_twisted(settings.log_format, settings.log_level)
-    parent = _Tidy()
-    try:
-        make_service(settings).setServiceParent(parent)
-    except StartupError as error:
-        raise CannotStart(error) from None
-    return parent
+    with _exiting_in_one_line():
+        return _Launched(make_service(settings))
+
+
+class _Launched(Service):
+    def __init__(self, server: Service) -> None:
+        self._server = server
+
+    def startService(self) -> None:
+        with _exiting_in_one_line():
+            self._server.startService()
+
+    def stopService(self) -> object:
+        return self._server.stopService()
 
 
 class CannotStart(SystemExit, Exception):
@@ -60,16 +67,13 @@ class CannotStart(SystemExit, Exception):
     # twistd passes on only 100 bytes, which would otherwise go on this module's name.
     __module__ = "builtins"
 
-    def __init__(self, error: StartupError) -> None:
-        super().__init__(f"Error: {error}")
 
-
-class _Tidy(MultiService):
-    def startService(self) -> None:
-        try:
-            super().startService()
-        except StartupError as error:
-            raise CannotStart(error) from None
+@contextlib.contextmanager
+def _exiting_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except StartupError as error:
+        raise CannotStart(f"Error: {error}") from None
 
 
 def _settings(argv: Sequence[str], program: str) -> Settings:

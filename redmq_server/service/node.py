@@ -63,7 +63,7 @@ async def node(
         for endpoint, listening in listeners:
             factory = factories[endpoint.front_end]
             if settings.certificates and endpoint.tls:
-                factory = tls.secure(factory, settings.certificates, reactor)
+                factory = tls.secure(factory, settings.certificates, reactor, settings.limits.login_seconds)
             with listening:
                 port = reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
             stack.push_async_callback(_stop_listening, port)

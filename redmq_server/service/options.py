@@ -20,6 +20,9 @@ PORTS: dict[FrontEnd, tuple[str, int, int]] = {
     "http": ("http-port", 15672, 15671),
 }
 
+# An empty Redis uses about a megabyte.
+LEAST_REDIS_BYTES = 4 * 2**20
+
 LIMIT_HELP = {
     "max_body_bytes": "The largest message body.",
     "max_header_bytes": "The largest set of headers.",
@@ -116,6 +119,10 @@ def read_options(argv: Sequence[str], program: str) -> Settings:
         raise click.UsageError("--redis is empty: give a URL, or leave the option out for a private Redis.")
     if given["redis"] and given["redis_max_memory"]:
         raise click.UsageError("--redis-max-memory is for the private Redis. Set maxmemory on your own.")
+    if (given["redis_max_memory"] or LEAST_REDIS_BYTES) < LEAST_REDIS_BYTES:
+        raise click.UsageError(
+            f"--redis-max-memory must be at least {LEAST_REDIS_BYTES >> 20}mb. Did you omit the unit?"
+        )
     certificates = _certificates(given["tls_cert"], given["tls_key"], given["tls_client_ca"])
     host = given["host"].removeprefix("[").removesuffix("]")
     # Paths are made absolute now, because twistd changes folder before it starts the service.

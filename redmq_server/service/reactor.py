@@ -53,12 +53,12 @@ class ContextService(Service, Generic[T]):
             starting.cancel()
             self._loop.run_until_complete(asyncio.gather(starting, return_exceptions=True))
             raise
-        super().startService()
+        self.running = True
         # Only then are signals handled, so whoever hears "ready" may send SIGTERM.
         self._reactor.callWhenRunning(self._ready, value)
 
     def stopService(self) -> Deferred[None]:
-        super().stopService()
+        self.running = False
         return Deferred.fromFuture(self._loop.create_task(self._stack.aclose()))
 
     def run(self) -> None:

@@ -7,9 +7,11 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL, crypto
-from twisted.internet.interfaces import IProtocolFactory, IReactorTime
+from twisted.internet.interfaces import IProtocolFactory, IReactorTime, ITransport
+from twisted.internet.protocol import connectionDone
 from twisted.internet.ssl import Certificate, CertificateOptions, trustRootFromCertificates
-from twisted.protocols.tls import TLSMemoryBIOFactory
+from twisted.protocols.tls import BufferingTLSTransport, TLSMemoryBIOFactory
+from twisted.python.failure import Failure
 
 from redmq_server.model.errors import StartupError
 from redmq_server.service.settings import Certificates
@@ -17,8 +19,28 @@ from redmq_server.service.settings import Certificates
 log = logging.getLogger("redmq.service")
 
 
-def secure(factory: IProtocolFactory, certificates: Certificates, clock: IReactorTime) -> IProtocolFactory:
-    return TLSMemoryBIOFactory(_options(certificates), False, factory, clock)
+def secure(
+    factory: IProtocolFactory, certificates: Certificates, clock: IReactorTime, handshake_seconds: float
+) -> IProtocolFactory:
+    class Hurried(BufferingTLSTransport):
+        """A front end that gives up on a peer says goodbye first, and that would wait for the handshake."""
+
+        def makeConnection(self, transport: ITransport) -> None:
+            self._deadline = clock.callLater(handshake_seconds, self._abort_unless_shaken)
+            super().makeConnection(transport)  # type: ignore[no-untyped-call]
+
+        def connectionLost(self, reason: Failure = connectionDone) -> None:
+            if self._deadline.active():
+                self._deadline.cancel()
+            super().connectionLost(reason)
+
+        def _abort_unless_shaken(self) -> None:
+            if self.getHandle().get_peer_finished() is None:  # type: ignore[no-untyped-call]
+                self.abortConnection()  # type: ignore[no-untyped-call]
+
+    secured = TLSMemoryBIOFactory(_options(certificates), False, factory, clock)
+    secured.protocol = Hurried
+    return secured
 
 
 def check(certificates: Certificates) -> None:

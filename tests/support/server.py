@@ -70,7 +70,7 @@ class Server:
     def start(self):
         """Return once it serves."""
         starts = self.log.count(READY)
-        self._spawn()
+        self.spawn()
         try:
             wait_until(lambda: self.process.poll() is not None or self.log.count(READY) > starts, timeout=90)
             assert self.process.poll() is None, f"the server ended with status {self.process.returncode}"
@@ -82,7 +82,7 @@ class Server:
     def refusal(self):
         """Start a server that should refuse to, and return what it says."""
         before = len(self.log)
-        self._spawn()
+        self.spawn()
         try:
             wait_until(lambda: self.process.poll() is not None or READY in self.log[before:], timeout=90)
             assert self.process.poll(), f"the server did not refuse to start:\n{self.log}"
@@ -112,7 +112,8 @@ class Server:
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
 
-    def _spawn(self):
+    def spawn(self):
+        """Start it without waiting."""
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._arguments,
