@@ -48,8 +48,7 @@ def log_to_stdout(log_format: str, level: str) -> None:
 def log_to_twisted(log_format: str, level: str) -> None:
     """Under twistd and twist, whose own options say where the log goes."""
     handler = _TwistedHandler()
-    if log_format == "json":
-        handler.setFormatter(JsonFormatter())
+    handler.setFormatter(JsonFormatter() if log_format == "json" else logging.Formatter())
     _install(handler, level)
 
 

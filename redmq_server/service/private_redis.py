@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ log = logging.getLogger("redmq.service")
 NAME = "The private Redis"
 STOP_SECONDS = 5.0
 ORPHAN_SECONDS = 30.0
+QUIET_LOAD_SECONDS = 2.0
 
 # The whole configuration. No file is named, so no redis.conf of the machine's applies.
 CONFIGURATION = {
@@ -88,13 +90,13 @@ class _Redis:
         with self._folder.redis_lock.open("a") as lock:
             await self._outwait_predecessor(lock)
             self._process = process = await self._spawn(lock)
-        told = False
+        tell_at = time.monotonic() + QUIET_LOAD_SECONDS
         while not (reply := await self._ask(b"PING")).startswith(b"+PONG"):
             if process.returncode is not None:
                 raise StartupError(f"{NAME} {describe_exit(process.returncode)}: {self._last_words()}")
-            if reply.startswith(b"-LOADING") and not told:
+            if reply.startswith(b"-LOADING") and time.monotonic() > tell_at:
                 log.info("Loading the data in %s", self._folder.path)
-                told = True
+                tell_at = math.inf
             await asyncio.sleep(0.005)
         return process
 
