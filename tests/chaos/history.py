@@ -84,6 +84,10 @@ class History:
     def was_sent(self, sender, number):
         return number < len(self.sent_at.get(sender, ()))
 
+    def readers_served_since(self, moment):
+        latest = (DELIVERY.unpack(records[-DELIVERY.size :]) for records in self.deliveries.values() if records)
+        return sum(arrived > moment for *_, arrived in latest)
+
     def arrivals(self, channel, sender):
         arrivals = self.arrived_at[channel, sender]
         if missing := len(self.sent_at[sender]) - len(arrivals):

@@ -69,6 +69,8 @@ class Trial:
 
     def _await_delivery(self, moment):
         self._wait(lambda: self._recovery.seconds_after(moment) < math.inf, "delivery to come back")
+        # One reader could otherwise starve unseen while its competitor does all the work.
+        self._wait(lambda: self.history.readers_served_since(moment) == len(self.rig.readers), "every reader's turn")
         return self._recovery.seconds_after(moment)
 
     def _await_confirms(self, count):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -222,3 +223,4 @@ def test_listings_the_http_api_and_metrics_show_the_whole_group(brokers, here, t
     names = {node["name"] for node in nodes}
     wait_until(lambda: {each["node"] for each in json.loads(fetch(brokers[0], "/api/connections"))} == names)
     wait_until(lambda: name in fetch(brokers[0], "/metrics"))
+    wait_until(lambda: re.search(r"^redmq_brokers 2\b", fetch(brokers[0], "/metrics"), re.MULTILINE))
