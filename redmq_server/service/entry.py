@@ -16,7 +16,6 @@ from redmq_server.service.server import make_service
 from redmq_server.service.settings import Settings
 
 USAGE_STATUS = 2
-INTERRUPTED_STATUS = 130
 
 
 def run_in_foreground(argv: Sequence[str]) -> int:
@@ -27,8 +26,6 @@ def run_in_foreground(argv: Sequence[str]) -> int:
     except StartupError as error:
         _complain(str(error))
         return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED_STATUS
     return 0
 
 

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from twisted.application.service import Service
@@ -46,13 +47,8 @@ class ContextService(Service, Generic[T]):
         # Start-up runs to its end here, ahead of the reactor, because this call's outcome is all that the command
         # which launched a daemon hears of it.
         asyncio.set_event_loop(self._loop)
-        starting = self._loop.create_task(self._stack.enter_async_context(self._context))
-        try:
-            value = self._loop.run_until_complete(starting)
-        except KeyboardInterrupt:
-            starting.cancel()
-            self._loop.run_until_complete(asyncio.gather(starting, return_exceptions=True))
-            raise
+        with _ctrl_c_kills():
+            value = self._loop.run_until_complete(self._stack.enter_async_context(self._context))
         self.running = True
         # Only then are signals handled, so whoever hears "ready" may send SIGTERM.
         self._reactor.callWhenRunning(self._ready, value)
@@ -66,3 +62,13 @@ class ContextService(Service, Generic[T]):
         self.startService()
         self._reactor.addSystemEventTrigger("before", "shutdown", self.stopService)
         self._reactor.run()
+
+
+@contextlib.contextmanager
+def _ctrl_c_kills() -> Iterator[None]:
+    """Start-up has no work to finish, and its children end with it. A KeyboardInterrupt could land anywhere."""
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import amqp
@@ -17,6 +18,10 @@ from tests.support.server import REDMQ, Server
 from tests.support.wait import wait_until
 
 JOBS = "redmq:channel:{/:jobs}"
+
+# As a shell starts a job: in its own process group, and with SIGINT not ignored.
+JOB = "import os, signal, sys; os.setsid(); signal.signal(2, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
+FROM_A_TERMINAL = (sys.executable, "-c", JOB, *REDMQ, "serve")
 
 PLUGINS = """
 import time
@@ -96,7 +101,7 @@ def test_a_commit_under_way_is_finished_and_confirmed(redis, start_server, plugi
 
 
 def test_ctrl_c_reaches_the_private_redis_only_after_the_broker_has_finished(start_server):
-    server = start_server(command=("setsid", *REDMQ, "serve"))
+    server = start_server(command=FROM_A_TERMINAL)
     send(server.url, "jobs", "held")
     holder = amqp_channel(server)
     holder.basic_get("jobs")
@@ -108,14 +113,14 @@ def test_ctrl_c_reaches_the_private_redis_only_after_the_broker_has_finished(sta
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_ctrl_c_during_start_up_leaves_nothing_running(tmp_path, workers):
-    (tmp_path / "slow.py").write_text("import pathlib, time\npathlib.Path('loading').touch()\ntime.sleep(2)\n")
-    server = Server(tmp_path, "--workers", workers, plugins=[tmp_path / "slow.py"])
+    (tmp_path / "slow.py").write_text("import pathlib, time\npathlib.Path('loading').touch()\ntime.sleep(600)\n")
+    server = Server(tmp_path, "--workers", workers, plugins=[tmp_path / "slow.py"], command=FROM_A_TERMINAL)
     server.spawn()
     try:
         wait_until((tmp_path / "loading").exists)
         family = psutil.Process(server.pid).children(recursive=True)
-        server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(60) == 130
+        os.killpg(server.pid, signal.SIGINT)
+        assert server.process.wait(60) == -signal.SIGINT
     finally:
         server.stop()
     wait_for_end(*family)
