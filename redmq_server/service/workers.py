@@ -90,7 +90,6 @@ class _Worker:
         except (EOFError, ConnectionError):
             raise StartupError(f"{self._name} {describe_exit(await process.wait())} while starting.") from None
         if isinstance(answer, StartupError):
-            await process.wait()
             raise answer
         self._summary = answer
         return process
