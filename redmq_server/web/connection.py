@@ -49,7 +49,8 @@ class Connection(Protocol):
 
     def connectionMade(self) -> None:
         self.transport.registerProducer(self, True)
-        self._task = asyncio.get_running_loop().create_task(self._run())
+        # As one of the broker's tasks it ends when the broker stops.
+        self._broker.tasks.spawn(self._run()).add_done_callback(self._abort)
 
     def dataReceived(self, data: bytes) -> None:
         if not self._discarding:
@@ -192,7 +193,10 @@ class Connection(Protocol):
             return
         self.transport.unregisterProducer()
         self.transport.loseConnection()
-        if not await self._closed_within(CLOSE_SECONDS):
+        await self._closed_within(CLOSE_SECONDS)
+
+    def _abort(self, task: object) -> None:
+        if not self._lost.is_set():
             self.transport.abortConnection()
 
     def _input_may_follow(self) -> bool:

@@ -41,7 +41,7 @@ class Api:
 
     def request(self, method, path, body=None, **headers):
         """A header's underscores become hyphens, and None leaves it out."""
-        headers = {"Authorization": basic(self.user, self.password)} | headers
+        headers = {"Authorization": basic(self.user, self.password), "Content_Type": "application/json"} | headers
         headers = {name.replace("_", "-"): value for name, value in headers.items() if value is not None}
         path = (path if path.startswith("/") else f"/api/{path}").replace("/~", f"/{escape(self.vhost)}", 1)
         connection = http.client.HTTPConnection("127.0.0.1", self.server.http_port, timeout=150)

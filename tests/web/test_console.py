@@ -210,7 +210,7 @@ def test_many_channels_are_paged_searched_and_opened_by_keyboard(page, api, coun
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(50)
     page.get_by_label("Next page").press("Enter")
-    expect(page.get_by_text(f"51–100 of {count:,}")).to_be_visible()  # noqa: RUF001
+    expect(page.get_by_text(f"51–100 of {count:,}")).to_be_visible()
     expect(page.get_by_label("Next page")).to_be_focused()
     page.get_by_role("button", name="Ready").press("Enter")
     expect(rows.first).to_contain_text("q00777")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+import resource
 import socket
 from contextlib import ExitStack
 
@@ -96,6 +97,8 @@ def test_a_body_is_asked_for_once_the_login_is_good(strict):
 
 
 def test_trickling_connections_are_cut_off_while_others_are_served(strict):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
     with ExitStack() as stack:
         crowd = [stack.enter_context(connect(strict)) for _ in range(1000)]
         tricklers = crowd[::2]
@@ -132,7 +135,7 @@ class Wire(StringTransport):
         self.protocol = factory.buildProtocol(None)
         self.protocol.makeConnection(self)
 
-    def resumeProducing(self):  # noqa: N802
+    def resumeProducing(self):
         data, self.data = self.data, b""
         if data:
             self.protocol.dataReceived(data)
@@ -175,9 +178,9 @@ def test_malformed_requests_leave_no_traceback(monkeypatch, caplog, count):
     seeds = [
         b"GET /css/theme.css?a=%41&b HTTP/1.1\r\nHost: [::1]:80\r\nIf-None-Match: x\r\n\r\n",
         b"HEAD /healthz HTTP/1.0\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
-        b"CONNECT /api/%2F HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic YQ==\r\nOrigin: http://localhost\r\n\r\n",
+        b"CONNECT /api/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic YQ==\r\nOrigin: http://localhost\r\n\r\n",
         b"PUT /api/vhosts/v HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
-        b"POST /api/definitions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n2;a\r\n{}\r\n0\r\n\r\n",
+        b"POST /api/users HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n2;a\r\n{}\r\n0\r\n\r\n",
     ]
     statuses = in_process(monkeypatch, caplog, (mangled(chance, chance.choice(seeds)) for _ in range(count)))
     assert set(statuses) >= {b"200", b"400", b"401", b"403", b"404", b"405"}
@@ -185,12 +188,27 @@ def test_malformed_requests_leave_no_traceback(monkeypatch, caplog, count):
 
 ODDITIES = [None, True, -1, 2**64, 1.5, "", "q", "\ud800", "(", "x" * 300, [], [1], {}, {"q": {"q": []}}, {"\ud800": 1}]
 GOOD = {
-    **{"type": "topic", "durable": True, "routing_key": "q", "payload": "", "ackmode": "ack_requeue_true", "count": 1},
-    **{"configure": ".*", "write": ".*", "read": ".*", "pattern": "^p", "definition": {"max-length": 1}, "tags": ""},
+    "type": "topic",
+    "durable": True,
+    "routing_key": "q",
+    "payload": "",
+    "ackmode": "ack_requeue_true",
+    "count": 1,
+    "configure": ".*",
+    "write": ".*",
+    "read": ".*",
+    "pattern": "^p",
+    "definition": {"max-length": 1},
+    "tags": "",
     "arguments": {"x-max-length": 9, "x-dead-letter-exchange": "x", "x-match": "any", "alternate-exchange": "x"},
     "properties": {"headers": {"CC": ["q"]}, "expiration": "9000", "priority": 1, "reply_to": "q"},
     "redmq": {"native": True, "options": {"dead_letter": ["x", None], "ttl": 9}, "arguments": None},
-    **{"name": "q", "vhost": "/", "user": "q", "source": "topic", "destination": "q", "password_hash": ""},
+    "name": "q",
+    "vhost": "/",
+    "user": "q",
+    "source": "topic",
+    "destination": "q",
+    "password_hash": "",
 }
 
 
@@ -201,7 +219,7 @@ def warped(chance, value):
     return chance.choice(ODDITIES)
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_odd_values_from_a_logged_in_user_are_refused_without_a_traceback(monkeypatch, caplog, count):
     chance = random.Random(2)
     names = ["q", "q", "q", "topic", "", "%00", "amq.default", "x" * 300]

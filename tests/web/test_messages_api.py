@@ -68,6 +68,12 @@ def test_binary_is_shown_in_base64_and_text_is_cut_at_a_character(api):
     ]
 
 
+def test_headers_that_json_has_no_form_for_are_still_shown(api, native):
+    native.send("", "jobs", headers={"raw": b"\xff", "keys": {None: 1, 2: float("inf")}})
+    assert api.get("queues/~/jobs/messages")[0]["headers"] == {"raw": "/w==", "keys": {"None": 1, "2": None}}
+    assert get(api, "jobs", "ack_requeue_false")[0]["properties"]["headers"]["raw"] == "/w=="
+
+
 def test_an_unroutable_publish_says_why(api):
     api.load(
         queues=[{"name": "pets"}], bindings=[{"source": "topic", "destination": "pets", "routing_key": "*.orange"}]

@@ -6,10 +6,10 @@ from importlib.metadata import version
 
 from redmq_client.envelope import Send
 from redmq_client.errors import NotFound, RedMQError, Unavailable
-from redmq_server.broker import NodeReport
+from redmq_server.broker import NodeReport, Polling
 from redmq_server.model.arguments import DELAYED_TYPE, HASH_TYPE
 from redmq_server.web.api.connections import node_name
-from redmq_server.web.api.messages import Polling, send_one
+from redmq_server.web.api.messages import send_one
 from redmq_server.web.call import Call
 from redmq_server.web.http import Response, json_response
 from redmq_server.web.listing import Row, list_rows

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from redmq_client.envelope import Send
 from redmq_client.errors import RedMQError, Unroutable
-from redmq_server.broker import Progress, Session
+from redmq_server.broker import Polling, Progress, Session
 from redmq_server.definitions.entries import convert
 from redmq_server.model.sending import Outcome
 from redmq_server.routing import Explanation
@@ -43,13 +43,6 @@ class Browse(Struct):
 
 class Replay(Struct, forbid_unknown_fields=True):
     ids: list[str] | None = None
-
-
-class Polling:
-    """The receiver of a reader that only polls: it is given nothing, and learns of an end from its next poll."""
-
-    def deliver(self, first_tag: int, elements: list[bytes]) -> None: ...
-    def ended(self, error: RedMQError) -> None: ...
 
 
 async def send_one(session: Session, send: Send) -> Outcome:

@@ -88,9 +88,9 @@ def _payload(body: bytes, encoding: Encoding, truncate: int | None) -> Row:
 
 
 def _plain(value: Any) -> Any:
-    """RabbitMQ shows a timestamp as seconds."""
+    """JSON has only text for keys, and RabbitMQ shows a timestamp as seconds."""
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
+        return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return int(value.timestamp()) if isinstance(value, datetime) else value
@@ -129,7 +129,7 @@ def browsed(element: Element, channel: str, encoding: Encoding, truncate: int | 
         "attempt": element.failures + 1,
         "priority": element.priority,
         "user": content.user,
-        "headers": decode_headers(content.headers),
+        "headers": _plain(decode_headers(content.headers)),
         "deaths": [
             {
                 "address": join_address(death.exchange, death.keys[0] if death.keys else ""),

@@ -18,7 +18,13 @@ export function chart(title, series, points) {
   const latest = points.at(-1);
   const covered = latest ? latest.time - points[0].time : 0;
   const seconds = WINDOWS_SECONDS.find((window) => window * 1.5 >= covered) ?? LONGEST_SECONDS;
-  const shown = points.filter((point) => latest.time - point.time <= seconds);
+  // One point from before the window, so that the line starts at the edge.
+  const shown = points.slice(
+    Math.max(
+      0,
+      points.findLastIndex((point) => latest.time - point.time > seconds),
+    ),
+  );
   const top = ceiling(Math.max(0, ...series.flatMap(({ field }) => shown.map((point) => point[field]))));
   const x = (point) => (100 - (100 * (latest.time - point.time)) / seconds).toFixed(2);
 
@@ -28,21 +34,30 @@ export function chart(title, series, points) {
     return svg("g", { class: tone }, area, svg("path", { class: "line", d: `${line}h0` }));
   }
 
-  const key = ({ label, tone, field }) => h("span", { class: tone }, label, h("b", null, latest ? count(latest[field]) : "–"));
+  const key = ({ label, tone, field }) =>
+    h("span", { class: tone }, label, h("b", null, latest ? count(latest[field]) : "–"));
   return card(
     title,
     h("div", { class: "legend row" }, series.map(key)),
     h(
       "div",
       { class: "chart", "aria-hidden": "true" },
-      h("div", { class: "values" }, [4, 3, 2, 1, 0].map((step) => h("span", null, compact((top * step) / 4)))),
+      h(
+        "div",
+        { class: "values" },
+        [4, 3, 2, 1, 0].map((step) => h("span", null, compact((top * step) / 4))),
+      ),
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
         svg("path", { class: "grid", d: [0, 25, 50, 75, 100].map((y) => `M0 ${y}H100`).join("") }),
         latest && series.toReversed().map(draw),
       ),
-      h("div", { class: "times" }, [`${duration(seconds)} ago`, `${duration(seconds / 2)} ago`, "now"].map((text) => h("span", null, text))),
+      h(
+        "div",
+        { class: "times" },
+        [`${duration(seconds)} ago`, `${duration(seconds / 2)} ago`, "now"].map((text) => h("span", null, text)),
+      ),
     ),
   );
 }

@@ -26,7 +26,8 @@ export const field = (label, name, { hint, ...attributes } = {}) =>
 export const area = (label, name, { hint, value, ...attributes } = {}) =>
   labelled(label, h("textarea", { name, rows: 2, ...PLAIN, ...attributes }, value), hint);
 
-export const checkbox = (label, name, checked) => labelled(label, h("input", { type: "checkbox", name, checked }), null, "check");
+export const checkbox = (label, name, checked) =>
+  labelled(label, h("input", { type: "checkbox", name, checked }), null, "check");
 
 // An option is a value, or a [value, label] pair.
 export function choice(label, name, options, { hint, value, ...attributes } = {}) {

@@ -13,10 +13,25 @@ function scaled(value, units) {
   return `${Number((value / size).toFixed(value < 10 * size ? 1 : 0))} ${unit}`;
 }
 
-export const bytes = (number) => scaled(number, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
+export const bytes = (number) =>
+  scaled(number, [
+    [1, "B"],
+    [2 ** 10, "KiB"],
+    [2 ** 20, "MiB"],
+    [2 ** 30, "GiB"],
+  ]);
 
 export const duration = (seconds) =>
-  seconds === 0 ? "0 s" : scaled(seconds, [[1e-6, "µs"], [1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
+  seconds === 0
+    ? "0 s"
+    : scaled(seconds, [
+        [1e-6, "µs"],
+        [1e-3, "ms"],
+        [1, "s"],
+        [60, "min"],
+        [3600, "h"],
+        [86400, "d"],
+      ]);
 
 export const age = (seconds) => duration(Math.max(0, Math.round(seconds)));
 

@@ -24,4 +24,8 @@ const PATHS = {
 };
 
 export const icon = (name, attributes) =>
-  svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true", ...attributes }, svg("path", { d: PATHS[name] }));
+  svg(
+    "svg",
+    { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true", ...attributes },
+    svg("path", { d: PATHS[name] }),
+  );

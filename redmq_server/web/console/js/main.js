@@ -18,7 +18,19 @@ import { button, notice } from "./parts.js";
 import { here, remember } from "./place.js";
 import { applyTheme, sidebar } from "./sidebar.js";
 
-const PAGES = { overview, map, channels, channel, exchanges, exchange, bindings, policies, connections, handlers, users };
+const PAGES = {
+  overview,
+  map,
+  channels,
+  channel,
+  exchanges,
+  exchange,
+  bindings,
+  policies,
+  connections,
+  handlers,
+  users,
+};
 const PARENTS = { channel: "channels", exchange: "exchanges" };
 
 const app = document.getElementById("app");
@@ -60,7 +72,10 @@ function open() {
   const vhost = here().vhost ?? account.vhosts[0];
   remember({ vhost });
   const drawSidebar = () => {
-    show(side, sidebar({ ...account, vhost }, PARENTS[page] ?? page, () => signOut()));
+    show(
+      side,
+      sidebar({ ...account, vhost }, PARENTS[page] ?? page, () => signOut()),
+    );
     side.querySelector("select").value = vhost;
   };
   document.querySelector("dialog")?.close();

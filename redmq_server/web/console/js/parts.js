@@ -20,7 +20,8 @@ export const notice = (tone, ...children) => h("div", { class: `notice ${tone}` 
 export const empty = (text) => h("p", { class: "empty" }, text);
 export const none = () => h("span", { class: "faint" }, "–");
 export const code = (text) => (text ? h("code", null, text) : none());
-export const amount = (number, tone) => h("span", { class: !number ? "faint" : tone && `toned ${tone}` }, count(number));
+export const amount = (number, tone) =>
+  h("span", { class: !number ? "faint" : tone && `toned ${tone}` }, count(number));
 
 export const channelLink = (name) => h("a", { href: href("channel", { name }) }, name);
 export const exchangeLink = (name) => h("a", { href: href("exchange", { name }) }, name || "(nameless)");
@@ -41,12 +42,22 @@ export const subheading = (parent, title, ...actions) =>
 export const card = (title, actions, ...children) =>
   h("section", { class: "card", "aria-label": title }, h("header", null, h("h2", null, title), actions), children);
 
-const terms = (entries, wrap) => entries.filter(Boolean).map(([name, value]) => wrap(h("dt", null, name), h("dd", null, value)));
+const terms = (entries, wrap) =>
+  entries.filter(Boolean).map(([name, value]) => wrap(h("dt", null, name), h("dd", null, value)));
 
 export const figures = (...entries) =>
-  h("dl", { class: "figures" }, terms(entries, (...both) => h("div", { class: "card" }, both)));
+  h(
+    "dl",
+    { class: "figures" },
+    terms(entries, (...both) => h("div", { class: "card" }, both)),
+  );
 
-export const facts = (...entries) => h("dl", { class: "facts" }, terms(entries, (...both) => both));
+export const facts = (...entries) =>
+  h(
+    "dl",
+    { class: "facts" },
+    terms(entries, (...both) => both),
+  );
 
 export function toast(text, tone = "green") {
   const element = notice(tone, text);

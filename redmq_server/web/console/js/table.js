@@ -27,7 +27,12 @@ export function table(columns, rows, whenEmpty, order) {
         ? h("button", { type: "button", onclick: () => order.change(column) }, column.title)
         : h("span", { class: column.unseen && "unseen" }, column.title),
     );
-  const line = (row) => h("tr", null, columns.map((column) => h("td", { class: align(column) }, column.cell(row))));
+  const line = (row) =>
+    h(
+      "tr",
+      null,
+      columns.map((column) => h("td", { class: align(column) }, column.cell(row))),
+    );
   return h(
     "div",
     { class: "scroll" },
@@ -60,7 +65,7 @@ export function searchBox(label, onSearch) {
 }
 
 // A live table that the server searches, sorts and pages, so its cost does not grow with the list.
-export function listing(target, columns, whenEmpty, { search, query, size = PAGE_SIZE, paged = true } = {}) {
+export function listing(target, columns, whenEmpty, { search, query, size = PAGE_SIZE, paged = true, sort } = {}) {
   const body = h("div");
   let page = 1;
   const turnTo = (number) => {
@@ -68,7 +73,7 @@ export function listing(target, columns, whenEmpty, { search, query, size = PAGE
     refresh();
   };
   const order = {
-    field: columns[0].sort,
+    field: sort ?? columns[0].sort,
     reverse: false,
     change(column) {
       order.reverse = order.field === column.sort ? !order.reverse : Boolean(column.number);
@@ -86,8 +91,21 @@ export function listing(target, columns, whenEmpty, { search, query, size = PAGE
     show(
       body,
       table(columns, found.items, searched() ? "Nothing matches the search." : whenEmpty, order),
-      paged && found.page_count > 1 && pager((page - 1) * size, found.item_count, found.filtered_count, (by) => turnTo(page + by)),
+      paged &&
+        found.page_count > 1 &&
+        pager((page - 1) * size, found.item_count, found.filtered_count, (by) => turnTo(page + by)),
     );
   });
-  return search ? h("section", { class: "card" }, h("header", null, searchBox(search, () => turnTo(1))), body) : body;
+  return search
+    ? h(
+        "section",
+        { class: "card" },
+        h(
+          "header",
+          null,
+          searchBox(search, () => turnTo(1)),
+        ),
+        body,
+      )
+    : body;
 }

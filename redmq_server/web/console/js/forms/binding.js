@@ -1,7 +1,11 @@
 import { exchangeName, path, post, remove } from "../api.js";
 import { area, ask, choice, field, form, parseObject, sideBySide } from "../dialog.js";
 
-const KINDS = [["queue", "Channel"], ["exchange", "Exchange"], ["broadcast", "Broadcast"]];
+const KINDS = [
+  ["queue", "Channel"],
+  ["exchange", "Exchange"],
+  ["broadcast", "Broadcast"],
+];
 
 const between = ({ vhost, source, destination_type, destination }) =>
   path`bindings/${vhost}/e/${exchangeName(source)}/${destination_type[0]}/${destination}`;

@@ -4,7 +4,10 @@ import { path, put } from "../api.js";
 import { choice, field, form, sideBySide } from "../dialog.js";
 import { count, duration } from "../format.js";
 
-const limit = (show) => (value) => (value === null ? "no limit" : show(value));
+const limit =
+  (show, without = "no limit") =>
+  (value) =>
+    value === null ? without : show(value);
 
 function deadLetter(value, channel) {
   if (Array.isArray(value)) return `${value[0] || "channel"}@${value[1] ?? "(the message's key)"}`;
@@ -13,9 +16,9 @@ function deadLetter(value, channel) {
 
 // `show` puts a value in words. An option with `choices` is picked, and any other is typed.
 export const OPTIONS = {
-  max_attempts: { label: "Attempts", show: limit(count), hint: "none retries for ever" },
+  max_attempts: { label: "Attempts", show: limit(count), hint: 'Or "none" to retry for ever' },
   backoff: { label: "First retry after", show: duration, hint: "Seconds" },
-  dead_letter: { label: "Dead letters go to", show: deadLetter, hint: "An address, or false to drop them" },
+  dead_letter: { label: "Dead letters go to", show: deadLetter, hint: 'An address, or "false" to drop them' },
   ttl: { label: "Time to live", show: limit(duration), hint: "Seconds" },
   max_length: { label: "Most messages", show: limit(count) },
   max_bytes: { label: "Most bytes", show: limit(count) },
@@ -23,10 +26,14 @@ export const OPTIONS = {
   single_active: { label: "Single active reader", show: (value) => (value ? "yes" : "no"), choices: ["true", "false"] },
   max_priority: { label: "Highest priority", show: count },
   dedupe_window: { label: "Dedupe window", show: duration, hint: "Seconds" },
-  expires: { label: "Delete when unread for", show: limit(duration), hint: "Seconds" },
+  expires: { label: "Deleted when unread for", show: limit(duration, "never"), hint: "Seconds" },
 };
 
-const WORDS = new Map([["none", null], ["true", true], ["false", false]]);
+const WORDS = new Map([
+  ["none", null],
+  ["true", true],
+  ["false", false],
+]);
 
 function toText(value) {
   if (value === undefined) return "";

@@ -3,11 +3,18 @@ import { checkbox, choice, field, form } from "../dialog.js";
 import { toast } from "../parts.js";
 
 export async function createExchange(vhost) {
-  const handlers = await get("handlers", { columns: "name", sort: "name" }).catch((error) => toast(error.message, "red"));
+  const handlers = await get("handlers", { columns: "name", sort: "name" }).catch((error) =>
+    toast(error.message, "red"),
+  );
   if (!handlers) return;
   const fields = [
     field("Name", "name", { required: true }),
-    choice("Handler", "type", handlers.map(({ name }) => name), { value: "topic" }),
+    choice(
+      "Handler",
+      "type",
+      handlers.map(({ name }) => name),
+      { value: "topic" },
+    ),
     field("Alternate exchange", "alternate", { hint: "Gets the messages that this exchange cannot route." }),
     checkbox("Internal: only other exchanges may send to it", "internal"),
   ];

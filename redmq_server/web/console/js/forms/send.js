@@ -1,7 +1,10 @@
 import { exchangeName, path, post } from "../api.js";
 import { area, choice, field, form, parseObject, sideBySide } from "../dialog.js";
 
-const FORMATS = [["text/plain", "Text"], ["application/json", "JSON"]];
+const FORMATS = [
+  ["text/plain", "Text"],
+  ["application/json", "JSON"],
+];
 
 // `known` is the exchange that the form was opened for, whose name may itself hold an "@".
 export function splitAddress(address, known) {
@@ -23,7 +26,10 @@ export function sendMessage(vhost, { address, exchange, headers, body } = {}) {
   const fields = [
     field("Address", "address", { required: true, value: address, placeholder: "exchange@key", class: "mono" }),
     area("Body", "body", { rows: 5, value: body }),
-    sideBySide(choice("Format", "format", FORMATS), field("Priority", "priority", { type: "number", min: 0, max: 255 })),
+    sideBySide(
+      choice("Format", "format", FORMATS),
+      field("Priority", "priority", { type: "number", min: 0, max: 255 }),
+    ),
     area("Headers", "headers", { value: headers, hint: "A JSON object." }),
   ];
   form("Send a message", "Send", fields, async (values) => {

@@ -19,7 +19,10 @@ export function editUser(user) {
   form(user ? `Edit ${user.name}` : "New user", user ? "Save" : "Create", fields, async (values) => {
     const name = user?.name ?? values.name;
     const kept = tags.filter((tag) => tag !== ADMINISTRATOR);
-    const body = { password: values.password || undefined, tags: values[ADMINISTRATOR] ? [...kept, ADMINISTRATOR] : kept };
+    const body = {
+      password: values.password || undefined,
+      tags: values[ADMINISTRATOR] ? [...kept, ADMINISTRATOR] : kept,
+    };
     await put(path`users/${name}`, body, { onlyNew: !user });
     return `The user ${name} is saved.`;
   });

@@ -3,7 +3,7 @@
 import { svg } from "../dom.js";
 import { icon } from "../icons.js";
 import { href } from "../place.js";
-import { NODE_WIDTH, layout } from "./layout.js";
+import { LOOP_WIDTH, NODE_WIDTH, layout } from "./layout.js";
 
 const TONES = { exchange: "blue", channel: "green", broadcast: "violet" };
 const BEND = 76;
@@ -21,8 +21,8 @@ function wire({ from, to, port, lane, backward }, gap) {
   const [start, approach] = [from.x + NODE_WIDTH, to.x - gap];
   const begin = `M${start} ${from.y}`;
   if (backward) {
-    const out = `C${start + 36} ${from.y} ${start + 36} ${lane} ${start} ${lane}`;
-    return `${begin}${out}H${approach + BEND}C${approach + 30} ${lane} ${approach + 30} ${port} ${approach + BEND} ${port}H${to.x}`;
+    const [right, left] = [start + LOOP_WIDTH, to.x - LOOP_WIDTH];
+    return `${begin}C${right} ${from.y} ${right} ${lane} ${start} ${lane}H${to.x}C${left} ${lane} ${left} ${port} ${to.x} ${port}`;
   }
   if (lane === undefined) return `${begin}${bend(start, from.y, port)}H${to.x}`;
   return `${begin}${bend(start, from.y, lane)}H${approach}${bend(approach, lane, port)}H${to.x}`;
@@ -30,13 +30,14 @@ function wire({ from, to, port, lane, backward }, gap) {
 
 function drawEdge(edge, gap) {
   const { to, port, label } = edge;
+  const place = edge.backward ? { x: to.x + NODE_WIDTH, y: edge.lane - 6 } : { x: to.x - 14, y: port - 6 };
   return svg(
     "g",
     { class: ["edge", edge.state, edge.alternate && "alternate"].filter(Boolean).join(" ") },
     svg("title", null, `${edge.from.name} to ${to.name}: ${label}`),
     svg("path", { class: "wire", d: wire(edge, gap) }),
     svg("path", { d: `M${to.x - 7} ${port - 4}l6 4-6 4` }),
-    svg("text", { x: to.x - 14, y: port - 6, "text-anchor": "end" }, clip(label, gap - BEND - 6)),
+    svg("text", { ...place, "text-anchor": "end" }, clip(label, gap - BEND - 6)),
   );
 }
 
@@ -44,7 +45,11 @@ function drawNode({ kind, name, note, lit, x, y, height }) {
   const linked = kind !== "broadcast";
   return svg(
     linked ? "a" : "g",
-    { class: `node ${TONES[kind]}${lit ? " lit" : ""}`, href: linked && href(kind, { name }), "aria-label": `${kind} ${name}` },
+    {
+      class: `node ${TONES[kind]}${lit ? " lit" : ""}`,
+      href: linked && href(kind, { name }),
+      "aria-label": `${kind} ${name}`,
+    },
     svg("title", null, name),
     svg("rect", { x, y: y - height / 2, width: NODE_WIDTH, height, rx: 9 }),
     icon(kind, { x: x + 12, y: y - 8, width: 16, height: 16 }),
@@ -55,13 +60,15 @@ function drawNode({ kind, name, note, lit, x, y, height }) {
 
 export function draw(graph, room) {
   const { nodes, edges, gap, width, height } = layout(graph, room - 4);
+  // A wide map shrinks for as long as it stays legible, and then scrolls.
+  const scale = Math.max(0.75, Math.min(1, room / (width + 4)));
   const onTop = (edge) => ["missed", "lit"].indexOf(edge.state);
   return svg(
     "svg",
     {
       class: graph.traced ? "map traced" : "map",
-      width: width + 4,
-      height,
+      width: (width + 4) * scale,
+      height: height * scale,
       viewBox: `-2 -4 ${width + 4} ${height}`,
       role: "group",
       "aria-label": "Exchanges, bindings and channels",

@@ -2,6 +2,7 @@
 // A node is { id, kind } and an edge is { from, to }, by id.
 
 export const NODE_WIDTH = 184;
+export const LOOP_WIDTH = 40;
 const NODE_HEIGHT = 46;
 const PORT_HEIGHT = 22;
 const ROW_GAP = 12;
@@ -51,9 +52,12 @@ function assignRows(nodes) {
       if (edge.to.height === undefined) {
         edge.placed = true;
         place(edge.to);
-      } else if (edge.to.column !== node.column + 1 && !node.outward.some((other) => other.placed && other.to === edge.to)) {
+      } else if (
+        edge.to.column !== node.column + 1 &&
+        !node.outward.some((other) => other.placed && other.to === edge.to)
+      ) {
         // It leads out of the band and across other columns, so it needs a clear row to do that in.
-        edge.lane = cursor + (edge.backward ? node.height + ROW_GAP : 0);
+        edge.lane = edge.backward ? Math.max(cursor, start + node.height) + 2 * PORT_HEIGHT : cursor;
         cursor = edge.lane + LANE_HEIGHT;
       }
     }
@@ -68,12 +72,13 @@ export function layout(graph, room) {
   const { nodes, edges } = link(graph);
   const last = assignColumns(nodes);
   const height = assignRows(nodes);
-  const gap = Math.max(230, Math.min(400, (room - (last + 1) * NODE_WIDTH) / last));
-  const margin = edges.some((edge) => edge.backward) ? gap : 0;
+  const margin = edges.some((edge) => edge.backward) ? LOOP_WIDTH : 0;
+  const fixed = 2 * margin + (last + 1) * NODE_WIDTH;
+  const gap = Math.max(230, Math.min(400, (room - fixed) / last));
   for (const node of nodes) {
     node.x = margin + node.column * (NODE_WIDTH + gap);
     node.inward.sort((a, b) => (a.lane ?? a.from.y) - (b.lane ?? b.from.y));
     node.inward.forEach((edge, index) => (edge.port = node.y + (index - (node.inward.length - 1) / 2) * PORT_HEIGHT));
   }
-  return { nodes, edges, gap, height, width: margin + (last + 1) * NODE_WIDTH + last * gap + (margin ? 40 : 0) };
+  return { nodes, edges, gap, height, width: fixed + last * gap };
 }

@@ -13,11 +13,20 @@ export function verdict({ destinations, error }) {
   if (!destinations.length) return notice("amber", h("b", null, "Unroutable. "), "No destination takes this message.");
   const names = destinations.slice(0, NAMES_SHOWN).map(({ name }) => name);
   const more = destinations.length > NAMES_SHOWN && ", …";
-  return notice("green", h("b", null, `Reaches ${plural(destinations.length, "destination")}: `), names.join(", "), more);
+  return notice(
+    "green",
+    h("b", null, `Reaches ${plural(destinations.length, "destination")}: `),
+    names.join(", "),
+    more,
+  );
 }
 
 function bound({ key, arguments: parameters, destination }) {
-  return [h("code", null, [key, pairs(parameters)].filter(Boolean).join(" ") || "(any)"), " → ", h("b", null, destination)];
+  return [
+    h("code", null, [key, pairs(parameters)].filter(Boolean).join(" ") || "(any)"),
+    " → ",
+    h("b", null, destination),
+  ];
 }
 
 // The handlers put the words that they compare in backticks.
@@ -25,8 +34,14 @@ const quoted = (reason) => reason.split(/`([^`]+)`/).map((part, index) => (index
 
 function step(hop, destinations) {
   const named = destinations.filter((place) => place.named && place.exchange === hop.exchange);
-  const reached = [...hop.matched.map(bound), ...named.map(({ kind, name }) => [`${kind} `, h("b", null, name), ", by name"])];
-  const missed = ({ binding, reason }) => [binding && [bound(binding), ": "], h("span", { class: "muted" }, quoted(reason))];
+  const reached = [
+    ...hop.matched.map(bound),
+    ...named.map(({ kind, name }) => [`${kind} `, h("b", null, name), ", by name"]),
+  ];
+  const missed = ({ binding, reason }) => [
+    binding && [bound(binding), ": "],
+    h("span", { class: "muted" }, quoted(reason)),
+  ];
   return h(
     "li",
     null,
@@ -44,4 +59,12 @@ function step(hop, destinations) {
 }
 
 export const steps = ({ hops, destinations }) =>
-  card("Step by step", null, h("ol", { class: "hops" }, hops.map((hop) => step(hop, destinations))));
+  card(
+    "Step by step",
+    null,
+    h(
+      "ol",
+      { class: "hops" },
+      hops.map((hop) => step(hop, destinations)),
+    ),
+  );

@@ -7,7 +7,10 @@ import { actions, listing } from "../table.js";
 
 function destination({ destination: name, destination_type: type }) {
   if (type === "queue") return channelLink(name);
-  return [type === "exchange" ? exchangeLink(name) : h("span", null, name), badge(type, type === "exchange" ? "blue" : "violet")];
+  return [
+    type === "exchange" ? exchangeLink(name) : h("span", null, name),
+    badge(type, type === "exchange" ? "blue" : "violet"),
+  ];
 }
 
 const subject = (binding) => `${binding.destination} from ${binding.source}@${binding.routing_key}`;

@@ -23,7 +23,10 @@ const READER_COLUMNS = [
 function optionsCard(channel) {
   const line = ([name, { label, show }]) => [
     label,
-    [h("span", null, show(channel.effective_options[name], channel.name)), name in channel.options && badge("set", "blue")],
+    [
+      h("span", null, show(channel.effective_options[name], channel.name)),
+      name in channel.options && badge("set", "blue"),
+    ],
   ];
   return card(
     "Options",

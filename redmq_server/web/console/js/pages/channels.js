@@ -37,7 +37,12 @@ export const channels = ({ vhost }) => [
     "Durable mailboxes whose readers compete. AMQP calls them queues.",
     button("New channel", () => createChannel(vhost), { style: "primary", glyph: "plus" }),
   ),
-  listing(path`queues/${vhost}`, CHANNEL_COLUMNS, "There are no channels yet. Create one, or send a message to any name.", {
-    search: "Search channels",
-  }),
+  listing(
+    path`queues/${vhost}`,
+    CHANNEL_COLUMNS,
+    "There are no channels yet. Create one, or send a message to any name.",
+    {
+      search: "Search channels",
+    },
+  ),
 ];

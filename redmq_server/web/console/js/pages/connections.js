@@ -14,11 +14,17 @@ const close = ({ name }) =>
   );
 
 function client({ client_properties: properties }) {
-  return [properties.connection_name, properties.name, properties.product].find((text) => typeof text === "string") ?? none();
+  return (
+    [properties.connection_name, properties.name, properties.product].find((text) => typeof text === "string") ?? none()
+  );
 }
 
 const COLUMNS = [
-  { title: "Connection", sort: "name", cell: (row) => [code(row.name), row.state === "blocked" && badge("blocked", "amber")] },
+  {
+    title: "Connection",
+    sort: "name",
+    cell: (row) => [code(row.name), row.state === "blocked" && badge("blocked", "amber")],
+  },
   { title: "Client", cell: client },
   { title: "Protocol", sort: "protocol", cell: (row) => badge(row.protocol, "blue") },
   { title: "User", sort: "user", cell: (row) => row.user },

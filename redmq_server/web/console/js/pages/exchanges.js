@@ -31,7 +31,10 @@ export const exchanges = ({ vhost }) => [
     "Each is a named use of a handler, with its own bindings.",
     button("New exchange", () => createExchange(vhost), { style: "primary", glyph: "plus" }),
   ),
-  listing(path`exchanges/${vhost}`, COLUMNS, "There are no exchanges that you may use.", { search: "Search exchanges" }),
+  listing(path`exchanges/${vhost}`, COLUMNS, "There are no exchanges that you may use.", {
+    search: "Search exchanges",
+    sort: "built_in",
+  }),
 ];
 
 export function exchange({ vhost, name = "" }) {
@@ -51,7 +54,11 @@ export function exchange({ vhost, name = "" }) {
     () => get(own),
     (data) => {
       deleter.hidden = data.built_in;
-      const details = facts(["Handler", data.handler], ["Alternate", alternate(data)], ["Arguments", code(pairs(data.arguments))]);
+      const details = facts(
+        ["Handler", data.handler],
+        ["Alternate", alternate(data)],
+        ["Arguments", code(pairs(data.arguments))],
+      );
       show(about, card("Details", h("div", null, traits(data)), details));
     },
   );
@@ -70,6 +77,10 @@ export function exchange({ vhost, name = "" }) {
       button("Add", () => createBinding(vhost, { source: name }), { style: "quiet", "aria-label": "Add a binding" }),
       listing(`${own}/bindings/source`, bindingColumns("Exchange"), "It has no bindings.", { query }),
     ),
-    card("Receives from", null, listing(`${own}/bindings/destination`, bindingColumns("Destination"), "No exchange feeds it.")),
+    card(
+      "Receives from",
+      null,
+      listing(`${own}/bindings/destination`, bindingColumns("Destination"), "It is bound to no other exchange."),
+    ),
   ];
 }

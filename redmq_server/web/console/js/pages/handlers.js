@@ -14,6 +14,6 @@ const COLUMNS = [
 ];
 
 export const handlers = () => [
-  heading("Handlers", "The code that decides where messages go, summed over every broker since it started."),
+  heading("Handlers", "The code that decides where messages go, over all brokers. A cached route is not a call."),
   listing("handlers", COLUMNS, "No handlers are loaded.", { search: "Search handlers" }),
 ];

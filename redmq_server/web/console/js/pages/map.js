@@ -64,9 +64,13 @@ export function map({ vhost, address }) {
     ([topology, { explanation, problem }]) => {
       const graph = buildGraph(topology, explanation);
       const said = problem ? notice("amber", problem) : explanation && verdict(explanation);
-      const picture = graph.nodes.length > 0 && h("div", { class: "canvas" }, draw(graph, canvas.clientWidth - CANVAS_PADDING));
+      const picture =
+        graph.nodes.length > 0 && h("div", { class: "canvas" }, draw(graph, canvas.clientWidth - CANVAS_PADDING));
       show(answer, said && h("div", { class: "verdict" }, said));
-      show(canvas, picture || empty(here().search ? "Nothing matches the search." : "There are no bindings to draw yet."));
+      show(
+        canvas,
+        picture || empty(here().search ? "Nothing matches the search." : "There are no bindings to draw yet."),
+      );
       show(caption, extent(topology, graph.alone));
       show(detail, explanation && steps(explanation));
     },

@@ -38,7 +38,11 @@ function entry(message, replay) {
       null,
       icon("next"),
       code(death?.address ?? message.address),
-      h("span", { class: "mono muted" }, binary ? `${bytes(message.payload_bytes)} of binary` : message.payload.slice(0, 200)),
+      h(
+        "span",
+        { class: "mono muted" },
+        binary ? `${bytes(message.payload_bytes)} of binary` : message.payload.slice(0, 200),
+      ),
       h("span", null, death && badge(CAUSES[death.reason][0], "red")),
       h("span", { class: "muted" }, age((Date.now() - message.stored_at) / 1000)),
     ),
@@ -57,7 +61,12 @@ function entry(message, replay) {
         message.attempt > 1 && ["Attempt", String(message.attempt)],
         headers && ["Headers", code(headers)],
       ),
-      message.replayable && h("div", null, button("Replay", () => replay([message.id]), { glyph: "replay" })),
+      message.replayable &&
+        h(
+          "div",
+          null,
+          button("Replay", () => replay([message.id]), { glyph: "replay" }),
+        ),
     ),
   );
 }
@@ -101,7 +110,11 @@ export function browser(own, name) {
       shown > 0 && total > shown && pager(start, shown, total, turn),
     );
     const replayable = messages.some((message) => message.replayable);
-    show(tools, button("Reload", reload, { style: "quiet" }), replayable && button("Replay all", replayAll, { glyph: "replay" }));
+    show(
+      tools,
+      button("Reload", reload, { style: "quiet" }),
+      replayable && button("Replay all", replayAll, { glyph: "replay" }),
+    );
   }
 
   async function replay(ids) {

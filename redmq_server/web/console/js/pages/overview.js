@@ -45,7 +45,10 @@ export function overview({ vhost, user }) {
     (data) => {
       record(data);
       const { queue_totals: totals, object_totals: objects } = data;
-      show(about, `${plural(objects.queues, "channel")} and ${plural(objects.exchanges, "exchange")}, over all your virtual hosts`);
+      show(
+        about,
+        `${plural(objects.queues, "channel")} and ${plural(objects.exchanges, "exchange")}, over all your virtual hosts`,
+      );
       show(
         summary,
         figures(
@@ -62,12 +65,20 @@ export function overview({ vhost, user }) {
   );
   watch(
     () => get("nodes"),
-    (list) => show(nodes, list.length > 0 && card("Brokers", badge(`${list.length} running`, "green"), table(NODE_COLUMNS, list))),
+    (list) =>
+      show(
+        nodes,
+        list.length > 0 && card("Brokers", badge(`${list.length} running`, "green"), table(NODE_COLUMNS, list)),
+      ),
   );
   const columns = CHANNEL_COLUMNS.map(({ sort, ...column }) => column);
   const deepest = { size: 5, paged: false, query: { sort: "messages", sort_reverse: true } };
   return [
-    heading("Overview", about, button("Send a message", () => sendMessage(vhost), { glyph: "send" })),
+    heading(
+      "Overview",
+      about,
+      button("Send a message", () => sendMessage(vhost), { glyph: "send" }),
+    ),
     summary,
     card(
       `Deepest channels in ${vhost}`,

@@ -26,11 +26,21 @@ function edit(vhost, policy) {
       hint: 'RabbitMQ\'s keys, such as {"message-ttl": 60000, "max-length": 1000}. They apply to waiting messages too.',
     }),
   ];
-  form(policy ? `Edit ${policy.name}` : "New policy", "Save", fields, async ({ name, pattern, subjects, priority, definition }) => {
-    const body = { pattern, "apply-to": subjects, priority: Number(priority), definition: parseObject(definition, "The settings") };
-    await put(path`policies/${vhost}/${name}`, body, { onlyNew: !policy });
-    return `The policy ${name} is saved.`;
-  });
+  form(
+    policy ? `Edit ${policy.name}` : "New policy",
+    "Save",
+    fields,
+    async ({ name, pattern, subjects, priority, definition }) => {
+      const body = {
+        pattern,
+        "apply-to": subjects,
+        priority: Number(priority),
+        definition: parseObject(definition, "The settings"),
+      };
+      await put(path`policies/${vhost}/${name}`, body, { onlyNew: !policy });
+      return `The policy ${name} is saved.`;
+    },
+  );
 }
 
 const destroy = ({ vhost, name }) =>

@@ -22,7 +22,8 @@ const revoke = ({ user, vhost }) =>
     "The permissions are revoked.",
   );
 
-const tags = (user) => (user.tags.length ? user.tags.map((tag) => badge(tag, tag === "administrator" ? "violet" : "")) : none());
+const tags = (user) =>
+  user.tags.length ? user.tags.map((tag) => badge(tag, tag === "administrator" ? "violet" : "")) : none();
 
 export function users({ vhost, vhosts }) {
   const userColumns = [
