@@ -203,12 +203,15 @@ class Session:
         """Replay the messages with these ids, or all. Close the iterator if it is left early."""
         return replay.replay(self, channel, ids)
 
+    def check_send(self, send: Send) -> None:
+        """Raise what would refuse `send` before it is routed."""
+        if refusals := Vetted([send], self.rights, self.broker.limits).refusals:
+            raise refusals[0]
+
     async def explain(self, send: Send) -> Explanation:
         """The path that `send` would take. It shows bindings, so it needs read permission for each exchange on it."""
         await self.broker.topology.sync()
-        vetted = Vetted([send], self.rights, self.broker.limits)
-        if vetted.refusals:
-            raise vetted.refusals[0]
+        self.check_send(send)
         explanation = await self.vhost.router.explain(send, self.user)
         for hop in explanation.hops:
             self.rights.require_look(hop.exchange)
