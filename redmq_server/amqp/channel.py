@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from redmq_server.amqp.codec.methods import METHODS, decode_method, method_ids
@@ -33,10 +33,18 @@ class Channel:
         self._closing = False
         self._error: tuple[AmqpError, tuple[int, int]] | None = None
         self._work: asyncio.Task[None] | None = None
+        self._afterwards: deque[Callable[[], None]] = deque()
         self._idle = asyncio.Event()
 
     def send(self, name: str, /, **fields: Any) -> None:
         self.connection.send(self.number, name, **fields)
+
+    def when_answered(self, action: Callable[[], None]) -> None:
+        """Do this once the method under way, if there is one, has had its answer."""
+        if self._work:
+            self._afterwards.append(action)
+        else:
+            action()
 
     def fail(self, error: Exception, method: tuple[int, int] = (0, 0)) -> None:
         """Close before the next command, for the first such error."""
@@ -160,6 +168,10 @@ class Channel:
             except Exception as error:
                 self._note(error, method)
             self._work = None
+            while self._afterwards:
+                action = self._afterwards.popleft()
+                if self._open:
+                    action()
             self._resume()
 
         self._work = self.session.broker.tasks.spawn(finish())

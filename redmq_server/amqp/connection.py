@@ -33,7 +33,7 @@ _CLOSE, _CLOSE_OK = METHODS["connection.close"].prefix, METHODS["connection.clos
 class State(Enum):
     GREETING = auto()
     OPEN = auto()
-    # The broker has sent a close, and reads on only for the answer.
+    # The broker has said its last, and reads on only for the peer's.
     CLOSING = auto()
     CLOSED = auto()
 
@@ -171,11 +171,8 @@ class Connection(protocol.Protocol):
         if self._session and error.reply is not Reply.CONNECTION_FORCED:
             log.warning("Closing the AMQP connection from %s: %r", self.address, str(error))
         self.send(0, "connection.close", **error.close_fields(method))
-        self._state, self._busy = State.CLOSING, False
+        self._await_hang_up()
         self._close_session(clean=False)
-        # Closing a socket with input unread would reset it, and the peer might never see the reason.
-        self.flow.set_reading(True)
-        self._set_timer(FAREWELL_SECONDS, self.hang_up)
 
     def hang_up(self) -> None:
         if self._state is not State.CLOSED:
@@ -184,6 +181,13 @@ class Connection(protocol.Protocol):
             self.transport.unregisterProducer()
             self.transport.loseConnection()
             self._set_timer(LINGER_SECONDS, self.transport.abortConnection)
+
+    def _await_hang_up(self) -> None:
+        """Hanging up at once could overtake the last frame: by a reset if input is unread, or inside the client."""
+        if self._state is not State.CLOSED:
+            self._state, self._busy = State.CLOSING, False
+            self.flow.set_reading(True)
+            self._set_timer(FAREWELL_SECONDS, self.hang_up)
 
     def _pump(self, received: int = 0) -> None:
         """Queue each command on its channel, then let the channels run, so that they see their commands in batches."""
@@ -218,10 +222,10 @@ class Connection(protocol.Protocol):
 
     def _receive(self, number: int, payload: bytes) -> None:
         if self._state in (State.CLOSING, State.CLOSED):
-            if number == 0 and payload.startswith((_CLOSE, _CLOSE_OK)):
-                if self._state is State.CLOSING and payload.startswith(_CLOSE):
-                    self.transport.write(method_frame(0, "connection.close-ok"))
+            if number == 0 and payload.startswith(_CLOSE_OK):
                 self.hang_up()
+            elif number == 0 and payload.startswith(_CLOSE) and self._state is State.CLOSING and self.flow.writable:
+                self.transport.write(method_frame(0, "connection.close-ok"))
         elif number == PREAMBLE:
             self._handshake.greet(payload)
         else:
@@ -256,11 +260,17 @@ class Connection(protocol.Protocol):
 
     async def _close(self) -> None:
         """The answer comes last, so that whoever has it can count on all that came before."""
-        await self._drain()
+        if self._session:
+            self._session.pause_delivery()
+        for channel in list(self.channels.values()):
+            await channel.caught_up()
+            await channel.flush()
+            # A publish that failed is reported by closing its channel.
+            await channel.caught_up()
         if closing := self._close_session(clean=True):
             await asyncio.shield(closing)
         self.send(0, "connection.close-ok")
-        self.hang_up()
+        self._await_hang_up()
 
     async def _finish_lost(self) -> None:
         """What the peer sent before it went still counts, unless Redis would keep its held messages waiting."""
@@ -269,12 +279,6 @@ class Connection(protocol.Protocol):
                 for channel in list(self.channels.values()):
                     await channel.caught_up()
         self._close_session(clean=False)
-
-    async def _drain(self) -> None:
-        for channel in list(self.channels.values()):
-            await channel.caught_up()
-            await channel.flush()
-            await channel.caught_up()
 
     def _close_session(self, *, clean: bool) -> "asyncio.Task[None] | None":
         for channel in list(self.channels.values()):

@@ -86,13 +86,14 @@ class Consumers:
         return {"consumer_tag": consumer_tag}
 
     async def get(self, queue: str, no_ack: bool) -> None:
-        if (source := self._getters.pop(queue, None)) is None:
-            source = Source(self)
-            await self._open(source, queue, consumer=False)
-        self._getters[queue] = source
-        if len(self._getters) > KEPT_GETTERS:
-            self._retire(self._getters.pop(next(iter(self._getters))))
-        if (found := await source.reader.get()) is None:
+        source = await self._getter(queue)
+        try:
+            found = await source.reader.get()
+        except NotFound:
+            # The reader was kept from an earlier get, and another broker may have a new queue of that name.
+            source = await self._getter(queue)
+            found = await source.reader.get()
+        if found is None:
             self.channel.send("basic.get-empty")
             return
         reader_tag, element, left = found[0], decode_element(found[1]), found[2]
@@ -128,7 +129,8 @@ class Consumers:
             if was_consuming or source.held:
                 self.channel.fail(error)
         elif was_consuming and self.channel.connection.is_capable("consumer_cancel_notify"):
-            self.channel.send("basic.cancel", consumer_tag=source.tag, no_wait=True)
+            # A client that is deleting the queue itself does not expect this ahead of the answer.
+            self.channel.when_answered(lambda: self.channel.send("basic.cancel", consumer_tag=source.tag, no_wait=True))
 
     def leave(self, *, clean: bool) -> None:
         unsettled = self.deliveries.open_tags()
@@ -138,6 +140,15 @@ class Consumers:
     async def wait_until_left(self) -> None:
         for source in list(self._sources):
             await source.reader.close()
+
+    async def _getter(self, queue: str) -> Source:
+        if (source := self._getters.pop(queue, None)) is None:
+            source = Source(self)
+            await self._open(source, queue, consumer=False)
+        self._getters[queue] = source
+        if len(self._getters) > KEPT_GETTERS:
+            self._retire(self._getters.pop(next(iter(self._getters))))
+        return source
 
     async def _open(self, source: Source, queue: str, **settings: Any) -> None:
         source.reader = await self._session.read(queue, source, **settings)

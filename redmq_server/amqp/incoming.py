@@ -29,8 +29,8 @@ def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | 
     if len(data) > limits.max_header_bytes:
         raise TooLarge(f"the properties have {len(data)} bytes; the limit is {limits.max_header_bytes}")
     properties = split_properties(data)
-    if (claimed := _text(properties.get("user_id"))) not in (None, user):
-        raise Invalid(f"user_id property set to '{claimed}' but authenticated user was '{user}'")
+    if (claimed := properties.get("user_id")) not in (None, user.encode()):
+        raise Invalid(f"user_id property set to '{_text(claimed)}' but authenticated user was '{user}'")
     if properties.get("reply_to") == REPLY_TO.encode():
         if reply_queue is None:
             raise Invalid(f"fast reply consumer does not exist: consume from '{REPLY_TO}' on this channel first")
@@ -56,7 +56,8 @@ def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | 
 
 
 def _text(value: bytes | None) -> str | None:
-    return None if value is None else value.decode(errors="replace")
+    """Some clients put raw bytes in these. Replacing what is not UTF-8 could make the text too long to be a name."""
+    return None if value is None else value.decode(errors="ignore")
 
 
 def _keys(headers: dict[str, Any], name: str) -> tuple[str, ...]:

@@ -137,7 +137,7 @@ class Publisher:
 
     def _hold(self, send: Send, properties_size: int) -> None:
         """A publish that is sure to fail does so now, while none of its transaction is stored."""
-        self._session.rights.require_send(send.exchange, send.key)
+        self._session.check_send(send)
         size = len(send.body) + properties_size + SEND_OVERHEAD_BYTES
         limit = max(TRANSACTION_BYTES, 2 * self._limits.max_body_bytes)
         if self._channel.connection.transaction_bytes + size > limit:

@@ -1,3 +1,5 @@
+import warnings
+
 import pika
 import pytest
 
@@ -22,7 +24,9 @@ def connect():
     connections = []
 
     def connect(broker):
-        connections.append(pika.BlockingConnection(pika.URLParameters(broker.amqp_url)))
+        # The tutorials, and so most programs, use the connection class that pika is retiring.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            connections.append(pika.BlockingConnection(pika.URLParameters(broker.amqp_url)))
         return connections[-1].channel()
 
     yield connect

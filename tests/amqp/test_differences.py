@@ -38,11 +38,6 @@ def test_a_running_consumers_prefetch_rises_and_falls_back_to_where_it_began(cha
     assert channel.lab.lines == ["nothing more"]
 
 
-def test_a_plain_queue_is_a_classic_one(channel):
-    channel.queue("~q")
-    assert channel.ask("queue.declare", queue="~q", arguments={"x-queue-type": "classic"}).name == "queue.declare-ok"
-
-
 def test_streams_are_refused_by_name(channel):
     refusal = channel.ask("queue.declare", queue="~q", durable=True, arguments={"x-queue-type": "stream"})
     assert "RedMQ has no streams" in refusal.fields["reply_text"]

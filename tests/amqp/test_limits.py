@@ -1,13 +1,16 @@
 """Bad input and input past a limit end only the channel or connection that sent it, and leave no traceback."""
 
 import random
+import resource
 import socket
 import struct
 
+import psutil
 import pytest
 
 from redmq_server.amqp.codec import frames
 from redmq_server.amqp.codec.fields import Encoded, long_string
+from redmq_server.amqp.consumers import KEPT_GETTERS
 from tests.amqp.lab import Lab
 from tests.amqp.mangling import conversation, mangle
 from tests.amqp.wire import END_OF_STREAM, Wire, pack_properties, publish_frames
@@ -99,6 +102,14 @@ def test_a_transaction_is_bounded_and_stores_nothing_past_the_bound(lab):
     assert channel.get("~q").name == "basic.get-empty"
 
 
+def test_polling_many_queues_keeps_few_readers(start_server):
+    with Lab(start_server("--max-readers", KEPT_GETTERS + 5).amqp_port) as lab:
+        channel = lab.channel()
+        for number in range(KEPT_GETTERS + 20):
+            channel.queue(f"~{number}")
+            assert channel.get(f"~{number}").name == "basic.get-empty"
+
+
 def test_nothing_is_done_before_login(lab):
     for channel, name in ((0, "connection.open"), (0, "connection.tune-ok"), (1, "channel.open")):
         wire = lab.wire()
@@ -113,12 +124,16 @@ def test_only_so_many_bytes_are_read_before_login(lab):
     assert "log in before sending" in wire.read().fields["reply_text"]
 
 
-def test_stalled_handshakes_are_ended(lab):
-    silent, greeted, tuned = [lab.wire() for _ in range(300)], lab.wire(), lab.wire()
+def test_a_thousand_stalled_handshakes_cost_little_and_are_ended(lab, strict):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    before = psutil.Process(strict.pid).memory_info().rss
+    silent, greeted, tuned = [lab.wire() for _ in range(1000)], lab.wire(), lab.wire()
     for wire in silent[::2]:
         wire.write(b"AMQ")
     greeted.greet()
     tuned.log_in()
+    assert psutil.Process(strict.pid).memory_info().rss - before < 30 * 2**20
     for wire in (*silent, greeted, tuned):
         assert "no login within 4 s" in wire.read().fields["reply_text"]
         assert wire.read() == END_OF_STREAM

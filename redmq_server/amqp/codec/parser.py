@@ -137,6 +137,8 @@ class Parser:
                 self._hold(unfinished[channel], size)
             elif command := self._add_content(kind, channel, memoryview(data)[start:end]):
                 yield command
+                # An idle connection would otherwise keep its last body.
+                del command
 
     def _add_content(self, kind: int, channel: int, payload: memoryview) -> Command | None:
         if kind == HEARTBEAT and not channel and not payload:

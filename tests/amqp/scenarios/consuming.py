@@ -171,6 +171,14 @@ def deleting_a_queue_cancels_its_consumers(lab):
     told.attempt("basic.consume", queue="~q", consumer_tag="c")
 
 
+def a_delete_is_answered_before_it_cancels_the_same_channels_consumer(lab):
+    channel = _filled(lab, 0)
+    channel.consume("~q")
+    channel.send("queue.delete", queue="~q")
+    for _ in range(2):
+        lab.see(channel.open().read())
+
+
 def prefetch_limits_each_consumer(lab):
     channel = _filled(lab, 8)
     channel.call("basic.qos", prefetch_count=2)

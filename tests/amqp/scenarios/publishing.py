@@ -26,7 +26,7 @@ def properties_arrive_byte_for_byte(lab):
         headers=EVERY_TYPE,
         delivery_mode=2,
         priority=200,
-        correlation_id=b"\xff\0",
+        correlation_id=b"\xff\0" * 127,
         expiration="0600000",
         timestamp=2**40,
         user_id="guest",
@@ -116,6 +116,11 @@ def a_transaction_publishes_on_commit(lab):
     channel.publish("~q", "with a bad one")
     channel.publish("k", "x", exchange="~missing")
     channel.outcome("a missing exchange")
+    channel.exchange("~internal", "fanout", internal=True)
+    channel.call("tx.select")
+    channel.publish("~q", "with a forbidden one")
+    channel.publish("k", "x", exchange="~internal")
+    channel.outcome("an internal exchange")
     other.drain("~q")
 
 

@@ -78,6 +78,7 @@ def queues_are_declared_again_only_as_they_are(lab):
         {"arguments": {"x-message-ttl": 1000}},
         {"arguments": {"x-max-priority": 5}},
         {"arguments": {"x-queue-type": "quorum"}},
+        {"arguments": {"x-queue-type": "classic"}},
         {"arguments": {"anything": 1}},
         {"durable": False, "passive": True},
         {},
