@@ -16,6 +16,7 @@ from redmq_server.routing.plugins import load_plugins
 from redmq_server.service import tls
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
+from redmq_server.service.transport import PromptTransport
 from redmq_server.store.link import Link, connect
 
 FLUSH_SECONDS = 1.0
@@ -66,6 +67,7 @@ async def node(
                 factory = tls.secure(factory, settings.certificates, reactor, settings.limits.login_seconds)
             with listening:
                 port = reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
+            port.transport = PromptTransport
             stack.push_async_callback(_stop_listening, port)
         yield Summary(link.description, list(plugins.routes))
 

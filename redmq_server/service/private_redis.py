@@ -34,6 +34,9 @@ CONFIGURATION = {
     "appendfsync": "always",
     # A torn last write was never confirmed, so dropping it loses nothing.
     "aof-load-truncated": "yes",
+    # A rewrite competes with commits for the processor and the disk, so make it rare and cheap.
+    "auto-aof-rewrite-min-size": "256mb",
+    "rdbcompression": "no",
     "save": "",
     "maxmemory-policy": "noeviction",
     # Room for a burst of large broadcasts on their way to a broker.

@@ -21,6 +21,8 @@ local function open_channel(at)
   channel.state = setmetatable(saved and cjson.decode(saved) or {}, {__index = function() return 0 end})
   -- Counted, not remembered, because a plain Redis client may pop the list.
   channel.length = call('LLEN', channel.list)
+  -- The end of the list, from `unpushed[first_unpushed]` on. What a reader takes in the same step never goes there.
+  channel.unpushed, channel.first_unpushed = {}, 1
   return channel
 end
 
@@ -33,6 +35,12 @@ local function push_all(key, values, first, last)
   for from = first, last, 4000 do
     call('RPUSH', key, unpack(values, from, min(from + 3999, last)))
   end
+end
+
+local function push_unpushed(channel)
+  if #channel.unpushed == 0 then return end
+  push_all(channel.list, channel.unpushed, channel.first_unpushed, #channel.unpushed)
+  channel.unpushed, channel.first_unpushed = {}, 1
 end
 
 local function first_score(key)

@@ -27,8 +27,12 @@ local function add_ready(channel, element, at_front)
   local priority, expires = min(byte(element, PRIORITY), channel.options.max_priority), expires_at(element)
   state.bytes, state.largest = state.bytes + body_size(element), max(state.largest, #element)
   if priority == 0 and expires == 0 then
-    channel.length = call(at_front and 'LPUSH' or 'RPUSH', channel.list, element)
-    if not at_front then state.pushed = state.pushed + 1 end
+    channel.length = channel.length + 1
+    if at_front then
+      call('LPUSH', channel.list, element)
+    else
+      channel.unpushed[#channel.unpushed + 1], state.pushed = element, state.pushed + 1
+    end
     return
   end
   state.serial, state.ranked = state.serial + 1, state.ranked + 1
@@ -56,6 +60,26 @@ local function remove_ranked(channel, member)
   return element
 end
 
+-- Remove up to `count` plain messages, and add them to `taken`. Returns their bytes.
+local function take_plain(channel, count, taken)
+  local source, first = channel.unpushed, channel.first_unpushed
+  local in_list = channel.length - (#source - first + 1)
+  if in_list > 0 then
+    count = min(count, in_list)
+    source, first = call('LPOP', channel.list, count), 1
+  else
+    channel.first_unpushed = first + count
+  end
+  local size, bodies, offset = 0, 0, #taken + 1 - first
+  for i = first, first + count - 1 do
+    local element = source[i]
+    if in_list > 0 then element = as_element(element) end
+    taken[offset + i], size, bodies = element, size + #element, bodies + body_size(element)
+  end
+  channel.length, channel.state.bytes = channel.length - count, channel.state.bytes - bodies
+  return size
+end
+
 -- Remove the next `count` messages, or fewer once they pass `budget` bytes. Returns them and their bytes.
 local function take_ready(channel, count, budget)
   local state, taken, size = channel.state, {}, 0
@@ -66,12 +90,7 @@ local function take_ready(channel, count, budget)
     if run == 0 then
       taken[#taken + 1], size = remove_ranked(channel, member), size + #member
     else
-      local elements, bodies, before = call('LPOP', channel.list, run), 0, #taken
-      for i = 1, run do
-        local element = as_element(elements[i])
-        taken[before + i], size, bodies = element, size + #element, bodies + body_size(element)
-      end
-      channel.length, state.bytes = channel.length - run, state.bytes - bodies
+      size = size + take_plain(channel, run, taken)
     end
   end
   return taken, size

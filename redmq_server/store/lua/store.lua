@@ -27,11 +27,10 @@ end
 
 local function store_plain(channel, parcel, commit)
   local state = channel.state
-  if parcel.picks and not parcel.dense then
-    push_all(channel.list, parcel_elements(parcel, parcel_picks(parcel), commit), 1, parcel.count)
-  else
-    local at = commit.blocks[parcel.block + 1]
-    push_all(channel.list, ARGV, at, at + parcel.count - 1)
+  local unpushed, at = channel.unpushed, commit.blocks[parcel.block + 1]
+  local picks, before = parcel.picks and not parcel.dense and cjson.decode(parcel.picks), #unpushed
+  for i = 1, parcel.count do
+    unpushed[before + i] = ARGV[at + (picks and picks[i] or i - 1)]
   end
   channel.length, state.pushed = channel.length + parcel.count, state.pushed + parcel.count
   state.bytes, state.largest = state.bytes + parcel.bytes, max(state.largest, parcel.largest)
