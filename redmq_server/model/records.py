@@ -149,14 +149,7 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
 
 
 Record = (
-    VhostRecord
-    | ExchangeRecord
-    | ChannelRecord
-    | GraveRecord
-    | BindingRecord
-    | UserRecord
-    | GrantRecord
-    | PolicyRecord
+    VhostRecord | ExchangeRecord | ChannelRecord | GraveRecord | BindingRecord | UserRecord | GrantRecord | PolicyRecord
 )
 
 

@@ -26,10 +26,10 @@ class PromptTransport(tcp.Server):
 
     def stopWriting(self) -> None:
         self._writing = False
-        super().stopWriting()
+        self.reactor.removeWriter(self)
 
     def _write_now(self) -> None:
         if self._writing:
             self.reactor._readOrWrite(self, read=False)
         if self._writing and self.connected:
-            super().startWriting()
+            self.reactor.addWriter(self)

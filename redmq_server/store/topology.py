@@ -74,7 +74,8 @@ async def read_all(link: Link) -> tuple[bytes, dict[bytes, Record]]:
 
 
 async def _scan(link: Link) -> tuple[bytes, dict[bytes, Record]]:
-    versions, cursor = [], b"0"
+    cursor = b"0"
+    versions: list[bytes] = []
     records: dict[bytes, Record] = {}
     while not versions or cursor != b"0":
         version, cursor, page = await run_one(link, Call(scripts.READ_RECORDS, keys.TOPOLOGY, [cursor]), lane="control")

@@ -1,6 +1,7 @@
 """Real `redis-server` processes on spare loopback ports: one alone, a Sentinel group and a Cluster."""
 
 import contextlib
+import os
 import random
 import shutil
 import signal
@@ -16,7 +17,9 @@ from redis.retry import Retry
 HOST = "127.0.0.1"
 SLOTS = 16384
 # Below the kernel's ephemeral range, so that no outgoing connection takes the port of a server while it restarts.
-PORTS = range(20000, 32000)
+# Test processes that run side by side each take their own share.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = range(20000 + _WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 _ports = iter(random.SystemRandom().sample(PORTS, len(PORTS)))
 
