@@ -13,8 +13,11 @@ def rabbitmq(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", params=["redmq", pytest.param("rabbitmq", marks=pytest.mark.compat)])
-def broker(request):
-    """RedMQ; and under `make compat` RabbitMQ, which shows that the test asks no more than RabbitMQ gives."""
+def broker(request, topology):
+    """RedMQ; and under `make compat` RabbitMQ, which shows that the test asks no more than RabbitMQ gives.
+
+    Naming `topology` has these tests repeated on Sentinel and Cluster.
+    """
     return request.getfixturevalue("server" if request.param == "redmq" else "rabbitmq")
 
 
