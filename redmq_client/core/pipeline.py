@@ -18,7 +18,7 @@ Item = tuple[Any, Address] | tuple[Any, Address, SendOptions]
 _WINDOW_SENDS = 1000
 _WINDOW_BYTES = 8 * 2**20
 # One budget bounds a batch both in bytes and in number, since each send is charged as if it were this much larger.
-_BATCH_SENDS = 333
+_BATCH_SENDS = 500
 _SEND_COST = 4096
 _BATCH_BUDGET = _BATCH_SENDS * _SEND_COST
 _GATHER_SECONDS = 0.002

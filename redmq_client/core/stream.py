@@ -80,7 +80,7 @@ class Stream(Generic[M]):
                 self._switch(reader)
             if not reader.buffer and not reader.stopped:
                 began = monotonic()
-                reader.report(self._credit(reader, held=0) if reader.credit <= self._low else 0)
+                reader.report(self._credit(reader, held=0))
                 patience, reader.patience = reader.patience, float("inf")
                 yield Wait(lambda: reader.buffer or reader.stopped or self.stopped(), deadline)  # noqa: B023
                 if not (reader.buffer or reader.stopped or self.stopped()):

@@ -22,6 +22,8 @@ NOWHERE = Route(())
 KEEP = Target(UNROUTABLE, create=True)
 # What a message costs in memory beyond its body and headers.
 OVERHEAD_BYTES = 200
+# Elements carry the time that a channel's TTL counts from, so those that have waited longer are encoded again.
+FRESH_MILLISECONDS = 25
 
 Found = list[Route | RedMQError | None]
 
@@ -51,6 +53,7 @@ class Batch:
         self._rights = rights
         self._found: Found = []
         self._missing: dict[str, int] = {}
+        self._prepared: tuple[int, list[bytes]] | None = None
         self.vhost = vhost
         self.sends = sends
         self.numbering = numbering
@@ -77,7 +80,7 @@ class Batch:
 
     def route(self) -> bool:
         """Route what can be routed without waiting. If that is not all, call `route_slowly` next."""
-        self.epoch, self.routes = self._broker.topology.epoch, None
+        self.epoch, self.routes, self._prepared = self._broker.topology.epoch, None, None
         self._found = self._route_inline()
         return None not in self._found and self._accept_routes()
 
@@ -93,7 +96,17 @@ class Batch:
                     if isinstance(route, Route) and any(t.name in self._missing for t in route.targets or (KEEP,)):
                         self._found[at] = error
 
-    def elements(self, start: int, stop: int, stored: int) -> list[bytes]:
+    def prepare(self) -> None:
+        """Encode it now, while Redis is busy with an earlier commit."""
+        stored = self._broker.lease.stamp()
+        self._prepared = stored, self._encode(0, len(self.sends), stored)
+
+    def elements(self, start: int, stop: int, now: int) -> list[bytes]:
+        stored, elements = self._prepared or (0, [])
+        self._prepared = None
+        return elements[start:stop] if now - stored < FRESH_MILLISECONDS else self._encode(start, stop, now)
+
+    def _encode(self, start: int, stop: int, stored: int) -> list[bytes]:
         user = self._user
         contents = [
             Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)

@@ -1,6 +1,6 @@
 """The one loop through which every send, settle and take reaches Redis.
 
-Work gathers while the previous commit is in flight and then goes as one, so there is no timer: an idle broker
+Work gathers while the previous commit is in flight and then goes as one, so no send waits for a timer: an idle broker
 commits at once, and a busy one in large batches. A commit is repeated until Redis answers and never abandoned,
 which is what lets readers mirror their held lists.
 """
@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-COMMIT_BYTES = 8 * 2**20
+COMMIT_BYTES = 4 * 2**20
 # Channels in one commit, beyond those that its sends need.
 COMMIT_CHANNELS = 500
+# An ack that nobody waits for would only put a commit in the way of the next send.
+LINGER_SECONDS = 0.003
 WATCH_SECONDS = 0.2
 
 
@@ -57,6 +59,7 @@ class CommitLoop:
         self._ready: dict[Sender, None] = {}
         self._numbers = itertools.count(1)
         self._doubtful = False
+        self._linger: asyncio.TimerHandle | None = None
         self.gauge = Gauge(broker.link, broker.tasks, self._work.set)
         # Every sender that has sends in its queue, and their bytes.
         self.senders: set[Sender] = set()
@@ -68,9 +71,13 @@ class CommitLoop:
     def idle(self) -> bool:
         return not (self._dirty or self.senders or self.busy_since)
 
-    def include(self, participant: Participant) -> None:
+    def include(self, participant: Participant, *, hurry: bool = True) -> None:
+        """Unless it is in a `hurry`, it waits a moment for a commit that is wanted anyway."""
         self._dirty[participant] = None
-        self._work.set()
+        if hurry:
+            self._work.set()
+        elif self._linger is None:
+            self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._work.set)
 
     def offer(self, sender: "Sender") -> None:
         """`sender` has routed sends."""
@@ -152,6 +159,9 @@ class CommitLoop:
         return staged
 
     def _gather_steps(self, current: Round) -> list[Participant]:
+        if self._linger:
+            self._linger.cancel()
+            self._linger = None
         current.participants.update(dict.fromkeys(itertools.islice(self._dirty, COMMIT_CHANNELS)))
         planned = []
         for participant in current.participants:

@@ -1,5 +1,10 @@
-"""The mirror of one reader's held list in Redis, and the settles that wait for a commit."""
+"""The mirror of one reader's held list in Redis, and the settles that wait for a commit.
 
+Settled messages leave the front of the list in one trim. Those behind an unsettled one are only marked in a mask,
+which costs Redis nothing for each, until they are enough to be worth removing.
+"""
+
+import itertools
 from bisect import bisect_left
 from collections.abc import Container, Iterable
 
@@ -7,83 +12,106 @@ from redmq_server.store.plan import Hand, Verdict
 
 ACKS_PER_STEP = 5000
 VERDICTS_PER_STEP = 1000
-VERDICT_BYTES_PER_STEP = 8 * 2**20
+BYTES_PER_STEP = 8 * 2**20
+# Settled messages stay in the list while they are fewer than all three of these.
+MASKED_MESSAGES = 5000
+MASKED_BYTES = 4 * 2**20
+MASKED_PER_OPEN = 16
+
+OPEN, SETTLED = b"01"
+_IS_OPEN = bytes.maketrans(b"01", b"\1\0")
 
 
 class Holding:
-    """`tags[i]` is the tag of element `i` of the list, as it will be once the commit in flight is done."""
+    """It shows the list as it will be once the commit in flight is done."""
 
     def __init__(self) -> None:
-        self.tags: list[int] = []
+        # For each element of the list, its tag and whether it is settled.
+        self._tags: list[int] = []
+        self._mask = bytearray()
         self._acks: list[int] = []
         self._verdicts: dict[int, Verdict] = {}
         self._next_tag = 1
         self._largest = 1
+        # How many are unsettled, or wait for the next commit.
+        self.count = 0
 
     @property
     def pending(self) -> bool:
         return bool(self._acks or self._verdicts)
 
+    def open_tags(self) -> list[int]:
+        return list(itertools.compress(self._tags, self._mask.translate(_IS_OPEN)))
+
     def add(self, elements: list[bytes]) -> int:
         """Returns the tag of the first."""
         first = self._next_tag
         self._next_tag += len(elements)
-        self._largest = max(self._largest if self.tags else 1, *map(len, elements))
-        self.tags += range(first, self._next_tag)
+        self._largest = max(self._largest if self._tags else 1, max(map(len, elements)))  # noqa: PLW3301
+        self._tags += range(first, self._next_tag)
+        self._mask += b"0" * len(elements)
+        self.count += len(elements)
         return first
 
     def ack(self, tags: Iterable[int]) -> None:
         self._acks += self._within(tags)
         # Only repeats and unknown tags can outnumber what is held.
-        if len(self._acks) > 2 * len(self.tags):
-            self._acks = list(set(self._acks).intersection(self.tags))
+        if len(self._acks) > 2 * len(self._tags):
+            self._acks = list(set(self._acks).intersection(self._tags))
 
     def judge(self, tags: Iterable[int], verdict: Verdict) -> int:
         """Returns how many of the tags were open. The first verdict on a message counts."""
         acked = set(self._acks)
-        held = (tag for tag in self._within(tags) if self._position(tag) >= 0)
-        open_tags = [tag for tag in held if tag not in acked and tag not in self._verdicts]
+        fresh = [tag for tag in self._within(tags) if tag not in acked and tag not in self._verdicts]
+        open_tags = [self._tags[at] for at in self._open_positions(fresh)]
         self._verdicts.update(dict.fromkeys(open_tags, verdict))
         return len(open_tags)
 
     def positions(self, tags: Container[int]) -> list[int]:
-        return [at for at, tag in enumerate(self.tags) if tag in tags]
+        return [at for at, tag in enumerate(self._tags) if tag in tags]
 
-    def settle(self, hand: Hand) -> int:
-        """Move a bounded batch of settles into `hand`. Returns how many of them are acks."""
-        acks = sorted(self._acks[:ACKS_PER_STEP])
+    def settle(self, hand: Hand) -> None:
+        """Move a bounded batch of settles into `hand`."""
+        acks, mask = sorted(self._acks[:ACKS_PER_STEP]), self._mask
         del self._acks[:ACKS_PER_STEP]
-        if not self._verdicts and acks == self.tags[: len(acks)]:
-            hand.trim = len(acks)
-            del self.tags[: len(acks)]
-            return len(acks)
-        acked = {at for tag in acks if tag not in self._verdicts and (at := self._position(tag)) >= 0}
-        hand.verdicts = self._next_verdicts(hand) or None
-        settled = sorted([*acked, *(verdict.at for verdict in hand.verdicts or ())])
-        hand.trim = next((count for count, at in enumerate(settled) if at != count), len(settled))
-        hand.holes = settled[hand.trim :] or None
-        for at in reversed(hand.holes or ()):
-            del self.tags[at]
-        del self.tags[: hand.trim]
-        return len(acked)
+        if not self._verdicts and self.count == len(mask) and acks == self._tags[: len(acks)]:
+            hand.acked = len(acks)
+            mask[: len(acks)] = b"1" * len(acks)
+        else:
+            acked = self._open_positions(set(acks) - self._verdicts.keys())
+            hand.acked, hand.verdicts = len(acked), self._next_verdicts(hand) or None
+            for at in acked + [verdict.at for verdict in hand.verdicts or ()]:
+                mask[at] = SETTLED
+        self.count -= hand.acked + len(hand.verdicts or ())
+        self._shorten(hand)
+
+    def _shorten(self, hand: Hand) -> None:
+        mask = self._mask
+        hand.trim = mask.find(OPEN) if self.count else len(mask)
+        del self._tags[: hand.trim], mask[: hand.trim]
+        masked = len(mask) - self.count
+        if masked >= min(MASKED_MESSAGES, MASKED_BYTES / self._largest, MASKED_PER_OPEN * self.count) > 0:
+            hand.holes = [at for at, state in enumerate(mask, hand.trim) if state == SETTLED]
+            self._tags, self._mask = self.open_tags(), bytearray(b"0" * self.count)
+        hand.mask = self._mask.rstrip(b"0").decode()
 
     def _next_verdicts(self, hand: Hand) -> list[Verdict]:
-        limit = min(VERDICTS_PER_STEP, max(1, VERDICT_BYTES_PER_STEP // self._largest))
+        limit = min(VERDICTS_PER_STEP, max(1, BYTES_PER_STEP // self._largest))
         tags = sorted(self._verdicts)
         returns = [tag for tag in tags if self._verdicts[tag].action in ("return", "fail")]
         if len(tags) > limit:
             # Messages go back to the front last first, so that several batches of them end up in order.
             tags = returns[-limit:] or tags[:limit]
             hand.returning = len(returns) > limit
-        verdicts = [(self._position(tag), self._verdicts.pop(tag)) for tag in tags]
+        verdicts = zip(self._open_positions(tags), map(self._verdicts.pop, tags), strict=True)
         return [Verdict(v.action, at, v.error, v.delay, v.jitter) for at, v in verdicts]
 
     def _within(self, tags: Iterable[int]) -> Iterable[int]:
         """A range costs what is held in it, however wide it is."""
         if isinstance(tags, range):
-            return self.tags[bisect_left(self.tags, tags.start) : bisect_left(self.tags, tags.stop)]
+            return self._tags[bisect_left(self._tags, tags.start) : bisect_left(self._tags, tags.stop)]
         return tags
 
-    def _position(self, tag: int) -> int:
-        at = bisect_left(self.tags, tag)
-        return at if at < len(self.tags) and self.tags[at] == tag else -1
+    def _open_positions(self, tags: Iterable[int]) -> list[int]:
+        held, mask, end = self._tags, self._mask, len(self._tags)
+        return [at for tag in tags if (at := bisect_left(held, tag)) < end and held[at] == tag and mask[at] == OPEN]

@@ -48,6 +48,8 @@ class Mailbox:
         # In the commit in flight.
         self._planned: list[Reader | str] = []
         self._answering: list[asyncio.Future[Any]] = []
+        # It had no room for some of the busy readers.
+        self._crowded = False
         # From the last result. While it is dry, Redis will wake this broker, so more credit needs no commit.
         self._last = Result()
         self._dry = False
@@ -82,11 +84,11 @@ class Mailbox:
         self._parcels.append(parcel)
         return len(self._parcels) - 1
 
-    def attend(self, reader: Reader) -> None:
+    def attend(self, reader: Reader, *, hurry: bool = True) -> None:
         """`reader` has something for the next commit."""
-        if reader not in self._busy and reader.id in self.readers:
+        if reader.id in self.readers:
             self._busy[reader] = None
-            self.touch()
+            self._broker.commits.include(self, hurry=hurry)
 
     def feed(self, reader: Reader) -> None:
         if reader not in self.hungry:
@@ -132,6 +134,7 @@ class Mailbox:
         settling = {reader: reader.plan() for reader in itertools.islice(self._busy, HANDS_PER_STEP)}
         for reader in settling:
             del self._busy[reader]
+        self._crowded = bool(self._busy)
         polling = [reader for reader in settling if reader.polling and reader not in self.hungry]
         if self.hungry or polling:
             for reader in sorted(polling + self._next_in_turn(settling), key=lambda reader: -reader.priority):
@@ -190,7 +193,7 @@ class Mailbox:
         resolve(self._answering, result)
         # Messages are left for which the readers in this step had no room, but others may.
         passed_over = result.ready and not result.yielded and (served or self._none_wanted(hungry))
-        if result.again or self._busy or (self.hungry and (passed_over or not result.waiting)):
+        if result.again or self._crowded or (self.hungry and (passed_over or not result.waiting)):
             self.touch()
 
     def _none_wanted(self, hungry: int) -> bool:

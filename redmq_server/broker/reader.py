@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, Any
 
 from redmq_client.errors import DeliveryLost, InExclusiveUse, LimitReached, RedMQError
@@ -64,9 +64,9 @@ class Reader:
         return self._mailbox.record
 
     @property
-    def held(self) -> Sequence[int]:
-        """The tags that are unsettled, or whose settles wait for the next commit."""
-        return self._holding.tags
+    def held(self) -> int:
+        """How many messages are unsettled, or have settles that wait for the next commit."""
+        return self._holding.count
 
     @property
     def consuming(self) -> bool:
@@ -96,10 +96,10 @@ class Reader:
 
     async def get(self) -> tuple[int, bytes, int] | None:
         """The tag and element of the next message and how many are left behind it, whatever the credit."""
-        if len(self.held) >= self._broker.limits.max_in_flight:
+        if self.held >= self._broker.limits.max_in_flight:
             await self.flush()
-        if len(self.held) + len(self._polls) >= self._broker.limits.max_in_flight:
-            raise LimitReached(f"this reader holds {len(self.held)} unsettled messages, which is the limit")
+        if self.held + len(self._polls) >= self._broker.limits.max_in_flight:
+            raise LimitReached(f"this reader holds {self.held} unsettled messages, which is the limit")
         taken = await self.take(1)
         return (*taken[0], self._mailbox.ready) if taken else None
 
@@ -119,7 +119,7 @@ class Reader:
     def ack(self, tags: Iterable[int]) -> None:
         if not self._error:
             self._holding.ack(tags)
-            self._mailbox.attend(self)
+            self._mailbox.attend(self, hurry=False)
 
     def retry(self, tag: int, delay: float | None = None, error: str | None = None) -> None:
         """Count a failed attempt, and deliver it again after `delay` or the channel's backoff."""
@@ -133,12 +133,13 @@ class Reader:
         """Return messages to the front, at the cost of an attempt if they `failed`."""
         self._judge(tags, Verdict("fail" if failed else "return"))
 
-    async def flush(self) -> None:
+    async def flush(self, *, hurry: bool = True) -> None:
         """Wait until every settle so far is committed. Raises if the reader was ended instead."""
         if self._error:
             raise self._error
         if self._busy:
             self._waiters.append(done := new_future())
+            self._mailbox.attend(self, hurry=hurry)
         elif self._promised is not None:
             self._promised.append(done := new_future())
         else:
@@ -197,7 +198,8 @@ class Reader:
         hand = self._joining or Hand(self.id, self._turn, self.priority)
         self._joining, self._polled = None, 0
         if self._holding.pending:
-            self._broker.counters.acked += self._holding.settle(hand)
+            self._holding.settle(hand)
+            self._broker.counters.acked += hand.acked
         hand.stop, self._stopping = self._stopping, False
         self._promised = []
         if not self._holding.pending:
@@ -211,7 +213,7 @@ class Reader:
         self._polled = self._polls[0][0] if self._polls and self._failed is None else 0
         want = 0
         if self in self._mailbox.hungry:
-            want = max(0, min(self.credit, TAKES_PER_STEP, self._broker.limits.max_in_flight - len(self.held)))
+            want = max(0, min(self.credit, TAKES_PER_STEP, self._broker.limits.max_in_flight - self.held))
         if want and self._shared:
             want = self._shared.reserve(self, want)
             self._reserved = (self._shared, want)
@@ -255,8 +257,10 @@ class Reader:
             tag, elements = tag + self._polled, elements[self._polled :]
         self.credit -= len(elements)
         self.offer()
-        if self._busy or self._polls:
+        if self._polls or self._waiters or self._failed is not None:
             self._mailbox.attend(self)
+        elif self._busy:
+            self._mailbox.attend(self, hurry=False)
         if elements and self._failed is None:
             self._receiver.deliver(tag, elements)
 

@@ -138,7 +138,7 @@ def _connection(session: "Session") -> ConnectionReport | None:
     if not (peer := session.peer):
         return None
     readers = [
-        ReaderReport(r.record.name, r.label, len(r.held), r.credit, r.priority, r.exclusive, r.consuming)
+        ReaderReport(r.record.name, r.label, r.held, r.credit, r.priority, r.exclusive, r.consuming)
         for r in session.readers
     ]
     return ConnectionReport(

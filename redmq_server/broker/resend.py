@@ -39,7 +39,7 @@ class Resend(Batch):
         Sender(self._broker, None, patient=dead_letters, forced=dead_letters).submit(self)
         return await self._outcomes
 
-    def elements(self, start: int, stop: int, stored: int) -> list[bytes]:
+    def _encode(self, start: int, stop: int, stored: int) -> list[bytes]:
         return [self.element(at, stored) for at in range(start, stop)]
 
     def element(self, at: int, stored: int, address: tuple[str, str] | None = None) -> bytes:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from redmq_client.errors import Full, RedMQError, Unavailable, Unroutable
 from redmq_server.broker.batch import OVERHEAD_BYTES, Batch
-from redmq_server.broker.commit_loop import Round
+from redmq_server.broker.commit_loop import COMMIT_BYTES, Round
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.shipment import Shipment
 from redmq_server.broker.tasks import new_future, resolve
@@ -134,6 +134,8 @@ class Sender:
                     self._routing = batch
                     self._broker.tasks.spawn(self._route_slowly(batch))
                     break
+                if self._commits.busy_since and self._bytes <= COMMIT_BYTES:
+                    batch.prepare()
             self._routed += 1
         if self._routed:
             self._commits.offer(self)

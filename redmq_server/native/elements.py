@@ -3,47 +3,15 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
 
 from redmq_client.envelope import Element
 from redmq_client.message import Snapshot
-from redmq_server.store.elements import decode_element
-
-
-class _Keys(Struct, gc=False):
-    bcc: tuple[str, ...] = ()
-
-
-class _Outline(Struct, array_like=True, gc=False):
-    """An `Element` less most of its content. Decoding one steps over the body, so it costs the same at any size."""
-
-    version: int
-    id: bytes
-    stored: int
-    expires: int
-    failures: int
-    redelivered: bool
-    priority: int
-    size: int
-    content: _Keys
-
-
-_decode_outlines = msgspec.msgpack.Decoder(list[_Outline]).decode
+from redmq_server.store.elements import without_blind_copies
 
 
 def join_elements(elements: Sequence[bytes]) -> bytes:
-    """One MessagePack array of the elements as they are stored, unless some have blind copies to hide."""
-    joined = b"".join([b"\xdd", len(elements).to_bytes(4), *elements])
-    try:
-        if not [each for each in _decode_outlines(joined) if each.content.bcc]:
-            return joined
-        decoded = list(map(decode_element, elements))
-    except (ValueError, RecursionError):
-        # Something else has written to Redis. The client reports that it cannot read this.
-        return b""
-    for element in decoded:
-        element.content.bcc = ()
-    return msgspec.msgpack.encode(decoded)
+    """One MessagePack array of the elements."""
+    return b"".join([b"\xdd", len(elements).to_bytes(4), *without_blind_copies(elements)])
 
 
 def describe(element: Element) -> list[object]:

@@ -1,6 +1,8 @@
 """The broker's end of one reader of a multiplexed client."""
 
 import asyncio
+import itertools
+import sys
 from typing import TYPE_CHECKING
 
 from redmq_client.errors import DeliveryLost, RedMQError, Unavailable
@@ -44,8 +46,7 @@ class Feed:
         if report.acks:
             if sum(count for _, count in report.acks) > 2 * self._caller.broker.limits.max_in_flight:
                 raise ProtocolError("a report acks more messages than a reader can hold")
-            for first, count in report.acks:
-                reader.ack(range(first, first + count))
+            reader.ack(itertools.chain.from_iterable([range(first, first + count) for first, count in report.acks]))
         for verdict in report.verdicts:
             if verdict.kind == "retry":
                 reader.retry(verdict.tag, verdict.delay, verdict.error)
@@ -79,7 +80,7 @@ class Feed:
         try:
             reader.grant(-reader.credit)
             await reader.flush()
-            reader.requeue([tag for tag in reader.held if tag > self.handed])
+            reader.requeue(range(self.handed + 1, sys.maxsize))
             await reader.stop()
         except RedMQError as error:
             self.ended(error)
@@ -138,7 +139,7 @@ class Feed:
             await asyncio.sleep(_CONFIRM_SECONDS)
             settled = self._settled
             try:
-                await reader.flush()
+                await reader.flush(hurry=False)
             except RedMQError as error:
                 # While Redis is merely away the acks stay queued, and count once it is back.
                 if type(error) is Unavailable and self._number in self._multiplexer.feeds:

@@ -33,6 +33,11 @@ def make_room_for_connections(wanted: int) -> int:
     return fitting
 
 
+def keep_buffers_in_the_heap() -> None:
+    """glibc maps and unmaps each large buffer, at a page fault for every 4 KiB, until it has seen a larger one freed."""
+    bytes(8 * 2**20)
+
+
 def memory_bytes() -> int:
     """The machine's memory, or the container's share of it."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

@@ -14,6 +14,7 @@ from redmq_server.broker import Broker
 from redmq_server.model.errors import StartupError
 from redmq_server.routing.plugins import load_plugins
 from redmq_server.service import tls
+from redmq_server.service.machine import keep_buffers_in_the_heap
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.transport import PromptTransport
@@ -45,6 +46,7 @@ async def node(
 
     `alone` says that no other broker is alive on this Redis, so whatever others held can return at once.
     """
+    keep_buffers_in_the_heap()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
         plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])

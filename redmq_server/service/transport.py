@@ -13,11 +13,13 @@ class PromptTransport(tcp.Server):
     """
 
     # The most that is read at once, and what may be unsent before the protocol is told to pause.
-    bufferSize = 2**17
-    SEND_LIMIT = 2**20
+    bufferSize = 2**18
+    UNTRIED_LIMIT = 2**23
+    SEND_LIMIT = 2**22
 
     reactor: Any
     _writing = False
+    _polling = False
 
     def startWriting(self) -> None:
         if not self._writing:
@@ -26,10 +28,19 @@ class PromptTransport(tcp.Server):
 
     def stopWriting(self) -> None:
         self._writing = False
-        self.reactor.removeWriter(self)
+        if self._polling:
+            self._polling = False
+            self.reactor.removeWriter(self)
+
+    def _isSendBufferFull(self) -> bool:
+        # Bytes that the socket has not yet been offered say nothing of the peer's pace.
+        unsent = len(self.dataBuffer) - self.offset + self._tempDataLen
+        return unsent > (self.bufferSize if self._polling else self.UNTRIED_LIMIT)
 
     def _write_now(self) -> None:
         if self._writing:
             self.reactor._readOrWrite(self, read=False)
         if self._writing and self.connected:
+            self._polling = True
             self.reactor.addWriter(self)
+            self._maybePauseProducer()

@@ -66,10 +66,14 @@ class Hand(Struct, omit_defaults=True, gc=False):
     join: bool = False
     consumer: bool = False
     exclusive: bool = False
-    # What is settled: the first `trim` messages, and those at `holes`. `verdicts` covers all but the acks.
+    # What is settled now: a number of acks, and the verdicts on others.
+    acked: int = 0
+    verdicts: list[Verdict] | None = None
+    # What leaves the list: the first `trim` messages, and those at `holes`.
     trim: int = 0
     holes: list[int] | None = None
-    verdicts: list[Verdict] | None = None
+    # If anything is settled now, a "1" for each settled message that then remains in the list.
+    mask: str | None = None
     # More is about to be returned, so nobody should be served yet.
     returning: bool = False
     want: int = 0

@@ -3,7 +3,8 @@
 -- `state.waiting` lists the brokers that have hungry readers here: how many, their top priority, and how much each
 -- of them has been served. A broker takes only its share, and wakes the others for the rest.
 
-local DEAL_BYTES = 2 ^ 22
+-- A little more than one commit stores, so that a reader that keeps up takes it all.
+local DEAL_BYTES = 5 * 2 ^ 20
 
 local function other_waiters(channel, node)
   local others = {}

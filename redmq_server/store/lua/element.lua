@@ -1,6 +1,7 @@
 -- The fixed-width fields at the start of an element. store/elements.py writes the same layout.
 
 local NUMBER, STORED, EXPIRES, FAILURES, REDELIVERED, PRIORITY, SIZE = 15, 22, 31, 40, 44, 46, 48
+local UINT32 = 0xce
 local byte, sub, floor, min, max = string.byte, string.sub, math.floor, math.min, math.max
 
 local function read_number(element, at, width)
@@ -32,7 +33,7 @@ end
 
 -- Whatever else someone has pushed onto a channel's list becomes the body of a message, so it jams nothing.
 local function as_element(item)
-  if byte(item) == 0x99 and #item > SIZE + 3 then return item end
+  if byte(item, SIZE - 1) == UINT32 and #item >= SIZE + 3 then return item end
   local zero = '\207' .. number_bytes(0, 8)
   return '\153\1\196\16' .. number_bytes(0, 16) .. zero .. zero .. '\206' .. number_bytes(0, 4) .. '\194\204\0\206'
     .. number_bytes(#item, 4) .. '\131\168exchange\160\163key\160\164body\198' .. number_bytes(#item, 4) .. item

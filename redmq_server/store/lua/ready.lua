@@ -72,9 +72,15 @@ local function take_plain(channel, count, taken)
   end
   local size, bodies, offset = 0, 0, #taken + 1 - first
   for i = first, first + count - 1 do
+    -- `as_element` and `body_size` in one look, since this runs for every message.
     local element = source[i]
-    if in_list > 0 then element = as_element(element) end
-    taken[offset + i], size, bodies = element, size + #element, bodies + body_size(element)
+    local marker, a, b, c, d = byte(element, SIZE - 1, SIZE + 3)
+    if marker == UINT32 and d then
+      bodies = bodies + ((a * 256 + b) * 256 + c) * 256 + d
+    else
+      element = as_element(element)
+    end
+    taken[offset + i], size = element, size + #element
   end
   channel.length, channel.state.bytes = channel.length - count, channel.state.bytes - bodies
   return size

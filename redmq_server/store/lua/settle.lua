@@ -1,8 +1,9 @@
 -- Readers: joining, settling what they hold, and leaving.
 --
 -- A reader's unsettled messages are its `held` list, which its broker mirrors and addresses by position.
--- Its field in `readers` is "<turn> <1 if it is a consumer>". The turn counts changes to the list, and is the
+-- Its field in `readers` is "<turn> <1 if it is a consumer> <mask>". The turn counts changes to the list, and is the
 -- fence: a broker that names another turn has been evicted, or has outlived a lost write, and changes nothing.
+-- The mask has a 1 for each message that is settled but still in the list.
 
 local MAX_BACKOFF_MS = 3600000
 local LEAVE_BYTES = 2 ^ 23
@@ -17,7 +18,7 @@ local function join(channel, hand)
     if hand.exclusive then state.exclusive = hand.id end
     if channel.options.single_active and state.consumers == 1 then state.active = hand.id end
   end
-  hand.changed = true
+  hand.changed, hand.mask = true, ''
   return true
 end
 
@@ -35,14 +36,14 @@ local function check_in(channel, hand)
     hand.report.refused = not join(channel, hand) or nil
     return not hand.report.refused
   end
-  local turn, consumer = string.match(call('HGET', channel.readers, hand.id) or '', '^(%S+) (%d)$')
+  local turn, consumer, mask = string.match(call('HGET', channel.readers, hand.id) or '', '^(%S+) (%d) (.*)$')
   if turn and hand.evict then
     hand.turn = -2
   elseif tonumber(turn) ~= hand.turn then
     hand.report.lost = true
     return false
   end
-  hand.consumer = consumer == '1'
+  hand.consumer, hand.changed, hand.mask = consumer == '1', hand.mask ~= nil, hand.mask or mask
   return true
 end
 
@@ -51,7 +52,7 @@ local function check_out(channel, hand)
     call('HDEL', channel.readers, hand.id)
   elseif hand.changed then
     hand.turn = hand.turn + 1
-    call('HSET', channel.readers, hand.id, hand.turn .. (hand.consumer and ' 1' or ' 0'))
+    call('HSET', channel.readers, hand.id, hand.turn .. (hand.consumer and ' 1 ' or ' 0 ') .. hand.mask)
   end
   hand.report.turn = hand.turn
 end
@@ -102,11 +103,8 @@ local function settle(channel, hand)
   end
   if hand.trim then call('LTRIM', held, hand.trim, -1) end
   if holes > 0 then call('LREM', held, holes, '') end
-  local settled = holes + (hand.trim or 0)
-  if settled > 0 then
-    hand.changed, state.held = true, state.held - settled
-    state.acked = state.acked + settled - #(hand.verdicts or {})
-  end
+  local acked = hand.acked or 0
+  state.held, state.acked = state.held - acked - #(hand.verdicts or {}), state.acked + acked
   if hand.returning then hold_readers_back(channel, hand) end
 end
 
@@ -117,15 +115,16 @@ local function leave(channel, hand)
   local length = call('LLEN', hand.held)
   local stop = max(0, length - BATCH)
   while length > stop and size < LEAVE_BYTES do
-    length, state.held = length - 1, state.held - 1
-    local element = call('RPOP', hand.held)
-    back.mixed = back.mixed or is_redelivered(element)
-    element = returned(element, failed[length])
-    size = size + #element
-    if failed[length] and is_spent(channel, element) then
-      bury(channel, element, 'attempts', 'its reader went away while working on it')
-    else
-      table.insert(back, 1, element)
+    local element, is_settled = call('RPOP', hand.held), sub(hand.mask, length, length) == '1'
+    length, size = length - 1, size + #element
+    if not is_settled then
+      state.held, back.mixed = state.held - 1, back.mixed or is_redelivered(element)
+      element = returned(element, failed[length])
+      if failed[length] and is_spent(channel, element) then
+        bury(channel, element, 'attempts', 'its reader went away while working on it')
+      else
+        table.insert(back, 1, element)
+      end
     end
   end
   restore(channel, back)
