@@ -43,4 +43,4 @@ class PromptTransport(tcp.Server):
         if self._writing and self.connected:
             self._polling = True
             self.reactor.addWriter(self)
-            self._maybePauseProducer()
+            self._maybePauseProducer()  # type: ignore[no-untyped-call]
