@@ -22,7 +22,7 @@ from redmq_server.amqp.handshake import FRAME_MAX, Handshake
 from redmq_server.amqp.heartbeat import Heartbeat
 from redmq_server.broker import Broker, Session, Ticket
 
-log = logging.getLogger("redmq.amqp")
+log = logging.getLogger(__name__)
 
 # How long a peer has to answer a close, and then to take what was written to it.
 FAREWELL_SECONDS = 1.0

@@ -7,7 +7,7 @@ from redmq_client import errors
 from redmq_server.amqp.codec.replies import AmqpError, Reply
 from redmq_server.broker import Session
 
-log = logging.getLogger("redmq.amqp")
+log = logging.getLogger(__name__)
 
 # The first that fits counts. Anything else is a precondition that failed.
 _REPLIES = {

@@ -20,7 +20,7 @@ from redmq_server.native.holdings import Receipts
 from redmq_server.native.liveness import Liveness
 from redmq_server.native.sizes import SMALL_COMMAND_BYTES, check_size
 
-log = logging.getLogger("redmq.native")
+log = logging.getLogger(__name__)
 
 _MAX_AWAITED_REPLIES = 1024
 # While commands cannot run, reading goes on this far, so that a peer that hangs up is noticed.

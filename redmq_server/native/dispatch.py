@@ -18,7 +18,7 @@ from redmq_server.routing.plugins import source, unfit
 if TYPE_CHECKING:
     from redmq_server.native.caller import Caller
 
-log = logging.getLogger("redmq.native")
+log = logging.getLogger(__name__)
 
 Needs = Literal["nothing", "login", "session"]
 

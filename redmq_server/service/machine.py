@@ -7,7 +7,7 @@ import resource
 import socket
 from pathlib import Path
 
-log = logging.getLogger("redmq.service")
+log = logging.getLogger(__name__)
 
 # Descriptors for Redis, listeners, plugins' files, and the connections that are accepted only to be refused.
 SPARE_DESCRIPTORS = 512

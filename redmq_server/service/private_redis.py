@@ -17,7 +17,7 @@ from redmq_server.model.errors import StartupError
 from redmq_server.service.data_folder import SOCKET_NAME, DataFolder, try_lock
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
 
-log = logging.getLogger("redmq.service")
+log = logging.getLogger(__name__)
 
 NAME = "The private Redis"
 STOP_SECONDS = 5.0

@@ -13,7 +13,7 @@ from redmq_server.service.reactor import ContextService, install_reactor
 from redmq_server.service.settings import Settings, Summary
 from redmq_server.service.sockets import Listener, open_listeners
 
-log = logging.getLogger("redmq.service")
+log = logging.getLogger(__name__)
 
 LABELS = {"native": "Native", "amqp": "AMQP", "http": "Console"}
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from redmq_server.model.errors import StartupError
 
-log = logging.getLogger("redmq.service")
+log = logging.getLogger(__name__)
 
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0

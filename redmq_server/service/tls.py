@@ -16,7 +16,7 @@ from twisted.python.failure import Failure
 from redmq_server.model.errors import StartupError
 from redmq_server.service.settings import Certificates
 
-log = logging.getLogger("redmq.service")
+log = logging.getLogger(__name__)
 
 
 def secure(

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import itertools
+import logging
 import json
 import sys
 
@@ -170,7 +171,9 @@ def test_a_handler_that_keeps_inventing_addresses_is_stopped(plugin, width):
         (lambda a: {a: [Exchange("topik@a")]}, "did you mean 'topic'"),
     ],
 )
-def test_a_failure_names_the_handler_and_fails_only_its_own_send(plugin, decide, cause):
+def test_a_failure_names_the_handler_and_fails_only_its_own_send(plugin, caplog, decide, cause):
+    # One of these logs a lone surrogate, which pytest's workers cannot report.
+    caplog.set_level(logging.CRITICAL, "redmq_server")
     rig = plugin(lambda address, _: decide(address) if address.key == "bad" else {address: [Channel(address)]})
     before, error, after = rig.run(rig.route_batch([make_send(f"p@{key}") for key in ("a", "bad", "b")]))
     assert isinstance(error, RouteError)
