@@ -3,8 +3,8 @@
 import asyncio
 import enum
 import itertools
-import logging
 import json
+import logging
 import sys
 
 import pytest
