@@ -45,6 +45,11 @@ def against_rabbitmq(name: str, title: str, shape: Job, probe: int, targets: lis
     return Row(name, title, [redmq(shape, probe, channels), rabbitmq(shape, probe, channels)], targets)
 
 
+def large_bodies(name: str, title: str, shape: Job, probe: int) -> Row:
+    bare = Side("list", "A bare Redis list", stream("redis", redis_list, probe, shape))
+    return Row(name, title, [redmq(shape, probe), rabbitmq(shape, probe), bare], LEVEL)
+
+
 def against_plain(name: str, title: str, stage: Stage, share: float) -> Row:
     plain = Side("plain", "RedMQ, the plain stream", stream("redmq", native, 20_000, Job()))
     return Row(name, title, [Side("redmq", "RedMQ", stage), plain], [Target("plain", share)])
@@ -118,8 +123,8 @@ ROWS = [
     against_plain("random-acks", "Acks in random order", stream("redmq", native, 20_000, Job(shuffle_acks=True)), 0.7),
     against_plain("backlog", "Behind a backlog of 1,000,000", scenes.backlog, 0.7),
     against_plain("crowd", "Beside 10,000 idle channels and 1,000 idle connections", scenes.crowd, 0.7),
-    against_rabbitmq("64k", "64 KiB bodies", Job(size=2**16), 500, LEVEL),
-    against_rabbitmq("1m", "1 MiB bodies", Job(size=2**20), 40, LEVEL),
+    large_bodies("64k", "64 KiB bodies", Job(size=2**16), 500),
+    large_bodies("1m", "1 MiB bodies", Job(size=2**20), 40),
     Row(
         "start",
         "Start and idle",

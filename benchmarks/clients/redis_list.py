@@ -10,7 +10,9 @@ from redis import Redis
 from redmq_server.cli.load.job import Arrivals, Figures, Job, RunFailed
 from redmq_server.cli.load.race import Stopwatch
 
-BATCH = 500
+
+def _batch(job: Job) -> int:
+    return max(1, min(500, 4 * 2**20 // job.size))
 
 
 @contextmanager
@@ -29,7 +31,7 @@ def send(job: Job, stopwatch: Stopwatch) -> Figures:
     with Redis.from_url(job.url) as redis:
         redis.ping()
         with stopwatch:
-            while batch := list(itertools.islice(bodies, BATCH)):
+            while batch := list(itertools.islice(bodies, _batch(job))):
                 redis.rpush(job.channels[0], *batch)
     return {}
 
@@ -40,7 +42,7 @@ def read(job: Job, stopwatch: Stopwatch) -> Figures:
         redis.ping()
         with stopwatch:
             while not finished:
-                reply: Any = redis.blmpop(0, 1, job.channels[0], direction="LEFT", count=BATCH)
+                reply: Any = redis.blmpop(0, 1, job.channels[0], direction="LEFT", count=_batch(job))
                 for body in reply[1]:
                     finished = arrivals.add(body)
     return arrivals.check()
