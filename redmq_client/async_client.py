@@ -70,8 +70,8 @@ class AsyncClient(BaseClient, _Opening):
     def listen(self, address: Address, arguments: Arguments = None) -> "AsyncListener":
         return AsyncListener(self._core, address, arguments)
 
-    async def send_many(self, items: Items, **options: Unpack[SendOptions]) -> Summary:
-        return await _send_many(self._core, None, items, options)
+    async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
+        return await _send_many(self._core, None, pairs, options)
 
     async def request(
         self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]
@@ -99,8 +99,8 @@ class AsyncClient(BaseClient, _Opening):
 
 
 class AsyncChannel(BaseChannel, _Opening):
-    async def send_many(self, items: Items, **options: Unpack[SendOptions]) -> Summary:
-        return await _send_many(self._core, self.name, items, options)
+    async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
+        return await _send_many(self._core, self.name, pairs, options)
 
     async def request(
         self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]
@@ -120,7 +120,7 @@ class AsyncChannel(BaseChannel, _Opening):
 
     async def consume(self, callback: Callable[[AsyncMessage], object], threads: int = 1) -> None:
         """`threads` is the number of tasks that run the callback, which is usually a coroutine function."""
-        streams = [Stream(self._mailbox, AsyncMessage, self._prefetch) for _ in shared.workers(threads)]
+        streams = [Stream(self._mailbox, AsyncMessage, self._prefetch) for _ in shared.workers(callback, threads)]
 
         def stop() -> None:
             for stream in streams:

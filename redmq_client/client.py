@@ -74,9 +74,9 @@ class Client(BaseClient, Blocking):
         self._driver.run(listener._tuner.open())
         return listener
 
-    def send_many(self, items: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
+    def send_many(self, pairs: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
         """`Channel.send_many`, from no channel."""
-        return _send_many(self._driver, Pipeline(self._core, None, options), items)
+        return _send_many(self._driver, Pipeline(self._core, None, options), pairs)
 
     def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
         """`Channel.request`, from no channel."""
@@ -100,13 +100,13 @@ class Channel(BaseChannel, Blocking):
         driver: BlockingDriver = self._core.driver  # type: ignore[assignment]
         return driver
 
-    def send_many(self, items: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
+    def send_many(self, pairs: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
         """Send each `(body, address)` or `(body, address, options)`, in order, and return once all are stored.
 
         The first failure stops the drawing of items and is raised, with that item's `index` and the `outcomes`
         of all that were drawn from there on. `options` apply to every item.
         """
-        return _send_many(self._driver, Pipeline(self._core, self.name, options), items)
+        return _send_many(self._driver, Pipeline(self._core, self.name, options), pairs)
 
     def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
         """Send, and return the first reply, which needs no ack. Raises `NoReply` after `timeout` seconds."""
@@ -127,7 +127,7 @@ class Channel(BaseChannel, Blocking):
 
     def consume(self, callback: Callable[[Message], object], threads: int = 1) -> None:
         """Call `callback` with each message, until SIGTERM or `stop()`. Ack on return; log and retry on exception."""
-        streams = [Stream(self._mailbox, Message, self._prefetch) for _ in shared.workers(threads)]
+        streams = [Stream(self._mailbox, Message, self._prefetch) for _ in shared.workers(callback, threads)]
         errors: list[BaseException] = []
 
         def stop() -> None:

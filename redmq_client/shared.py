@@ -181,7 +181,10 @@ def closed() -> RedMQError:
     return RedMQError("the client has been closed")
 
 
-def workers(count: int) -> range:
+def workers(callback: object, count: int) -> range:
+    # Otherwise each message would fail in turn, until all were dead letters.
+    if not callable(callback):
+        raise Invalid(f"the callback must be callable, not {type(callback).__name__}")
     if not isinstance(count, int) or count < 1:
         raise Invalid(f"threads must be a whole number from 1 up, not {count!r}")
     return range(count)

@@ -27,6 +27,10 @@ def test_bodies_come_back_exactly_as_sent(client, name):
     assert [(type(body), body) for body in bodies] == [(type(body), body) for body in BODIES * 2]
 
 
+def test_send_many_takes_its_pairs_by_name(client, name):
+    assert client.send_many(pairs=[("a", name)]).sent == client.channel(name).send_many(pairs=[("b", name)]).sent == 1
+
+
 def test_a_message_says_where_it_came_from(client, name):
     headers = {"n": 1, "raw": b"\0", "when": dt.datetime(2020, 1, 2, tzinfo=dt.UTC), "list": [1.5, None]}
     with client.channel(name) as channel:

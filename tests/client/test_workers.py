@@ -1,9 +1,10 @@
+import asyncio
 import logging
 import threading
 
 import pytest
 
-from redmq_client import Invalid, NoReply
+from redmq_client import AsyncClient, Client, Invalid, NoReply
 from tests.client.helpers import counts, fill, listed
 from tests.support.wait import wait_until
 
@@ -82,3 +83,17 @@ def test_replying_needs_a_request_but_not_a_living_requester(client, other, name
         assert channel.receive(30).reply("too late").routed == 0
         with pytest.raises(Invalid, match="reply_to"):
             channel.receive(30).reply("what?")
+
+
+def test_consume_refuses_what_cannot_be_called_before_taking_a_message(server, name):
+    async def consume():
+        async with AsyncClient(server.url) as client, client.channel(name) as channel:
+            await channel.consume(None)
+
+    with Client(server.url) as client:
+        fill(client, name, 1)
+        with pytest.raises(Invalid, match="callable"):
+            client.channel(name).consume(None)
+        with pytest.raises(Invalid, match="callable"):
+            asyncio.run(consume())
+        assert not client.peek(name)[0].redelivered
