@@ -170,7 +170,7 @@ class Core:
 
     def check(self) -> None:
         if self.error:
-            raise type(self.error)(str(self.error))
+            raise type(self.error)(str(self.error)) from self.error.__cause__
 
     def defer(self, flush: Callable[[], None]) -> None:
         """Have `flush` called soon, under the lock. This needs no lock itself."""

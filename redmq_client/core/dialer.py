@@ -60,7 +60,9 @@ class Dialer:
             advice = "Check the host and port, that the broker serves TLS, and whether it wants a client certificate."
         else:
             advice = "Check the host and port; if the broker serves TLS, use redmqs://."
-        return Unavailable(f"cannot connect to a RedMQ broker ({self.causes()}). {advice}")
+        error = Unavailable(f"cannot connect to a RedMQ broker ({self.causes()}). {advice}")
+        error.__cause__ = next(iter(causes), None)
+        return error
 
 
 def describe(cause: BaseException) -> str:

@@ -1,13 +1,16 @@
 """Options and values that several commands share."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 import msgspec
 
-from redmq_client import Client
+from redmq_client import Client, Unavailable
+
+STARTING_SECONDS = 3.0
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +25,15 @@ def broker_url(url: str | None) -> str | None:
 
 
 def connect(url: str | None) -> Client:
-    return Client(broker_url(url))
+    """A broker that was started just before, as by `redmq serve &`, has a moment to open its port."""
+    deadline = time.monotonic() + STARTING_SECONDS
+    while True:
+        try:
+            return Client(broker_url(url))
+        except Unavailable as error:
+            if not isinstance(error.__cause__, ConnectionRefusedError) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 def as_body(data: bytes) -> str | bytes:

@@ -75,6 +75,8 @@ def _open(client: Client, name: str) -> Channel:
         channel = client.channel(name)
         # A reader may well start first, but a mistyped name should not wait in silence.
         remark(f"Created the channel {name!r}.")
+        if "@" in name:
+            remark("That is its whole name. To read from an address, see `redmq bind` and `redmq listen`.")
         return channel
 
 

@@ -1,5 +1,6 @@
 """The program as a whole: its errors, its start-up, and the commands that need no set-up."""
 
+import socket
 import subprocess
 import sys
 
@@ -36,6 +37,17 @@ def test_a_missing_broker_is_named_without_the_password(redmq):
     port = free_port()
     error = redmq.fails("channels", "--url", f"redmq://ann:secret@127.0.0.1:{port}")
     assert str(port) in error and "secret" not in error
+
+
+def test_a_command_waits_for_a_broker_that_has_yet_to_open_its_port(redmq):
+    port = free_port()
+    command = redmq.start("channels", "--url", f"redmq://127.0.0.1:{port}")
+    with pytest.raises(subprocess.TimeoutExpired):
+        command.wait(1.5)
+    with socket.create_server(("127.0.0.1", port)) as listening:
+        listening.settimeout(30)
+        with listening.accept()[0] as connection:
+            assert b"MUX" in connection.recv(2**16)
 
 
 def test_help_and_the_manual_list_every_command(redmq):

@@ -103,3 +103,7 @@ def test_listen_prints_copies_and_takes_nothing(redmq, client, name, waiting):
     client.send_many([("missed", f"topic@{name}.a.b"), ("heard", f"topic@{name}.a")])
     assert listener.communicate(timeout=30)[0].decode() == f"topic@{name}.a\theard\n"
     assert waiting(name) == ["missed", "heard"]
+
+
+def test_an_address_in_place_of_a_channel_gets_advice(redmq, name):
+    assert "`redmq bind`" in redmq("receive", f"topic@{name}", "--idle", "0").stderr
