@@ -26,11 +26,19 @@ def install_reactor() -> AsyncioSelectorReactor:
     from twisted.internet import reactor
 
     if not isinstance(reactor, AsyncioSelectorReactor):
-        raise StartupError(
-            f"RedMQ needs Twisted's asyncio reactor, but {type(reactor).__name__} is installed, by --reactor or by "
-            "a Twisted plugin that imports the reactor: put --reactor=asyncio before `redmq`."
-        )
+        raise StartupError(f"RedMQ needs Twisted's asyncio reactor, not {type(reactor).__name__}: {_cure()}.")
     return reactor
+
+
+def _cure() -> str:
+    """twistd and twist import every Twisted plugin before they read --reactor, so that option cannot help a plugin."""
+    reactor = sys.modules["twisted.internet.reactor"]
+    for name, module in list(sys.modules.items()):
+        twisteds_own = name.startswith("twisted.") and not name.startswith("twisted.plugins.")
+        if not twisteds_own and any(value is reactor for value in getattr(module, "__dict__", {}).values()):
+            where = getattr(module, "__file__", name)
+            return f"{where} imported it too early. Move that import into a function, or use `redmq serve`"
+    return "leave out --reactor, or if a Twisted plugin imports the reactor, use `redmq serve`"
 
 
 class ContextService(Service, Generic[T]):

@@ -60,4 +60,13 @@ def test_a_daemon_that_cannot_start_says_why_and_fails(tmp_path):
 
 def test_another_reactor_is_refused_rather_than_left_to_hang(tmp_path):
     line = one_line(Server(tmp_path, command=(TWISTD, "--nodaemon", "--reactor=select", "redmq")).refusal())
-    assert "--reactor=asyncio" in line
+    assert "leave out --reactor" in line
+
+
+@pytest.mark.parametrize("launcher", [(TWISTD, "--nodaemon"), (TWIST,)], ids=["twistd", "twist"])
+def test_a_plugin_that_installs_another_reactor_is_named(tmp_path, launcher):
+    plugin = tmp_path / "path" / "twisted" / "plugins" / "eager.py"
+    plugin.parent.mkdir(parents=True)
+    plugin.write_text("from twisted.internet import reactor\n")
+    server = Server(tmp_path, command=(*launcher, "redmq"), env={"PYTHONPATH": str(tmp_path / "path")})
+    assert f"{plugin} imported it too early" in one_line(server.refusal())
