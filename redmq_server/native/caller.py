@@ -20,6 +20,13 @@ T = TypeVar("T")
 GUEST = "guest"
 
 
+class NoTransactions(RedMQError):
+    code = "EXECABORT"
+
+    def __init__(self) -> None:
+        super().__init__("RedMQ has no transactions, and runs nothing between MULTI and EXEC; pipeline without them")
+
+
 class Caller:
     def __init__(self, link: "Connection") -> None:
         self.link = link
@@ -32,6 +39,7 @@ class Caller:
         self.vhost = "/"
         self.account: UserRecord | None = None
         self.left = False
+        self.in_transaction = False
         self.multiplexer: Multiplexer | None = None
         self.holdings = Holdings(self)
         self.copies = Copies(link)
@@ -69,6 +77,8 @@ class Caller:
 
     def start(self, command: Command, words: list[bytes]) -> Any:
         """The command's reply, or an awaitable of it."""
+        if self.in_transaction and command.name not in ("EXEC", "DISCARD", "QUIT"):
+            raise NoTransactions
         return command.start(self, words) if self.has(command.needs) else self._start_later(command, words)
 
     def has(self, needs: Needs) -> bool:

@@ -53,6 +53,13 @@ def test_redis_py_sends_receives_and_acks(plain, client, name):
     assert plain.execute_command("RECEIVE", name, 0) is None
 
 
+def test_a_transaction_is_refused_whole(plain, client, name):
+    with pytest.raises(redis.ResponseError, match="no transactions"):
+        plain.pipeline().execute_command("SEND", name, "refused").execute()
+    plain.pipeline(transaction=False).execute_command("SEND", name, "sent").execute()
+    assert waiting(client, name) == [b"sent"]
+
+
 def test_an_empty_receive_answers_before_a_default_socket_timeout(plain, name):
     assert plain.execute_command("RECEIVE", name) is None
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from redmq_client.errors import Invalid, RedMQError
-from redmq_server.native.caller import Caller
+from redmq_server.native.caller import Caller, NoTransactions
 from redmq_server.native.dispatch import UnknownCommand
 from redmq_server.native.resp import OK, Status
 
@@ -157,6 +157,40 @@ class command:
         raise UnknownCommand(f"unknown subcommand {subcommand[:40]!r}; the command is {self.__doc__}")
 
 
+class multi:
+    """MULTI"""
+
+    needs = "nothing"
+    pure = True
+
+    def run(self, connection: Caller) -> Status:
+        # Were this refused, the commands that a client has pipelined behind it would run, and it would report failure.
+        connection.in_transaction = True
+        return OK
+
+
+class Exec:
+    """EXEC"""
+
+    needs = "nothing"
+    pure = True
+
+    def run(self, connection: Caller) -> None:
+        connection.in_transaction = False
+        raise NoTransactions
+
+
+class discard:
+    """DISCARD"""
+
+    needs = "nothing"
+    pure = True
+
+    def run(self, connection: Caller) -> Status:
+        connection.in_transaction = False
+        return OK
+
+
 class Quit:
     """QUIT"""
 
@@ -167,4 +201,4 @@ class Quit:
         return OK
 
 
-COMMANDS = (hello, auth, vhost, client, ping, echo, select, info, command, Quit)
+COMMANDS = (hello, auth, vhost, client, ping, echo, select, info, command, multi, Exec, discard, Quit)
