@@ -1,11 +1,13 @@
 """Sends that came together, from their arrival until each has a route or a refusal."""
 
+import contextlib
+import logging
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from redmq_client.envelope import Content, Extras, Send
-from redmq_client.errors import Invalid, RedMQError, Unroutable
+from redmq_client.errors import Invalid, RedMQError, Unavailable, Unroutable
 from redmq_client.names import join_address
 from redmq_server.broker.rights import Rights
 from redmq_server.broker.vetting import Vetted
@@ -17,6 +19,9 @@ from redmq_server.store.elements import encode_elements
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker
 
+log = logging.getLogger(__name__)
+
+BROKEN = Unavailable("the broker could not finish this send; its log has the cause")
 NOWHERE = Route(())
 # Where an unroutable message goes when its sender asked not to be told.
 KEEP = Target(UNROUTABLE, create=True)
@@ -81,11 +86,21 @@ class Batch:
     def route(self) -> bool:
         """Route what can be routed without waiting. If that is not all, call `route_slowly` next."""
         self.epoch, self.routes, self._prepared = self._broker.topology.epoch, None, None
-        self._found = self._route_inline()
-        return None not in self._found and self._accept_routes()
+        try:
+            self._found = self._route_inline()
+            return None not in self._found and self._accept_routes()
+        except Exception as fault:
+            self._refuse_all(fault)
+            return True
 
     async def route_slowly(self) -> None:
         """Run the handlers that may block, and create the channels that are missing."""
+        try:
+            await self._finish_routes()
+        except Exception as fault:
+            self._refuse_all(fault)
+
+    async def _finish_routes(self) -> None:
         if None in self._found:
             await self._route_rest(self._found)
         while not self._accept_routes():
@@ -96,10 +111,16 @@ class Batch:
                     if isinstance(route, Route) and any(t.name in self._missing for t in route.targets or (KEEP,)):
                         self._found[at] = error
 
+    def _refuse_all(self, fault: Exception) -> None:
+        log.error("Sends could not be routed", exc_info=fault)
+        self.routes, self.refusals = [NOWHERE] * len(self.sends), dict.fromkeys(range(len(self.sends)), BROKEN)
+
     def prepare(self) -> None:
         """Encode it now, while Redis is busy with an earlier commit."""
         stored = self._broker.lease.stamp()
-        self._prepared = stored, self._encode(0, len(self.sends), stored)
+        # A fault comes up again when it is shipped, and is answered then.
+        with contextlib.suppress(Exception):
+            self._prepared = stored, self._encode(0, len(self.sends), stored)
 
     def elements(self, start: int, stop: int, now: int) -> list[bytes]:
         stored, elements = self._prepared or (0, [])
@@ -177,7 +198,7 @@ class Batch:
         send = self.sends[at]
         try:
             if not isinstance(found, Route):
-                raise cast(RedMQError, found)
+                raise found or BROKEN
             if restricted and self._rights:
                 self._rights.require_route(found, send.exchange)
             if send.extras and send.extras.delay and any(target.live for target in found.targets):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from redmq_server.broker.peer import tell
 from redmq_server.model.options import Options
 from redmq_server.store import keys
 from redmq_server.store.commit import Place
@@ -38,7 +39,8 @@ class Broadcasts:
 
     def finish(self, result: Result) -> None:
         if result.error:
-            log.error("Redis refused a broadcast: %s", result.error)
+            self._parcels = []
+            log.error("A broadcast failed: %s", result.error)
 
     async def subscribe(self, pubsub_name: bytes, hear: Hear) -> None:
         self._hearers.setdefault(pubsub_name, {})[hear] = None
@@ -52,4 +54,4 @@ class Broadcasts:
 
     def hear(self, pubsub_name: bytes, element: bytes) -> None:
         for hear in list(self._hearers.get(pubsub_name, ())):
-            hear(element)
+            tell(hear, element)

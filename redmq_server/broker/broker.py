@@ -7,6 +7,7 @@ import itertools
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -80,6 +81,7 @@ class Broker:
         self.sweeper = Sweeper(self)
         self.logins = Logins(self)
         self.reports = Reports(self)
+        self.on_relayed: Callable[[msgspec.Raw], None] = lambda _: None
         self._inboxes = [keys.inbox(link.database, node).encode() for node in ("", self.node)]
         self._subscriber = link.subscriber(self._hear, self._resubscribed)
         self.broadcasts = Broadcasts(link, self._subscriber)
@@ -173,6 +175,8 @@ class Broker:
         self.mailboxes.reconfigure(record)
 
     def channel_removed(self, record: ChannelRecord) -> None:
+        if record.owner and (session := self.sessions.get(record.owner.session)):
+            session.owned.pop(record.name, None)
         if self.mailboxes.remove(record):
             # A commit of this broker's may be in flight, and would leave keys behind after anyone else's wipe.
             Wipe(self, record.vhost, record.name, record.born)
@@ -220,6 +224,8 @@ class Broker:
         elif isinstance(notice, notices.Reconnected):
             if not notice.session.startswith(self.node):
                 self._supersede(notice)
+        elif isinstance(notice, notices.Relayed):
+            self.on_relayed(notice.content)
         else:
             self.reports.hear(notice)
 

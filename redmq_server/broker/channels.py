@@ -89,9 +89,7 @@ async def delete(session: "Session", name: str, if_unused: bool, if_empty: bool)
             raise Conflict(f"channel {name!r} is not empty")
         return True
 
-    count = await session.broker.reaper.delete(session.broker.mailboxes.open(session.vhost, name), allowed)
-    session.owned.pop(name, None)
-    return count
+    return await session.broker.reaper.delete(session.broker.mailboxes.open(session.vhost, name), allowed)
 
 
 async def _count(session: "Session", name: str) -> ChannelInfo:

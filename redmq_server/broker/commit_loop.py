@@ -9,6 +9,8 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from redmq_server.broker.gauge import Gauge
@@ -44,6 +46,7 @@ class Round:
     def __init__(self, commit: Commit, *, verified_only: bool) -> None:
         self.commit = commit
         self.budget: float = COMMIT_BYTES
+        self.senders: list[Sender] = []
         self.participants: dict[Participant, None] = {}
         # Take only sends that were routed on a topology known to be as new as they are.
         self.verified_only = verified_only
@@ -78,6 +81,9 @@ class CommitLoop:
             self._work.set()
         elif self._linger is None:
             self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._work.set)
+
+    def includes(self, participant: Participant) -> bool:
+        return participant in self._dirty
 
     def offer(self, sender: "Sender") -> None:
         """`sender` has routed sends."""
@@ -115,18 +121,30 @@ class CommitLoop:
         if verify:
             await self._verify_routes()
         current = Round(Commit(broker.link, broker.node, next(self._numbers)), verified_only=verify)
-        senders = self._gather_sends(current)
-        planned = self._gather_steps(current)
-        if not (senders or planned):
-            return
-        stale, results = await current.commit.run(broker.topology.version if current.unverified else None)
+        try:
+            self._gather_sends(current)
+            planned = self._gather_steps(current)
+            if not (current.senders or planned):
+                return
+            stale, results = await current.commit.run(broker.topology.version if current.unverified else None)
+        except Exception:
+            # Everyone in it is told, or they would wait for ever and their parcels would stray into the next commit.
+            failure = Result(error="the broker's log has the cause")
+            self._finish(current, current.participants, False, defaultdict(lambda: failure))
+            self._work.set()
+            raise
+        self._finish(current, planned, stale, results)
+
+    def _finish(
+        self, current: Round, planned: Iterable[Participant], stale: bool, results: dict[Place, Result]
+    ) -> None:
         self._doubtful |= stale
         for participant in planned:
             try:
                 participant.finish(results[participant.place])
             except Exception:
                 log.exception("A channel failed to take in its result")
-        for sender in senders:
+        for sender in current.senders:
             sender.finish(None if stale else results)
 
     async def _verify_routes(self) -> None:
@@ -142,8 +160,7 @@ class CommitLoop:
         for sender, count in arrived:
             sender.verify(count)
 
-    def _gather_sends(self, current: Round) -> list["Sender"]:
-        staged = []
+    def _gather_sends(self, current: Round) -> None:
         for sender in list(self._ready):
             if current.budget <= 0:
                 self._work.set()
@@ -153,10 +170,9 @@ class CommitLoop:
             del self._ready[sender]
             spent = sender.stage(current, current.budget if sender.forced else min(current.budget, self.gauge.room))
             if spent:
-                staged.append(sender)
+                current.senders.append(sender)
                 current.budget -= spent
                 self.gauge.spend(spent)
-        return staged
 
     def _gather_steps(self, current: Round) -> list[Participant]:
         if self._linger:

@@ -31,13 +31,13 @@ class Credit:
 
     def withdraw(self, reader: "Reader") -> None:
         """`reader` wants nothing for now."""
-        if reader in self._queue:
-            del self._queue[reader]
-            self.grant(0)
+        self._queue.pop(reader, None)
 
     def reserve(self, reader: "Reader", want: int) -> int:
         """Set aside up to `want` for one commit. What the commit does not use is granted back."""
-        free = self.left - sum(1 for _ in itertools.takewhile(lambda other: other is not reader, self._queue))
+        ahead = itertools.takewhile(lambda other: other is not reader, self._queue)
+        # One whose channel has nothing for it may never come for its turn.
+        free = self.left - sum(other.expected for other in ahead)
         if free <= 0:
             self._queue[reader] = None
             return 0

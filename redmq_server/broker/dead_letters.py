@@ -72,18 +72,26 @@ class DeadLetters:
     async def _keep(self, mailbox: Mailbox, first: int, elements: list[Element], stranded: list[int]) -> None:
         """Store the letters that their address did not take."""
         broker, record = self._broker, mailbox.record
-        # Those that another broker has forwarded meanwhile only look stranded.
-        unforwarded, _ = await read_outbox(broker.link, mailbox.place.tag, 0)
-        keep = {at for at in stranded if first + at >= unforwarded}
         refuge = UNROUTABLE if record.amqp or record.owner else dead_channel(record.name)
-        letters: list[Letter] = [(e, ("channel", refuge) if at in keep else None) for at, e in enumerate(elements)]
-        resend = Resend(broker, mailbox.vhost, None, letters, _numbering(mailbox, "refuge", first))
-        outcomes = await resend.send(dead_letters=True, overfill=True)
-        unforwarded, _ = await read_outbox(broker.link, mailbox.place.tag, 0)
-        for at in keep:
-            if not was_stored(outcomes[at]) and first + at >= unforwarded:
-                log.error("Dead letters of %r wait, since %r did not take them: %s", record.name, refuge, outcomes[at])
-                raise Unavailable(f"the dead letters of {record.name!r} could not be stored")
+        # An earlier try at this page may have stranded only later letters, whose numbers these cannot follow.
+        for purpose in ("refuge", f"refuge for {first} {stranded}"):
+            if not (keep := await self._unforwarded(mailbox, first, stranded)):
+                return
+            letters: list[Letter] = [(e, ("channel", refuge) if at in keep else None) for at, e in enumerate(elements)]
+            resend = Resend(broker, mailbox.vhost, None, letters, _numbering(mailbox, purpose, first))
+            outcomes = await resend.send(dead_letters=True, overfill=True)
+            stranded = [at for at in sorted(keep) if not was_stored(outcomes[at])]
+        if await self._unforwarded(mailbox, first, stranded):
+            cause = outcomes[stranded[-1]]
+            log.error("Dead letters of %r wait, since %r did not take them: %s", record.name, refuge, cause)
+            raise Unavailable(f"the dead letters of {record.name!r} could not be stored")
+
+    async def _unforwarded(self, mailbox: Mailbox, first: int, stranded: list[int]) -> set[int]:
+        """Those that another broker has forwarded meanwhile only look stranded."""
+        if not stranded:
+            return set()
+        oldest, _ = await read_outbox(self._broker.link, mailbox.place.tag, 0)
+        return {at for at in stranded if first + at >= oldest}
 
 
 def _numbering(mailbox: Mailbox, purpose: str, first: int) -> Numbering:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from redmq_client.errors import AccessDenied, RedMQError
 from redmq_client.names import check_name
+from redmq_server.broker.peer import tell
 from redmq_server.broker.vetting import check_arguments
 from redmq_server.model.records import BindingRecord, Change
 
@@ -81,7 +82,7 @@ class Listener:
             del self._session.listeners[self]
             self._session.broker.tasks.spawn(self.close())
             if self._on_end:
-                self._on_end(error)
+                tell(self._on_end, error)
             else:
                 self._session.disconnect(error)
 

@@ -50,6 +50,8 @@ class Mailbox:
         self._answering: list[asyncio.Future[Any]] = []
         # It had no room for some of the busy readers.
         self._crowded = False
+        # A reader has become hungry since it was planned.
+        self._latecomer = False
         # From the last result. While it is dry, Redis will wake this broker, so more credit needs no commit.
         self._last = Result()
         self._dry = False
@@ -60,8 +62,7 @@ class Mailbox:
     def configure(self, record: ChannelRecord) -> None:
         self.record = record
         self.options = self.vhost.options(record)
-        auto_delete = bool(record.amqp and record.declared and record.declared.auto_delete)
-        self._encoded_options = encode_options(self.options, auto_delete=auto_delete)
+        self._encoded_options = encode_options(self.options, auto_delete=record.auto_delete)
 
     @property
     def ready(self) -> int:
@@ -93,7 +94,9 @@ class Mailbox:
     def feed(self, reader: Reader) -> None:
         if reader not in self.hungry:
             self.hungry[reader] = None
-            if not self._dry:
+            if self._dry:
+                self._latecomer = True
+            else:
                 self.touch()
 
     def forget(self, reader: Reader) -> None:
@@ -102,8 +105,12 @@ class Mailbox:
         self._busy.pop(reader, None)
 
     async def evict(self, readers: Iterable[str]) -> None:
-        """Return what these readers hold. They are on a broker that has gone, or have been lost by this one."""
-        self._evicting.update(dict.fromkeys(readers))
+        """Return what these readers hold. Their broker's lease has ended, or this one has lost them."""
+        for other in readers:
+            self._evicting[other] = None
+            # The lease was this broker's own. What a step dealt to a reader that it also evicts would be lost.
+            if reader := self.readers.get(other):
+                reader.lose()
         while self._evicting:
             await self.request()
 
@@ -134,7 +141,7 @@ class Mailbox:
         settling = {reader: reader.plan() for reader in itertools.islice(self._busy, HANDS_PER_STEP)}
         for reader in settling:
             del self._busy[reader]
-        self._crowded = bool(self._busy)
+        self._crowded, self._latecomer = bool(self._busy), False
         polling = [reader for reader in settling if reader.polling and reader not in self.hungry]
         if self.hungry or polling:
             for reader in sorted(polling + self._next_in_turn(settling), key=lambda reader: -reader.priority):
@@ -190,9 +197,11 @@ class Mailbox:
         for _, reader in sorted(served, key=lambda pair: pair[0]):
             if reader in self.hungry:
                 self.hungry[reader] = self.hungry.pop(reader)
-        resolve(self._answering, result)
         # Messages are left for which the readers in this step had no room, but others may.
-        passed_over = result.ready and not result.yielded and (served or self._none_wanted(hungry))
+        passed_over = result.ready and not result.yielded and (served or self._latecomer or self._none_wanted(hungry))
+        # The result is kept, and an idle channel must not keep the last bodies that it delivered.
+        self._planned, result.hands = [], []
+        resolve(self._answering, result)
         if result.again or self._crowded or (self.hungry and (passed_over or not result.waiting)):
             self.touch()
 
@@ -234,14 +243,16 @@ class Mailbox:
 
     def _fail(self, result: Result) -> None:
         if result.error:
-            log.error("Redis refused a commit on channel %r: %s", self.record.name, result.error)
-        self._dry, self._evicting = False, {}
-        resolve(
-            self._answering, Unavailable(f"Redis refused the commit: {result.error}") if result.error else self._gone()
-        )
-        for reader in self._planned:
+            log.error("A commit failed on channel %r: %s", self.record.name, result.error)
+        planned, self._planned = self._planned, []
+        # Parcels are left only if the commit broke before this step was planned, and mean nothing to another.
+        self._dry, self._evicting, self._parcels = False, {}, []
+        resolve(self._answering, Unavailable(f"the commit failed: {result.error}") if result.error else self._gone())
+        for reader in planned:
             if isinstance(reader, Reader):
                 reader.finish(HandReport(lost=True), result)
+        if self._busy or self._requests:
+            self.touch()
 
     def _gone(self) -> NotFound:
         return NotFound(f"channel {self.record.name!r} was deleted")

@@ -1,9 +1,23 @@
 """What the broker needs from a front end."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVarTuple
 
 from redmq_client.errors import RedMQError
+
+log = logging.getLogger(__name__)
+Arguments = TypeVarTuple("Arguments")
+
+
+def tell(callback: Callable[[*Arguments], object], *arguments: *Arguments) -> bool:
+    """Call a front end, whose fault must not cut short work for other connections. Returns whether it coped."""
+    try:
+        callback(*arguments)
+    except Exception:
+        log.exception("A front end failed")
+        return False
+    return True
 
 
 class Peer(Protocol):

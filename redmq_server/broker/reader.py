@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import DeliveryLost, InExclusiveUse, LimitReached, RedMQError
+from redmq_client.errors import DeliveryLost, InExclusiveUse, LimitReached, RedMQError, Unavailable
 from redmq_server.broker.credit import Credit
 from redmq_server.broker.holding import Holding
-from redmq_server.broker.peer import Receiver
+from redmq_server.broker.peer import Receiver, tell
 from redmq_server.broker.tasks import new_future, resolve
 from redmq_server.broker.vetting import check_seconds
 from redmq_server.model.records import ChannelRecord
@@ -49,6 +49,8 @@ class Reader:
         self._left = new_future()
         self._turn = 0
         self._stopped = False
+        # False once its held list has begun to go back, when the mirror's positions no longer hold.
+        self._settles = True
         self._error: RedMQError | None = None
         self.id = joining.id
         self.priority = joining.priority
@@ -79,6 +81,11 @@ class Reader:
     @property
     def polling(self) -> bool:
         return bool(self._polls)
+
+    @property
+    def expected(self) -> bool:
+        """Whether it wants messages and its channel is in line for a commit."""
+        return self in self._mailbox.hungry and self._broker.commits.includes(self._mailbox)
 
     def grant(self, count: int) -> None:
         """Allow `count` more deliveries, or with a negative count, fewer."""
@@ -117,7 +124,7 @@ class Reader:
         return taken
 
     def ack(self, tags: Iterable[int]) -> None:
-        if not self._error:
+        if self._settles:
             self._holding.ack(tags)
             self._mailbox.attend(self, hurry=False)
 
@@ -176,17 +183,23 @@ class Reader:
             leaving = self._failed is not None
             self._release(error)
             if not leaving and self._turn:
-                self._receiver.ended(error)
+                tell(self._receiver.ended, error)
 
     def expel(self, error: RedMQError) -> None:
         """Close it from the broker's side, at no cost in attempts."""
         if self._failed is None and not self._error:
             self.leave()
-            self._receiver.ended(error)
+            tell(self._receiver.ended, error)
+
+    def lose(self) -> None:
+        """What it holds has gone back to the channel, or is about to."""
+        self._stopped, self._settles = True, False
+        self._error = DeliveryLost(f"the messages held from {self.record.name!r} have gone back to it")
+        self._mailbox.lose(self, self._error)
 
     def offer(self) -> None:
         """Tell the channel whether it wants messages."""
-        if self._stopped or self.credit <= 0 or self._session.delivery_paused:
+        if self._stopped or self._room <= 0 or self._session.delivery_paused:
             self._mailbox.hungry.pop(self, None)
             if self._shared:
                 self._shared.withdraw(self)
@@ -205,7 +218,9 @@ class Reader:
         if not self._holding.pending:
             self._promised, self._waiters = self._waiters, []
             if self._failed is not None:
-                hand.leave, hand.failed = True, self._holding.positions(self._failed) or None
+                hand.leave, self._settles = True, False
+                if self._failed:
+                    hand.failed = self._holding.positions(self._failed) or None
         return hand
 
     def reserve(self) -> int:
@@ -213,7 +228,7 @@ class Reader:
         self._polled = self._polls[0][0] if self._polls and self._failed is None else 0
         want = 0
         if self in self._mailbox.hungry:
-            want = max(0, min(self.credit, TAKES_PER_STEP, self._broker.limits.max_in_flight - self.held))
+            want = max(0, min(self._room, TAKES_PER_STEP))
         if want and self._shared:
             want = self._shared.reserve(self, want)
             self._reserved = (self._shared, want)
@@ -232,11 +247,13 @@ class Reader:
         if report.refused:
             self.end(InExclusiveUse(f"channel {self.record.name!r} is in exclusive use, or already has readers"))
         elif report.lost:
-            self._stopped = True
-            self._error = DeliveryLost(f"the messages held from {self.record.name!r} have gone back to it")
-            self._mailbox.lose(self, self._error)
+            self.lose()
         else:
             self._take_in(report, result)
+
+    @property
+    def _room(self) -> int:
+        return min(self.credit, self._broker.limits.max_in_flight - self._holding.count)
 
     @property
     def _busy(self) -> bool:
@@ -261,8 +278,8 @@ class Reader:
             self._mailbox.attend(self)
         elif self._busy:
             self._mailbox.attend(self, hurry=False)
-        if elements and self._failed is None:
-            self._receiver.deliver(tag, elements)
+        if elements and self._failed is None and not tell(self._receiver.deliver, tag, elements):
+            self._session.disconnect(Unavailable("the broker could not deliver a message; its log has the cause"))
 
     def _answer_poll(self, first_tag: int, elements: list[bytes], result: Result) -> None:
         if elements or not result.again:
@@ -272,7 +289,7 @@ class Reader:
             resolve([poll], list(enumerate(elements, first_tag)))
 
     def _judge(self, tags: Iterable[int], verdict: Verdict) -> None:
-        if not self._error:
+        if self._settles:
             count = self._holding.judge(tags, verdict)
             if verdict.action == "reject":
                 self._broker.counters.rejected += count
@@ -281,7 +298,7 @@ class Reader:
             self._mailbox.attend(self)
 
     def _release(self, error: RedMQError) -> None:
-        self._error, self._stopped, self._holding = error, True, Holding()
+        self._error, self._stopped, self._settles, self._holding = error, True, False, Holding()
         self.share(None)
         self._mailbox.forget(self)
         self._session.readers.pop(self, None)

@@ -66,6 +66,7 @@ class ConnectionReport(Struct):
     blocked: str | None
     readers: list[ReaderReport]
     listeners: int
+    parts: list[dict[str, Any]] = []
 
 
 class NodeReport(Struct):
@@ -153,6 +154,7 @@ def _connection(session: "Session") -> ConnectionReport | None:
         session.sender.blocked,
         readers,
         len(session.listeners),
+        session.parts(),
     )
 
 

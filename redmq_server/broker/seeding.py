@@ -7,7 +7,7 @@ from redmq_client.names import check_name
 from redmq_server.broker.logins import GUEST
 from redmq_server.broker.rights import ADMINISTRATOR
 from redmq_server.model.errors import StartupError
-from redmq_server.model.records import Change, GrantRecord, UserRecord, VhostRecord
+from redmq_server.model.records import Change, GrantRecord, Record, UserRecord, VhostRecord
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker
@@ -28,8 +28,8 @@ async def seed(broker: "Broker", administrator: tuple[str, str] | None) -> None:
 
     if is_new():
         guest = UserRecord(GUEST, await broker.logins.hash_password(GUEST), tags=(ADMINISTRATOR,))
-        records = [VhostRecord(DEFAULT_VHOST), guest, _all_of(DEFAULT_VHOST, GUEST)]
-        await broker.topology.change(lambda: Change(put=[*records]) if is_new() else None)  # type: ignore[list-item]
+        records: list[Record] = [VhostRecord(DEFAULT_VHOST), guest, _all_of(DEFAULT_VHOST, GUEST)]
+        await broker.topology.change(lambda: Change(put=[*records]) if is_new() else None)
     if administrator and lacks_administrator():
         try:
             name = check_name(administrator[0], "user name")

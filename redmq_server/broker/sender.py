@@ -8,11 +8,12 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from redmq_client.errors import Full, RedMQError, Unavailable, Unroutable
-from redmq_server.broker.batch import OVERHEAD_BYTES, Batch
+from redmq_server.broker.batch import BROKEN, OVERHEAD_BYTES, Batch
 from redmq_server.broker.commit_loop import COMMIT_BYTES, Round
-from redmq_server.broker.peer import Peer
+from redmq_server.broker.peer import Peer, tell
 from redmq_server.broker.shipment import Shipment
 from redmq_server.broker.tasks import new_future, resolve
+from redmq_server.model.sending import Outcome
 from redmq_server.store.commit import Place
 from redmq_server.store.plan import Result
 
@@ -40,7 +41,8 @@ class Sender:
         # How many batches at the front of the queue have their routes.
         self._routed = 0
         self._routing: Batch | None = None
-        self._shipped: list[tuple[Batch, Shipment]] = []
+        # In the commit in flight. A batch has no shipment if packing it failed.
+        self._shipped: list[tuple[Batch, Shipment | None]] = []
         self._flushes: deque[tuple[int, asyncio.Future[Any]]] = deque()
         self._sends = self._bytes = 0
         self._paused = False
@@ -84,7 +86,12 @@ class Sender:
                     break
                 current.unverified = True
             stop, cost = _fit(batch, budget - spent)
-            self._shipped.append((batch, Shipment(self._broker, current, batch, stop)))
+            try:
+                shipment = Shipment(self._broker, current, batch, stop)
+            except Exception:
+                log.exception("Sends could not be packed")
+                shipment = None
+            self._shipped.append((batch, shipment))
             spent += cost
             if stop < len(batch.sends):
                 break
@@ -96,7 +103,7 @@ class Sender:
         for batch, shipment in shipped:
             # It is no longer first if `check_wait` gave up on it.
             if results is not None and self._queue and self._queue[0] is batch:
-                batch.outcomes += shipment.outcomes(results)
+                batch.outcomes += _outcomes(batch, shipment, results)
                 if len(batch.outcomes) == len(batch.sends):
                     self._answer()
         self._set_blocked(None)
@@ -114,7 +121,7 @@ class Sender:
             self._set_blocked("low on memory")
         else:
             return
-        while self._queue and not self._patient and now - max(since, self._queue[0].arrived) >= seconds:
+        while self._queue and not self._waits and now - max(since, self._queue[0].arrived) >= seconds:
             batch = self._queue[0]
             batch.outcomes += [error] * (len(batch.sends) - len(batch.outcomes))
             self._answer()
@@ -123,6 +130,12 @@ class Sender:
     @property
     def _answered(self) -> int:
         return self.submitted - len(self._queue)
+
+    @property
+    def _waits(self) -> bool:
+        """A closed connection cannot be held back, so its sends wait only while the broker has room for them."""
+        abandoned = self.peer is None and not self.forced
+        return self._patient and not (abandoned and self._commits.queued_bytes > BROKER_QUEUE_BYTES)
 
     def _advance(self) -> None:
         while self._routed < len(self._queue):
@@ -152,10 +165,7 @@ class Sender:
             self._commits.senders.discard(self)
         if not self.forced:
             self._count(batch)
-        try:
-            batch.done(batch.outcomes)
-        except Exception:
-            log.exception("A front end failed to take its outcomes")
+        tell(batch.done, batch.outcomes)
         self._account(batch, -1)
         while self._flushes and self._flushes[0][0] <= self._answered:
             resolve([self._flushes.popleft()[1]], None)
@@ -176,16 +186,22 @@ class Sender:
         pause = crowded or load > (0.5 if self._paused else 1)
         if self.peer and pause != self._paused:
             self._paused = pause
-            if pause:
-                self.peer.pause_reading()
-            else:
-                self.peer.resume_reading()
+            tell(self.peer.pause_reading if pause else self.peer.resume_reading)
 
     def _set_blocked(self, reason: str | None) -> None:
         if self._patient and (reason is None) != (self.blocked is None):
             self.blocked = reason
             if self.peer:
-                self.peer.blocked(reason)
+                tell(self.peer.blocked, reason)
+
+
+def _outcomes(batch: Batch, shipment: Shipment | None, results: dict[Place, Result]) -> list[Outcome]:
+    if shipment:
+        try:
+            return shipment.outcomes(results)
+        except Exception:
+            log.exception("The outcomes of sends could not be read")
+    return [BROKEN] * (len(batch.sends) - len(batch.outcomes))
 
 
 def _fit(batch: Batch, budget: float) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from redmq_server.broker.catalog import Catalog
 from redmq_server.broker.channels import ChannelInfo, Declaration
 from redmq_server.broker.credit import Credit
 from redmq_server.broker.listeners import Listener
-from redmq_server.broker.peer import Peer, Receiver
+from redmq_server.broker.peer import Peer, Receiver, tell
 from redmq_server.broker.reader import Reader
 from redmq_server.broker.rights import Rights
 from redmq_server.broker.sender import Sender
@@ -62,6 +62,8 @@ class Session:
         self.listeners: dict[Listener, None] = {}
         self.owned: dict[str, ChannelRecord] = {}
         self.delivery_paused = False
+        # A front end whose connections have numbered parts, as AMQP's have channels, describes them for listings.
+        self.parts: Callable[[], list[dict[str, Any]]] = list
         self._resumable = client is not None
         self._next_number = MAX_CLIENT_NUMBER + secrets.randbelow(MAX_CLIENT_NUMBER // 2) if client else 1
         self._closing: asyncio.Task[None] | None = None
@@ -224,6 +226,7 @@ class Session:
         """
         if self._closing is None:
             self.sender.peer = self.peer = None
+            self.parts = list
             for reader in self.readers:
                 reader.leave((failed or {}).get(reader, ()))
             self._closing = self.broker.tasks.spawn(self._clean_up(clean))
@@ -244,7 +247,7 @@ class Session:
         peer = self.peer
         self.close(clean=False)
         if peer:
-            peer.disconnect(error)
+            tell(peer.disconnect, error)
 
     def check_access(self) -> None:
         """The user or a grant has changed. End whatever is no longer allowed."""

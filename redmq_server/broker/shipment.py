@@ -132,7 +132,8 @@ class Shipment:
         found: defaultdict[int, dict[str, str]] = defaultdict(dict)
         for destination, index, picks in self._parcels:
             result = results[destination.place]
-            verdicts = "e" * len(picks) if result.error else result.verdicts and result.verdicts[index]
+            unstored = result.error or result.gone or result.stale
+            verdicts = "e" * len(picks) if unstored else result.verdicts and result.verdicts[index]
             if not verdicts:
                 continue
             name = destination.record.name if isinstance(destination, Mailbox) else ""
@@ -151,7 +152,7 @@ def _channels(route: Route) -> list[str]:
 
 def _explain(channels: list[str], verdicts: dict[str, str], created: tuple[str, ...]) -> Outcome:
     if "e" in verdicts.values():
-        return Unavailable("Redis refused the commit; the broker's log has the cause")
+        return Unavailable("a channel was being replaced, or its commit failed and the broker's log has the cause")
     if "o" in verdicts.values():
         return Unavailable("this send was repeated after later ones were stored, so it was not stored everywhere")
     if refused := [name for name, verdict in verdicts.items() if verdict == "f"]:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from redmq_client.errors import RedMQError
@@ -48,8 +48,8 @@ class Sweeper:
             try:
                 await (self._sweep_all() if everything else self._sweep_some())
                 await self._broker.reaper.clear_graves()
-            except RedMQError as error:
-                log.warning("A sweep will be tried again: %s", error)
+            except Exception as error:
+                log.warning("A sweep will be tried again: %s", error, exc_info=not isinstance(error, RedMQError))
                 await asyncio.sleep(1)
                 if everything:
                     self._wanted.set()
@@ -103,7 +103,7 @@ class Sweeper:
         mailbox = self._broker.mailboxes.find(vhost.name, record.name)
         if census.outbox or (census.ready and mailbox and mailbox.hungry):
             return True
-        if census.timed:
+        if census.timed or (record.auto_delete and not census.consumers):
             return True
         if not (record.options or vhost.policies):
             return False
@@ -115,10 +115,18 @@ class Sweeper:
         return too_long or (options.ttl is not None and census.ready > 0) or options.expires is not None
 
     async def _sweep_taps(self) -> None:
-        vhosts = self._broker.registry.vhosts.values()
-        await self._release_orphans([(vhost, tap) for vhost in vhosts for tap in vhost.taps.values()])
+        broker = self._broker
+        taps = [(vhost, tap) for vhost in broker.registry.vhosts.values() for tap in vhost.taps.values()]
+        if not taps:
+            return
+        # A listener that closed while Redis was away has left its tap, though its connection lives on.
+        heard = {listener.name for session in broker.sessions.values() for listener in session.listeners}
+        for vhost, tap in taps:
+            if tap.owner and tap.owner.node == broker.node and tap.destination not in heard:
+                broker.reaper.release_orphan(vhost, tap)
+        await self._release_orphans(taps)
 
-    async def _release_orphans(self, records: list[tuple[Vhost, ChannelRecord | BindingRecord]]) -> None:
+    async def _release_orphans(self, records: Sequence[tuple[Vhost, ChannelRecord | BindingRecord]]) -> None:
         broker = self._broker
         owned = [(vhost, record, record.owner) for vhost, record in records if record.owner]
         dead = await broker.lease.is_dead({owner.node for _, _, owner in owned})

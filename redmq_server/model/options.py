@@ -1,7 +1,7 @@
 """A channel's options: as they were given, and as they take effect."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -60,8 +60,10 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     try:
         options = msgspec.convert(given, Options)
     except msgspec.ValidationError as error:
-        known = ", ".join(Options.__struct_fields__)
-        raise Invalid(f"bad channel option: {error} (the options are {known})") from None
+        what, known = "options", Options.__struct_fields__
+        if str(error).endswith("`$.overflow`"):
+            what, known = "values", get_args(Overflow)
+        raise Invalid(f"bad channel option: {error} (the {what} are {', '.join(known)})") from None
     if address := options.dead_letter_address("channel"):
         split_address((address[0], address[1] or ""))
     return options

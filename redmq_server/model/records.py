@@ -75,6 +75,11 @@ class ChannelRecord(BaseRecord, frozen=True, tag="channel"):
     # The topology version that created it, which tells it from an earlier channel of the same name.
     born: int = 0
 
+    @property
+    def auto_delete(self) -> bool:
+        """Whether it goes with its last consumer."""
+        return self.amqp and self.declared is not None and self.declared.auto_delete
+
     def identity(self) -> tuple[Any, ...]:
         return (self.vhost, self.name)
 

@@ -55,7 +55,8 @@ class Commit:
             results.update((place, _result(answer)) for (place, _), answer in zip(group, reply[1:], strict=True))
             if version is not None:
                 # When the call was repeated, what the steps remember counts, not what the version is by now.
-                remembered = [results[place].stale for place, step in group if step.parcels]
+                storing = (results[place] for place, step in group if step.parcels)
+                remembered = [result.stale for result in storing if not (result.error or result.gone)]
                 stale = all(remembered) if remembered else bool(reply[0])
         return stale, results
 

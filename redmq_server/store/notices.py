@@ -45,7 +45,13 @@ class Reconnected(Struct, tag="reconnected"):
     session: str
 
 
-Notice = Wake | Changed | Reconnected | Question | Answer | Disconnect
+class Relayed(Struct, tag="relayed"):
+    """From one broker's native front end to another's. Only they read `content`."""
+
+    content: Raw
+
+
+Notice = Wake | Changed | Reconnected | Question | Answer | Disconnect | Relayed
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Notice).decode

@@ -143,3 +143,8 @@ def test_a_fan_out_too_large_for_one_commit_arrives_whole_and_in_order(client, n
     for each in names:
         assert [message.raw[0] for message in waiting(client, each)] == list(range(30))
         client.delete_channel(each)
+
+
+def test_a_misspelt_overflow_is_answered_with_its_values(client, name):
+    with pytest.raises(Invalid, match="reject, drop-oldest, reject-dead-letter"):
+        client.channel(name, overflow="drop_oldest")

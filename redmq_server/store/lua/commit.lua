@@ -56,11 +56,15 @@ local function report(channel)
     or nil
 end
 
+-- Plain Redis clients come and go uncounted.
+local function correct_sizes(channel)
+  local state = channel.state
+  if ready(channel) == 0 then state.bytes, state.largest = 0, 0 else state.bytes = max(0, state.bytes) end
+end
+
 local function save(channel, step)
   local state, kept, reply = channel.state, {}, {false}
-  -- Plain Redis clients come and go uncounted.
-  if ready(channel) == 0 then state.largest = 0 end
-  if ready(channel) == 0 or state.bytes < 0 then state.bytes = 0 end
+  correct_sizes(channel)
   for _, hand in ipairs(channel.hands) do
     check_out(channel, hand)
     hand.report.took, reply[#reply + 1] = hand.taken and #hand.taken, hand.taken
@@ -77,7 +81,7 @@ end
 local function apply(step)
   local channel = open_channel(step.key)
   local state = channel.state
-  if state.born > step.born then return {cjson.encode({gone = true, stale = stale})} end
+  if state.born > step.born then return {cjson.encode({gone = true})} end
   if step.wipe then return {cjson.encode(wipe(channel, step))} end
   local applied, saved = read_mark(channel, 'node:' .. commit.node)
   if applied == commit.number then return answer_again(step, saved) end
@@ -92,6 +96,7 @@ local function apply(step)
   if step.forwarded then forget_forwarded(channel, step.forwarded) end
   serve_hands(channel, step)
   if step.purge then channel.result.purged = purge(channel) end
+  correct_sizes(channel)
   -- Expiry comes before arrivals, so that a TTL of 0 still reaches a reader that is waiting.
   channel.unexpired = not expire(channel)
   release_due(channel)

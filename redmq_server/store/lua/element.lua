@@ -1,7 +1,7 @@
 -- The fixed-width fields at the start of an element. store/elements.py writes the same layout.
 
 local NUMBER, STORED, EXPIRES, FAILURES, REDELIVERED, PRIORITY, SIZE = 15, 22, 31, 40, 44, 46, 48
-local UINT32 = 0xce
+local FALSE, TRUE, UINT8, UINT32 = 0xc2, 0xc3, 0xcc, 0xce
 local byte, sub, floor, min, max = string.byte, string.sub, math.floor, math.min, math.max
 
 local function read_number(element, at, width)
@@ -24,7 +24,7 @@ end
 local function stored_at(element) return read_number(element, STORED, 8) end
 local function expires_at(element) return read_number(element, EXPIRES, 8) end
 local function failures(element) return read_number(element, FAILURES, 4) end
-local function is_redelivered(element) return byte(element, REDELIVERED) == 0xc3 end
+local function is_redelivered(element) return byte(element, REDELIVERED) == TRUE end
 
 local function body_size(element)
   local a, b, c, d = byte(element, SIZE, SIZE + 3)
@@ -33,7 +33,9 @@ end
 
 -- Whatever else someone has pushed onto a channel's list becomes the body of a message, so it jams nothing.
 local function as_element(item)
-  if byte(item, SIZE - 1) == UINT32 and #item >= SIZE + 3 then return item end
+  -- No text has these three type bytes so close together.
+  local flag, narrow, _, wide = byte(item, REDELIVERED, SIZE - 1)
+  if #item >= SIZE + 3 and wide == UINT32 and narrow == UINT8 and (flag == FALSE or flag == TRUE) then return item end
   local zero = '\207' .. number_bytes(0, 8)
   return '\153\1\196\16' .. number_bytes(0, 16) .. zero .. zero .. '\206' .. number_bytes(0, 4) .. '\194\204\0\206'
     .. number_bytes(#item, 4) .. '\131\168exchange\160\163key\160\164body\198' .. number_bytes(#item, 4) .. item

@@ -74,8 +74,8 @@ local function take_plain(channel, count, taken)
   for i = first, first + count - 1 do
     -- `as_element` and `body_size` in one look, since this runs for every message.
     local element = source[i]
-    local marker, a, b, c, d = byte(element, SIZE - 1, SIZE + 3)
-    if marker == UINT32 and d then
+    local flag, narrow, _, wide, a, b, c, d = byte(element, REDELIVERED, SIZE + 3)
+    if d and wide == UINT32 and narrow == UINT8 and (flag == FALSE or flag == TRUE) then
       bodies = bodies + ((a * 256 + b) * 256 + c) * 256 + d
     else
       element = as_element(element)

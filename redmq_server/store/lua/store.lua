@@ -37,10 +37,14 @@ local function store_plain(channel, parcel, commit)
   state.received = state.received + parcel.count
 end
 
+local function is_duplicate(channel, terms)
+  local seen = terms.dedupe and call('ZSCORE', channel.dedupe, terms.dedupe)
+  return seen and tonumber(seen) + channel.options.dedupe_window > now
+end
+
 local function store_one(channel, element, terms, parcel, step, commit)
   local state, options = channel.state, channel.options
-  local seen = terms.dedupe and call('ZSCORE', channel.dedupe, terms.dedupe)
-  if seen and tonumber(seen) + options.dedupe_window > now then return 'd' end
+  if is_duplicate(channel, terms) then return 'd' end
   if options.overflow ~= 'drop-oldest' and not parcel.force and lacks_room(channel, 1, body_size(element)) then
     -- What a waiting reader is about to take does not count against the limit.
     deal(channel, step, commit)
@@ -63,11 +67,11 @@ local function store_each(channel, parcel, highest, runs, step, commit)
   local picks, verdicts, stored = parcel_picks(parcel), {}, {}
   local before = parcel.base + picks[1] <= highest and stored_numbers(runs)
   for i, element in ipairs(parcel_elements(parcel, picks, commit)) do
-    local number = parcel.base + picks[i]
+    local number, terms = parcel.base + picks[i], parcel.terms and parcel.terms[i] or {}
     if number <= highest then
-      verdicts[i] = before[number] and 's' or 'o'
+      verdicts[i] = before[number] and 's' or is_duplicate(channel, terms) and 'd' or 'o'
     else
-      verdicts[i] = store_one(channel, element, parcel.terms and parcel.terms[i] or {}, parcel, step, commit)
+      verdicts[i] = store_one(channel, element, terms, parcel, step, commit)
       if verdicts[i] == 's' then stored[#stored + 1] = picks[i] end
     end
   end
