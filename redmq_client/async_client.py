@@ -18,7 +18,7 @@ from redmq_client.core.pipeline import Item, Pipeline
 from redmq_client.core.stream import Stream
 from redmq_client.drivers.awaiting import AwaitingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
-from redmq_client.errors import DeliveryLost
+from redmq_client.errors import DeliveryLost, RedMQError
 from redmq_client.message import AsyncMessage
 from redmq_client.outgoing import Address, SendOptions, Summary
 from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
@@ -100,6 +100,8 @@ class AsyncClient(BaseClient, _Opening):
 
 class AsyncChannel(BaseChannel, _Opening):
     async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
+        if not self._opened:
+            await self
         return await _send_many(self._core, self.name, pairs, options)
 
     async def request(
@@ -109,11 +111,11 @@ class AsyncChannel(BaseChannel, _Opening):
         return AsyncMessage(element, reader, 0, True)
 
     async def receive(self, timeout: float | None = None) -> AsyncMessage | None:
-        taken = await self._core.driver.run(self._mailbox.receive(deadline_after(timeout)))
+        taken = await self._core.driver.run(self._once_open(self._mailbox.receive(deadline_after(timeout))))
         return AsyncMessage(*taken) if taken else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> "AsyncLoop":
-        return AsyncLoop(self._core, Stream(self._mailbox, AsyncMessage, self._prefetch, limit, idle))
+        return AsyncLoop(self, Stream(self._mailbox, AsyncMessage, self._prefetch, limit, idle))
 
     def __aiter__(self) -> "AsyncLoop":
         return self.messages()
@@ -146,7 +148,7 @@ class AsyncChannel(BaseChannel, _Opening):
         await self._core.driver.run(self._close(error))
 
     async def _work(self, stream: Stream[AsyncMessage], callback: Callable[[AsyncMessage], object]) -> None:
-        messages = AsyncLoop(self._core, stream)
+        messages = AsyncLoop(self, stream)
         try:
             async for message in messages:
                 try:
@@ -166,8 +168,9 @@ class AsyncChannel(BaseChannel, _Opening):
 class AsyncLoop:
     """Not an async generator, whose clean-up after `break` would come too late for the channel's next call."""
 
-    def __init__(self, core: Core, stream: Stream[AsyncMessage]) -> None:
-        self._core = core
+    def __init__(self, channel: AsyncChannel, stream: Stream[AsyncMessage]) -> None:
+        self._channel = channel
+        self._core = channel._core
         self._stream = stream
         self._turn_ends = 0.0
 
@@ -180,7 +183,7 @@ class AsyncLoop:
             await asyncio.sleep(0)
             self._turn_ends = monotonic() + _TURN_SECONDS
         while (message := self._stream.take()) is None:
-            if not await core.driver.run(self._stream.fill()):
+            if not await core.driver.run(self._channel._once_open(self._stream.fill())):
                 await self.aclose()
                 raise StopAsyncIteration
         if core.output:
@@ -195,7 +198,12 @@ class AsyncLoop:
 
 
 class AsyncListener(BaseListener, _Opening):
+    _opened = False
+
     async def receive(self, timeout: float | None = None) -> AsyncMessage | None:
+        # Opening it now would hide that it has missed whatever was sent since `listen`.
+        if not self._opened:
+            raise RedMQError("the listener is not open: use `async with client.listen(...)`, or await it")
         element = await self._core.driver.run(self._tuner.receive(deadline_after(timeout)))
         return element and AsyncMessage(element, self._tuner)
 
@@ -210,6 +218,7 @@ class AsyncListener(BaseListener, _Opening):
 
     async def __aenter__(self) -> Self:
         await self._core.driver.run(self._tuner.open())
+        self._opened = True
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -1,7 +1,7 @@
 """The methods that the blocking and the asyncio classes share. With asyncio, each operation is awaited."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import msgspec
 
@@ -18,6 +18,8 @@ from redmq_client.message import AsyncMessage, Message
 from redmq_client.names import check_name, split_address
 from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json, make_send
 from redmq_client.wire import Argument
+
+T = TypeVar("T")
 
 Arguments = Mapping[str, Any] | None
 
@@ -51,6 +53,7 @@ class BaseChannel:
         self._private = PrivateChannel(core, self._options) if name is None else None
         self.name = self._private.name if self._private else check_name(name, "channel")  # type: ignore[arg-type]
         self._mailbox = Mailbox(core, self.name)
+        self._opened = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -58,16 +61,16 @@ class BaseChannel:
     @operation
     def bind(self, address: Address, arguments: Arguments = None) -> Op[None]:
         """Have what is sent to `address` stored here. Once this returns, every later send sees it."""
-        return change_binding(self._core, b"BIND", address, arguments, "channel", self.name)
+        return self._once_open(change_binding(self._core, b"BIND", address, arguments, "channel", self.name))
 
     @operation
     def unbind(self, address: Address, arguments: Arguments = None) -> Op[None]:
-        return change_binding(self._core, b"UNBIND", address, arguments, "channel", self.name)
+        return self._once_open(change_binding(self._core, b"UNBIND", address, arguments, "channel", self.name))
 
     @operation
     def send(self, body: Any, address: Address, **options: Unpack[SendOptions]) -> Op[Receipt]:
         """Send bytes, text or a JSON value, and return once it is stored."""
-        return send(self._core, body, address, self.name, options)
+        return self._once_open(send(self._core, body, address, self.name, options))
 
     @operation
     def flush(self) -> Op[None]:
@@ -88,11 +91,20 @@ class BaseChannel:
         options = exact_json(self._options, "channel options")
         if self._private:
             yield from self._private.open()
-            return
-        mode = () if self._create else (b"MODE", b"existing")
-        yield from self._core.ask(b"DECLARE", self.name, b"OPTIONS", options, *mode)
-        if isinstance(private := self._core.lasting.get(self.name), PrivateChannel):
-            private.options.update(self._options)
+        else:
+            mode = () if self._create else (b"MODE", b"existing")
+            yield from self._core.ask(b"DECLARE", self.name, b"OPTIONS", options, *mode)
+            if isinstance(private := self._core.lasting.get(self.name), PrivateChannel):
+                private.options.update(self._options)
+        self._opened = True
+
+    def _once_open(self, op: Op[T]) -> Op[T]:
+        """An asyncio channel may be used without having been entered or awaited."""
+        return op if self._opened else self._open_then(op)
+
+    def _open_then(self, op: Op[T]) -> Op[T]:
+        yield from self._open()
+        return (yield from op)
 
     def _close(self, error: BaseException | None) -> Op[None]:
         # An exception that escapes is a crash, so what the application held has used an attempt.
@@ -104,7 +116,7 @@ class BaseChannel:
             self._mailbox.raise_lost()
 
     def _request(self, body: Any, address: Address, timeout: float, options: SendOptions) -> Op[tuple[Element, Reader]]:
-        return request(self._core, body, address, self.name, timeout, options)
+        return self._once_open(request(self._core, body, address, self.name, timeout, options))
 
 
 class BaseListener:

@@ -73,3 +73,32 @@ def test_a_client_connects_on_first_use_and_stays_on_that_loop(server, loop_thre
     with pytest.raises(RedMQError, match="event loop"):
         asyncio.run(client.call("PING"))
     loop_thread.call(client.close)
+
+
+FIRST_USES = {
+    "send": lambda channel: channel.send("x", channel.name),
+    "send_many": lambda channel: channel.send_many([("x", channel.name)]),
+    "bind": lambda channel: channel.bind(f"direct@{channel.name}"),
+    "receive": lambda channel: channel.receive(0),
+    "loop": lambda channel: anext(channel.messages(idle=0), None),
+}
+
+
+@pytest.mark.parametrize("use", FIRST_USES)
+def test_a_channel_opens_with_its_options_when_first_used(server, other, name, use):
+    async def main():
+        async with AsyncClient(server.url) as client:
+            for channel in client.channel(name, max_length=7), client.channel(max_length=7):
+                await asyncio.gather(FIRST_USES[use](channel), FIRST_USES[use](channel))
+                assert listed(other, channel.name)["options"]["max_length"] == 7
+
+    asyncio.run(main())
+
+
+def test_a_listener_that_was_never_opened_says_so(server, name):
+    async def main():
+        async with AsyncClient(server.url) as client:
+            await client.listen(f"broadcast@{name}").receive(0)
+
+    with pytest.raises(RedMQError, match="not open"):
+        asyncio.run(main())
