@@ -1,14 +1,16 @@
 """`redmq peek` and `redmq replay`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from redmq_client import Client, Snapshot
+from redmq_client import AccessDenied, Client, NotFound, Snapshot
 from redmq_server.cli.messages import body_text, describe
 from redmq_server.cli.options import connect, json_option, url_option
 from redmq_server.cli.terminal import Progress, counted, escape, remark, show_json, show_table
+from redmq_server.model.options import dead_channel
 
 PAGE = 500
 SHOWN_CHARACTERS = 80
@@ -57,17 +59,29 @@ def replay_command(
 
     with connect(url) as client, Progress() as progress:
         result = client.replay(channel, wanted or None, report)
+        advice = [] if result["replayed"] else _point_to_dead_letters(client, channel)
     if as_json:
         show_json(result)
     summary = f"Replayed {counted(result['replayed'], 'message')}."
     problems = []
     if (missing := len(wanted) - result["replayed"] - result["failed"]) > 0:
-        problems.append(f"No message that waits on {channel!r} has {missing:,} of the ids.")
+        problems.append(
+            f"{missing:,} of the ids {'is' if missing == 1 else 'are'} not among what waits on {channel!r}."
+        )
     if result["failed"]:
         problems.append(f"{result['failed']:,} could not be sent, and stay on {channel!r}: {result['error']}")
     if problems:
-        raise click.ClickException(escape(" ".join([summary, *problems])))
-    remark(summary)
+        raise click.ClickException(escape(" ".join([summary, *problems, *advice])))
+    remark(" ".join([summary, *advice]))
+
+
+def _point_to_dead_letters(client: Client, channel: str) -> list[str]:
+    """For someone who named the channel that the messages died in."""
+    dead = dead_channel(channel)
+    with suppress(NotFound, AccessDenied):
+        if dead != channel and client.peek(dead, count=1):
+            return [f"Its dead letters are on {dead!r}: replay that."]
+    return []
 
 
 def _browse(client: Client, channel: str, start: int, count: int) -> Iterator[Snapshot]:

@@ -17,9 +17,10 @@ def test_dead_letters_show_their_cause_and_go_back_by_id_or_all(redmq, client, n
 
     line = redmq("peek", dead).stdout.decode().splitlines()[2]
     assert line.startswith(ids[1]) and line.endswith(f"rejected in {name}: no such customer")
+    assert f"dead letters are on {dead!r}" in redmq("replay", name).stderr
     assert redmq("replay", dead, ids[1]).stderr == "Replayed 1 message.\n"
     assert (waiting(name), waiting(dead)) == (["b"], ["a", "c"])
-    assert "has 1 of the ids" in redmq.fails("replay", dead, ids[1])
+    assert "1 of the ids is not" in redmq.fails("replay", dead, ids[1])
     assert redmq("replay", dead).stderr == "Replayed 2 messages.\n"
     assert (waiting(name), waiting(dead)) == (["b", "a", "c"], [])
 
