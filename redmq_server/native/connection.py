@@ -16,8 +16,8 @@ from redmq_server.broker import Broker, Ticket
 from redmq_server.native import resp
 from redmq_server.native.caller import Caller
 from redmq_server.native.dispatch import Command, Commands, is_pending
-from redmq_server.native.holdings import Receipts
 from redmq_server.native.liveness import Liveness
+from redmq_server.native.settling import Settler
 from redmq_server.native.sizes import SMALL_COMMAND_BYTES, check_size
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Factory(protocol.Factory):
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
         self.commands = Commands(broker)
-        self.receipts: Receipts = {}
+        self.settler = Settler(broker)
         self.numbers = itertools.count(1)
 
     def buildProtocol(self, addr: IAddress | None) -> Any:

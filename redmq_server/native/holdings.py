@@ -1,16 +1,17 @@
 """The messages that plain clients have received and not yet settled.
 
 A client with a pool of connections may settle on another one than it received on, so each message has a receipt
-that all of this broker's connections know. The message still belongs to the connection that received it.
+that any connection can use. The message still belongs to the connection that received it.
 """
 
 import asyncio
 import contextlib
+import re
 import secrets
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from redmq_client.errors import Conflict, DeliveryLost, RedMQError
+from redmq_client.errors import Conflict, RedMQError
 from redmq_server.broker import Reader
 
 if TYPE_CHECKING:
@@ -24,13 +25,21 @@ class Held(NamedTuple):
 
 Receipts = dict[str, Held]
 
+_RECEIPT = re.compile(r"([0-9a-f]{1,32})-[0-9a-f]{24}")
+
+
+def holder(receipt: str) -> str | None:
+    """The broker that gave out a receipt, if it is one."""
+    found = _RECEIPT.fullmatch(receipt)
+    return found[1] if found else None
+
 
 class Holdings:
     """One connection's, by channel."""
 
     def __init__(self, caller: "Caller") -> None:
         self.caller = caller
-        self.receipts = caller.link.factory.receipts
+        self.receipts = caller.link.factory.settler.receipts
         self.channels: dict[str, Holding] = {}
         self._receiving = False
 
@@ -45,21 +54,6 @@ class Holdings:
                 return await holding.receive(seconds)
         finally:
             self._receiving = False
-
-    def claim(self, receipts: Sequence[str]) -> list[Held]:
-        """Take receipts out of use: all of them, or none."""
-        for receipt in receipts:
-            held = self.receipts.get(receipt)
-            owner = held.holding.holdings.caller if held else None
-            if owner is None or (owner.user, owner.vhost) != (self.caller.user, self.caller.vhost):
-                raise DeliveryLost(
-                    f"no message is held under the receipt {receipt[:40]!r}: it has been settled, "
-                    "or the connection that received it has ended or is to another broker process"
-                )
-        claimed = [self.receipts.pop(receipt) for receipt in set(receipts)]
-        for holding, tag in claimed:
-            del holding.receipts[tag]
-        return claimed
 
     def close(self) -> dict[Reader, Container[int]]:
         """The tags that each reader has handed over."""
@@ -107,7 +101,7 @@ class Holding:
         if not found:
             return None
         tag, element = found[0], found[1]
-        receipt = self.receipts[tag] = secrets.token_hex(12)
+        receipt = self.receipts[tag] = f"{self.holdings.caller.broker.node}-{secrets.token_hex(12)}"
         self.holdings.receipts[receipt] = Held(self, tag)
         return receipt, element
 

@@ -2,8 +2,9 @@
 
 import psutil
 import pytest
-from redis import Redis
+from redis import Redis, ResponseError
 
+from tests.native.helpers import Raw
 from tests.service.helpers import accepts, one_line, send, take, wait_for_end
 from tests.support.redis import free_port
 from tests.support.server import Server
@@ -45,6 +46,52 @@ def test_connections_spread_over_the_workers_which_share_the_private_redis(group
     for number in range(8):
         send(group.url, name, number)
     assert [body for _ in range(8) for body in take(group.url, name, 1)] == [*range(8)]
+
+
+@pytest.fixture
+def on_both_workers(group):
+    """A plain connection to each."""
+    found = {}
+
+    def connect():
+        plain = Redis("127.0.0.1", group.port, single_connection_client=True)
+        if found.setdefault(plain.execute_command("PID"), plain) is not plain:
+            plain.close()
+        return len(found) == 2
+
+    wait_until(connect)
+    yield found.values()
+    for plain in found.values():
+        plain.close()
+
+
+def test_a_plain_client_settles_on_another_worker_than_it_received_on(group, on_both_workers, name):
+    one, other = (plain.execute_command for plain in on_both_workers)
+    send(group.url, name, *"abcde")
+    a, b, c, d = (one("RECEIVE", name, 30)[0] for _ in range(4))
+    assert other("ACK", a, other("RECEIVE", name, 30)[0]) == 2
+    assert other("RETRY", b, "DELAY", 0) == other("REJECT", c, "ERROR", "no") == other("RELEASE", d) == b"OK"
+    with pytest.raises(ResponseError, match="LOST"):
+        other("ACK", a)
+    again = [one("RECEIVE", name, 30, "AUTOACK") for _ in range(2)]
+    assert sorted((message[2], message[4]) for message in again) == [(b"b", 2), (b"d", 1)]
+    assert one("RECEIVE", f"{name}.dead", 30, "AUTOACK")[2] == b"c"
+    assert one("RECEIVE", name, 0) is None
+
+
+def test_another_worker_refuses_a_strangers_receipt_and_that_of_a_broker_that_has_gone(group, on_both_workers, name):
+    one, other = (plain.execute_command for plain in on_both_workers)
+    send(group.url, name, "a")
+    receipt = one("RECEIVE", name, 30)[0]
+    with pytest.raises(ResponseError, match="LOST"):
+        other("ACK", b"0" * 12 + receipt[12:])
+    one("ADDVHOST", name)
+    one("GRANT", "guest", name, ".*", ".*", ".*")
+    for _ in range(8):
+        with Raw(group.port) as stranger:
+            wait_until(lambda: stranger.ask("VHOST", name) == b"OK")
+            assert stranger.ask("ACK", receipt).startswith("-LOST")
+    assert other("ACK", receipt) == 1
 
 
 def test_what_a_worker_prints_reaches_the_log(group):

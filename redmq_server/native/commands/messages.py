@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from redmq_client.envelope import NO_HEADERS, Extras, Send, message_id
 from redmq_client.errors import Invalid, RedMQError
+from redmq_server.broker.reader import MAX_ERROR_LENGTH
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import Outcome, Receipt
 from redmq_server.native import resp
@@ -16,7 +17,7 @@ from redmq_server.native.caller import Caller
 from redmq_server.native.commands import words
 from redmq_server.native.dispatch import text
 from redmq_server.native.elements import describe
-from redmq_server.native.holdings import Held
+from redmq_server.native.settling import Settlement, Verdict
 from redmq_server.store.elements import decode_element
 
 # Well within the five seconds for which Redis clients commonly wait.
@@ -108,10 +109,8 @@ class ack:
     pure = pipelined = True
 
     def run(self, connection: Caller, receipt: str, *more: str) -> Awaitable[Any]:
-        claimed = connection.holdings.claim((receipt, *more))
-        for holding, tag in claimed:
-            holding.reader.ack((tag,))
-        return _committed(claimed, len(claimed))
+        receipts = [*dict.fromkeys((receipt, *more))]
+        return _settle(connection, receipts, len(receipts), "ack")
 
 
 class retry:
@@ -122,9 +121,7 @@ class retry:
     def run(self, connection: Caller, receipt: str, *rest: str) -> Awaitable[Any]:
         given = words.options(rest, "delay", "error")
         delay = words.number(given["delay"], "delay", float, MAX_SECONDS) if "delay" in given else None
-        [held] = connection.holdings.claim([receipt])
-        held.holding.reader.retry(held.tag, delay, given.get("error"))
-        return _committed([held], resp.OK)
+        return _settle(connection, [receipt], resp.OK, "retry", delay, given.get("error"))
 
 
 class reject:
@@ -134,9 +131,7 @@ class reject:
 
     def run(self, connection: Caller, receipt: str, *rest: str) -> Awaitable[Any]:
         given = words.options(rest, "error")
-        [held] = connection.holdings.claim([receipt])
-        held.holding.reader.reject((held.tag,), given.get("error"))
-        return _committed([held], resp.OK)
+        return _settle(connection, [receipt], resp.OK, "reject", error=given.get("error"))
 
 
 class release:
@@ -145,21 +140,19 @@ class release:
     pure = pipelined = True
 
     def run(self, connection: Caller, receipt: str) -> Awaitable[Any]:
-        [held] = connection.holdings.claim([receipt])
-        held.holding.reader.requeue((held.tag,))
-        return _committed([held], resp.OK)
+        return _settle(connection, [receipt], resp.OK, "release")
 
 
-def _committed(claimed: list[Held], value: object) -> Awaitable[Any]:
-    commits = [holding.commit() for holding in {held.holding for held in claimed}]
-
-    async def reply() -> object:
-        for commit in commits:
-            # The message may be another connection's, and its commit should outlive this one.
-            await asyncio.shield(commit)
-        return value
-
-    return reply()
+def _settle(
+    connection: Caller,
+    receipts: list[str],
+    reply: object,
+    verdict: Verdict,
+    delay: float | None = None,
+    error: str | None = None,
+) -> Awaitable[Any]:
+    settlement = Settlement(connection.user, connection.vhost, verdict, delay, error and error[:MAX_ERROR_LENGTH])
+    return connection.link.factory.settler.settle(settlement, receipts, reply)
 
 
 class subscribe:
