@@ -83,6 +83,9 @@ class Vhost:
         if isinstance(record, ChannelRecord):
             kinds = ["all", "queues", f"{queue_type(record.declared)}_queues"]
         found = [p for p in self.policies.values() if p.apply_to in kinds and matches(p.pattern, record.name)]
+        if isinstance(record, ChannelRecord) and not record.amqp and record.name.endswith(DEAD_SUFFIX):
+            # The limits that made a dead letter would move it on again, through ever more `.dead` channels.
+            found = [p for p in found if not matches(p.pattern, record.name.removesuffix(DEAD_SUFFIX))]
         return max(found, key=lambda policy: (policy.priority, policy.name), default=None)
 
     def options(self, record: ChannelRecord) -> Options:

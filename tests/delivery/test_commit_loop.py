@@ -7,8 +7,8 @@ import pytest
 
 from redmq_client.envelope import Extras
 from redmq_client.errors import Full, Unavailable
-from redmq_server.broker import Credit, batch, sender, shipment
-from redmq_server.model.records import Declared
+from redmq_server.broker import Admin, Credit, batch, sender, shipment
+from redmq_server.model.records import Declared, PolicyRecord
 from redmq_server.store import commit, topology
 from redmq_server.store.plan import HandReport
 from tests.delivery.inside import Inbox, comes_to_rest, open_session, read, running, send, until
@@ -343,5 +343,17 @@ def test_a_page_of_dead_letters_that_is_forwarded_again_never_jams(play, name, m
         reader.reject([1, 2])
         await until(lambda: broker.counters.dead_lettered == 4, timeout=5)
         assert len(await session.peek(f"{name}.dead", 0, 10)) == 2
+
+    play(scenario)
+
+
+def test_a_policy_for_every_channel_does_not_expire_dead_letters_again(play, name):
+    async def scenario(broker, session):
+        await Admin(broker, "guest").put_policy(PolicyRecord("/", name, f"^{name}", {"message-ttl": 1}))
+        await send(session, name, b"x")
+        await until(lambda: broker.counters.dead_lettered)
+        await asyncio.sleep(0.1)
+        assert [each for each in session.vhost.channels if each.startswith(name)] == [name, f"{name}.dead"]
+        assert len(await session.peek(f"{name}.dead", 0, 10)) == 1
 
     play(scenario)
