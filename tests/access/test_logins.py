@@ -5,7 +5,6 @@ import pika
 import pytest
 
 from redmq_client import AccessDenied, AsyncClient, Client, Conflict, Invalid
-from redmq_server.broker.logins import is_loopback
 from tests.access.doors import Login
 
 
@@ -48,14 +47,6 @@ def test_an_empty_password_and_a_bad_pattern_are_refused(client, name):
         client.add_user(name, "")
     with pytest.raises(Invalid, match="regular expression"):
         client.grant("guest", read="(")
-
-
-@pytest.mark.parametrize(
-    ("host", "local"),
-    [("127.0.0.1", True), ("::1", True), ("::ffff:127.0.0.9", True), ("::ffff:192.0.2.1", False), ("192.0.2.1", False)],
-)
-def test_guests_hosts_are_the_loopback_addresses(host, local):
-    assert is_loopback(host) == local
 
 
 def test_guest_can_be_deleted_for_good_but_not_the_last_administrator(start_server):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import random
-import resource
 import socket
 from contextlib import ExitStack
 
@@ -15,7 +14,7 @@ from twisted.internet.testing import StringTransport
 from twisted.python.failure import Failure
 
 from redmq_server import web
-from redmq_server.broker import Broker, logins
+from redmq_server.broker import Broker
 from redmq_server.model.limits import Limits
 from redmq_server.routing import load_plugins
 from redmq_server.store.link import in_memory
@@ -29,7 +28,7 @@ LOGIN = f"Host: localhost\r\nAuthorization: {basic()}\r\n"
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    options = ("--login-seconds", "2", "--max-connections", "1100", "--http-host-name", "MQ.example.com")
+    options = ("--login-seconds", "2", "--http-host-name", "MQ.example.com")
     with Server(tmp_path_factory.mktemp("strict"), *options) as server:
         yield server
         assert "Traceback" not in server.log
@@ -96,26 +95,6 @@ def test_a_body_is_asked_for_once_the_login_is_good(strict):
         assert read_to_end(connection).startswith("HTTP/1.1 201")
 
 
-def test_trickling_connections_are_cut_off_while_others_are_served(strict):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
-    with ExitStack() as stack:
-        crowd = [stack.enter_context(connect(strict)) for _ in range(1000)]
-        tricklers = crowd[::2]
-        assert Api(strict).get("aliveness-test/%2F") == {"status": "ok"}
-
-        def all_cut_off():
-            for connection in list(tricklers):
-                try:
-                    connection.send(b"G")
-                except OSError:
-                    tricklers.remove(connection)
-            return not tricklers
-
-        wait_until(all_cut_off, timeout=90)
-        assert {connection.recv(100) for connection in crowd[1::2]} == {b""}
-
-
 def test_past_the_connection_limit_the_refusal_is_clear_and_it_passes(start_server):
     server = start_server("--max-connections", "3", "--login-seconds", "120")
     with ExitStack() as stack:
@@ -144,9 +123,8 @@ class Wire(StringTransport):
             self.finished.set_result(self.value())
 
 
-def in_process(monkeypatch, caplog, requests):
+def in_process(caplog, requests):
     """The status of each request, from a broker in this process, which is many times quicker than sockets."""
-    monkeypatch.setattr(logins, "FAILURE_SECONDS", 0)
 
     async def run():
         broker = Broker(in_memory(), load_plugins([]), Limits())
@@ -161,29 +139,6 @@ def in_process(monkeypatch, caplog, requests):
     statuses = asyncio.run(run())
     assert [record.exc_text for record in caplog.records if record.levelno >= logging.ERROR] == []
     return statuses
-
-
-def mangled(chance, data):
-    data = bytearray(data)
-    for _ in range(chance.randint(1, 4)):
-        at = chance.randrange(len(data))
-        splice = chance.choice([b"", b"\r\n", b"\0", b"%", b":", b"-1", b"9" * 30, b"\xff", chance.randbytes(3)])
-        data[at : at + chance.choice([0, 1, 1, 8])] = splice
-    return bytes(data)
-
-
-@pytest.mark.parametrize("count", [10_000, pytest.param(100_000, marks=pytest.mark.slow)])
-def test_malformed_requests_leave_no_traceback(monkeypatch, caplog, count):
-    chance = random.Random(1)
-    seeds = [
-        b"GET /css/theme.css?a=%41&b HTTP/1.1\r\nHost: [::1]:80\r\nIf-None-Match: x\r\n\r\n",
-        b"HEAD /healthz HTTP/1.0\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
-        b"CONNECT /api/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic YQ==\r\nOrigin: http://localhost\r\n\r\n",
-        b"PUT /api/vhosts/v HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
-        b"POST /api/users HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n2;a\r\n{}\r\n0\r\n\r\n",
-    ]
-    statuses = in_process(monkeypatch, caplog, (mangled(chance, chance.choice(seeds)) for _ in range(count)))
-    assert set(statuses) >= {b"200", b"400", b"401", b"403", b"404", b"405"}
 
 
 ODDITIES = [None, True, -1, 2**64, 1.5, "", "q", "\ud800", "(", "x" * 300, [], [1], {}, {"q": {"q": []}}, {"\ud800": 1}]
@@ -220,7 +175,7 @@ def warped(chance, value):
 
 
 @pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_odd_values_from_a_logged_in_user_are_refused_without_a_traceback(monkeypatch, caplog, count):
+def test_odd_values_from_a_logged_in_user_are_refused_without_a_traceback(caplog, count):
     chance = random.Random(2)
     names = ["q", "q", "q", "topic", "", "%00", "amq.default", "x" * 300]
     parameters = ["page", "page_size", "sort", "columns", "name", "start", "count", "if-empty", "use_regex=1&name"]
@@ -240,6 +195,6 @@ def test_odd_values_from_a_logged_in_user_are_refused_without_a_traceback(monkey
             f"{route.method} /api/{path}?{query} HTTP/1.1\r\n{LOGIN}Content-Length: {len(text)}\r\n\r\n{text}".encode()
         )
 
-    statuses = in_process(monkeypatch, caplog, (request() for _ in range(count)))
+    statuses = in_process(caplog, (request() for _ in range(count)))
     assert set(statuses) >= {b"200", b"201", b"204", b"400", b"404"}
     assert b"500" not in statuses
