@@ -39,6 +39,10 @@ class Channel:
     def send(self, name: str, /, **fields: Any) -> None:
         self.connection.send(self.number, name, **fields)
 
+    def describe(self) -> dict[str, Any] | None:
+        """For listings, while it is open."""
+        return {"number": self.number} | self._open.describe() if self._open else None
+
     def when_answered(self, action: Callable[[], None]) -> None:
         """Do this once the method under way, if there is one, has had its answer."""
         if self._work:

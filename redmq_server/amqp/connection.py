@@ -144,6 +144,7 @@ class Connection(protocol.Protocol):
             session.close(clean=True)
             return
         self._session, self._state = session, State.OPEN
+        session.parts = lambda: [part for channel in self.channels.values() if (part := channel.describe())]
         self._parser.frame_max = self.frame_max
         if self._timer:
             self._timer.cancel()

@@ -9,10 +9,11 @@ from redmq_server.amqp.deliveries import Deliveries
 from redmq_server.amqp.incoming import REPLY_TO
 from redmq_server.amqp.outgoing import delivery_properties
 from redmq_server.amqp.publisher import Publisher
-from redmq_server.amqp.source import Source, decode_element
+from redmq_server.amqp.source import Source
 from redmq_server.amqp.topology import MAX_COUNT, new_name
 from redmq_server.broker import Credit
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
+from redmq_server.store.elements import decode_element
 
 if TYPE_CHECKING:
     from redmq_server.amqp.channel import Channel
@@ -34,6 +35,14 @@ class Consumers:
         self._unlimited = channel.session.broker.limits.max_in_flight
         self._prefetch = self._shared_prefetch = 0
         self._shared: Credit | None = None
+
+    def describe(self) -> dict[str, int]:
+        return {
+            "consumer_count": len(self._by_tag),
+            "prefetch_count": self._prefetch,
+            "global_prefetch_count": self._shared_prefetch,
+            "messages_unacknowledged": sum(source.held for source in self._sources),
+        }
 
     async def set_prefetch(self, prefetch_size: int, prefetch_count: int, shared: bool) -> dict[str, Any]:
         if prefetch_size:

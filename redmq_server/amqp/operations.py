@@ -33,6 +33,10 @@ class Operations:
         """Whether anything that a later method should see is not yet committed."""
         return self.publisher.unflushed or self.deliveries.unflushed
 
+    def describe(self) -> dict[str, Any]:
+        """By the names of RabbitMQ's HTTP API."""
+        return {"confirm": self.publisher.confirming, "transactional": self._transactional} | self.consumers.describe()
+
     def submit(self) -> None:
         """Hand the publishes and settles so far to the broker, unless they wait for a commit."""
         if not self._transactional:

@@ -3,20 +3,16 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from redmq_client.envelope import Element
 from redmq_client.errors import NotFound, RedMQError
 from redmq_server.amqp.codec.traffic import DeliveryEncoder
 from redmq_server.amqp.deliveries import Verdict
 from redmq_server.amqp.outgoing import delivery_properties
 from redmq_server.broker import Reader
 from redmq_server.model.arguments import queue_type
+from redmq_server.store.elements import decode_element
 
 if TYPE_CHECKING:
     from redmq_server.amqp.consumers import Consumers
-
-decode_element = msgspec.msgpack.Decoder(Element).decode
 
 
 class Source:

@@ -59,6 +59,14 @@ async def unbind_exchange(
     return {}
 
 
+def check_queue(name: str, declared: Declared, *, exclusive: bool = False) -> None:
+    """What RabbitMQ refuses in a declare, over HTTP too. An empty name asks the broker for one."""
+    if name.startswith("amq."):
+        raise AccessDenied(f"queue name '{name}' contains reserved prefix 'amq.*'")
+    if queue_type(declared) == "quorum" and (exclusive or declared.auto_delete or not declared.durable or not name):
+        raise Invalid("a quorum queue must be named and durable, and neither exclusive nor auto-delete")
+
+
 async def declare_queue(
     session: Session, queue: str, passive: bool, durable: bool, exclusive: bool, auto_delete: bool, arguments: Fields
 ) -> Fields:
@@ -68,10 +76,7 @@ async def declare_queue(
         info = await session.declare_channel(queue, passive=True)
     else:
         declared = Declared(durable, auto_delete, arguments)
-        if queue.startswith("amq."):
-            raise AccessDenied(f"queue name '{queue}' contains reserved prefix 'amq.*'")
-        if queue_type(declared) == "quorum" and (exclusive or auto_delete or not durable or not queue):
-            raise Invalid("a quorum queue must be named and durable, and neither exclusive nor auto-delete")
+        check_queue(queue, declared, exclusive=exclusive)
         info = await session.declare_channel(queue or new_name("amq.gen-"), declared=declared, private=exclusive)
     return {"queue": info.name, "message_count": min(info.ready, MAX_COUNT), "consumer_count": info.consumers}
 

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from redmq_client.errors import Invalid
 from redmq_client.names import check_name
-from redmq_server.model.arguments import channel_options, exchange_record, policy_alternate, policy_options
+from redmq_server.model.arguments import HASH_TYPE, channel_options, exchange_record, policy_alternate, policy_options
 from redmq_server.model.options import Given, parse_options
 from redmq_server.model.records import (
     BindingRecord,
@@ -66,11 +66,18 @@ class Entry(Struct, kw_only=True, gc=False):
 
 
 class VhostEntry(Entry, kw_only=True):
-    harmless = ("tags", "tracing", "default_queue_type")
+    harmless = ("tags", "tracing")
 
     name: str
     description: str | None = None
     metadata: Table = None
+    default_queue_type: str | None = None
+
+    @property
+    def queue_type(self) -> Any:
+        """What a declare that names no type makes in RabbitMQ. In RedMQ that is always a classic queue."""
+        named = self.default_queue_type or dict(self.metadata or {}).get("default_queue_type")
+        return "classic" if named in (None, "undefined") else named
 
     def record(self, vhost: str) -> VhostRecord:
         description = str(self.description or dict(self.metadata or {}).get("description") or "")
@@ -173,8 +180,8 @@ class ExchangeEntry(Declarable, kw_only=True):
     def record(self, vhost: str) -> ExchangeRecord:
         name, kind = check_name(self.name, "exchange", may_be_empty=True), check_name(self.type, "exchange type")
         arguments = self.table()
-        if lacking := kind == "x-consistent-hash" and arguments.keys() & {"hash-header", "hash-property"}:
-            raise Lacking(f"RedMQ hashes the routing key only, and has no {min(lacking)}")
+        if kind == HASH_TYPE and arguments.get("hash-property") in ("message_id", "timestamp"):
+            raise Lacking(f"RedMQ cannot hash the property {arguments['hash-property']}")
         record = exchange_record(vhost, name, kind, self.durable, self.auto_delete, self.internal, arguments)
         return msgspec.structs.replace(record, declared=None) if self.redmq.native else record
 

@@ -155,6 +155,22 @@ def test_a_dead_letter_shows_its_error_and_is_replayed(page, api, native):
     assert api.get("queues/~/jobs?columns=messages,messages_dead") == {"messages": 1, "messages_dead": 0}
 
 
+def test_dead_letters_that_wait_in_no_one_channel_are_counted_as_they_leave(page, api):
+    api.load(
+        queues=[
+            {"name": "forwards", "arguments": {"x-max-length": 0, "x-dead-letter-exchange": "amq.fanout"}},
+            {"name": "drops", "arguments": {"x-max-length": 0}},
+            {"name": "failed"},
+        ],
+        bindings=[{"source": "amq.fanout", "destination": "failed"}],
+    )
+    for name in "forwards", "forwards", "drops":
+        api.publish("amq.default", name)
+    sign_in(page, api, "channels")
+    expect(page.get_by_role("row", name="forwards")).to_contain_text("2 sent on")
+    expect(page.get_by_role("row", name="drops")).to_contain_text("1 dropped")
+
+
 def test_typing_an_address_lights_its_path_even_through_a_loop(page, api):
     links = [
         ("topic", "*.orange", "fanout"),

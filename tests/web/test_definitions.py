@@ -248,3 +248,27 @@ def test_a_large_file_is_imported(api, native, count):
     assert native.import_definitions(file(queues=queues, bindings=bindings))["created"]["bindings"] == count
     assert api.publish("topic", f"k.{count - 1}.x") == {"routed": True}
     assert len(native.export_definitions(api.vhost)["bindings"]) == count
+
+
+def test_a_hash_exchange_is_skipped_only_if_redmq_cannot_hash_the_same_thing(api, native):
+    hashed = {
+        "header": {"hash-header": "user"},
+        "request": {"hash-property": "correlation_id"},
+        "time": {"hash-property": "timestamp"},
+    }
+    exchanges = [{"name": name, "type": "x-consistent-hash", "arguments": hashed[name]} for name in hashed]
+    report = native.import_definitions(file(exchanges=exchanges))
+    assert list(skipped(report).values()) == ["RedMQ cannot hash the property timestamp"]
+    api.put("exchanges/~/another", type="x-consistent-hash", arguments=hashed["header"])
+    assert api.get("exchanges/~/header")["arguments"] == hashed["header"]
+
+
+def test_a_default_queue_type_other_than_classic_is_listed(client):
+    vhosts = [
+        {"name": "a", "default_queue_type": "quorum"},
+        {"name": "b", "metadata": {"default_queue_type": "quorum"}},
+        {"name": "c", "default_queue_type": "classic"},
+        {"name": "d", "metadata": {"default_queue_type": "undefined"}},
+    ]
+    report = client.import_definitions(file(vhosts=vhosts), dry_run=True)
+    assert list(skipped(report)) == [f"default queue type 'quorum' of vhost '{name}'" for name in "ab"]

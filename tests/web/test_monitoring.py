@@ -1,6 +1,7 @@
 """Metrics, health checks, and the view of a whole group."""
 
 import re
+import socket
 from pathlib import Path
 
 import pika
@@ -8,6 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from redmq_client import Client
+from redmq_client.wire import pack
+from tests.amqp.wire import Wire
 from tests.support.redis import RedisServer
 from tests.support.server import Server
 from tests.support.wait import wait_until
@@ -86,6 +89,12 @@ def test_one_broker_shows_and_steers_the_whole_group(group, name):
 
     [consumer] = first.get("consumers/~")
     assert (consumer["consumer_tag"], consumer["queue"]["name"]) == ("worker", name)
+    connection.channel().close()
+    channel.basic_qos(prefetch_count=7)
+    [listed] = first.get("channels")
+    expected = {"number": 1, "consumer_count": 1, "messages_unacknowledged": 1, "prefetch_count": 7, "confirm": False}
+    assert listed.items() >= expected.items()
+    assert first.get(f"channels/{escape(listed['name'])}") == listed
     assert first.get("overview")["message_stats"]["publish"] == sent + 1
     assert all(len(handler["nodes"]) == 2 for handler in first.get("handlers"))
     samples = scrape(first)
@@ -94,9 +103,22 @@ def test_one_broker_shows_and_steers_the_whole_group(group, name):
 
     path = f"connections/{escape(consumer['channel_details']['connection_name'])}"
     assert first.get(path)["node"] == second.get("overview")["node"]
+    assert (first.get(path)["channels"], first.get(f"{path}/channels")) == (1, [listed])
     first.request("DELETE", path, X_Reason="maintenance")
     with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="maintenance"):
         channel.start_consuming()
+
+
+def test_connections_from_one_port_have_names_of_their_own(api):
+    with Wire(api.server.amqp_port) as wire, socket.socket() as native:
+        wire.open(api.vhost)
+        for each in wire.socket, native:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        native.bind(wire.socket.getsockname())
+        native.connect(("127.0.0.1", api.server.port))
+        native.sendall(pack("VHOST", api.vhost) + pack("CHANNELS"))
+        wait_until(lambda: len(api.get("vhosts/~/connections")) == 2)
+        assert len(set(api.names("vhosts/~/connections"))) == 2
 
 
 def test_while_redis_is_away_it_is_alive_but_not_ready(group):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pika
 import pytest
 
 from tests.support.rabbitmq import RabbitMQ, find_program
@@ -93,3 +94,9 @@ def test_rabbitmq_imports_what_redmq_exports(admin, api, native, tmp_path):
         ours = [{key: value for key, value in entry.items() if key != "redmq"} for entry in exported[section]]
         assert len(back[section]) == len(ours)
         assert [entry for entry in ours if entry not in back[section]] == []
+
+
+def test_amqp_channels_are_listed(admin, api):
+    with pika.BlockingConnection(pika.URLParameters(api.amqp_url)) as connection:
+        connection.channel(channel_number=77)
+        assert "(77)" in admin("list", "channels")

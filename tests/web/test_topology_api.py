@@ -136,3 +136,34 @@ def test_the_map_is_bounded_and_searchable(api):
     whole = api.get("map/~")
     assert (whole["total"], len(whole["bindings"])) == (200, 60)
     assert [binding["key"] for binding in api.get("map/~?name=key.199")["bindings"]] == ["key.199"]
+
+
+@pytest.mark.parametrize(
+    ("queue", "fields", "status"),
+    [
+        ("amq.mine", {}, 401),
+        ("amq.rabbitmq.reply-to.mine", {}, 401),
+        ("fleeting", {"arguments": {"x-queue-type": "quorum"}}, 400),
+        ("fleeting", {"durable": True, "auto_delete": True, "arguments": {"x-queue-type": "quorum"}}, 400),
+    ],
+)
+def test_a_queue_that_amqp_would_refuse_is_refused(api, queue, fields, status):
+    assert api.request("PUT", f"queues/~/{queue}", fields).status == status
+    assert api.names("queues/~") == []
+
+
+def test_defaults_and_the_names_of_bindings_are_rabbitmqs(api):
+    api.put("exchanges/~/plain")
+    api.put("queues/~/jobs")
+    api.post("bindings/~/e/plain/q/jobs", routing_key="a b+c")
+    assert api.get("exchanges/~/plain")["type"] == "direct"
+    assert [each["properties_key"] for each in api.get("bindings/~/e/plain/q/jobs")] == ["a+b%2Bc"]
+    assert [each["routing_key"] for each in api.get("bindings/~/e/amq.default/q/jobs")] == ["jobs"]
+    api.delete("bindings/~/e/plain/q/jobs/a+b%252Bc")
+
+
+def test_a_misspelt_policy_key_is_refused_and_rabbitmqs_own_are_kept(api):
+    answer = api.request("PUT", "policies/~/cap", {"pattern": "", "definition": {"max-lenght": 1}})
+    assert (answer.status, api.get("policies/~")) == (400, [])
+    assert "'max-lenght'" in answer.reason
+    api.put("policies/~/cap", pattern="", definition={"max-length": 1, "ha-mode": "all", "queue-mode": "lazy"})

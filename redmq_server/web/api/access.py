@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from redmq_client.errors import NotFound
+from redmq_client.errors import Invalid, NotFound
 from redmq_server.broker import Catalog
 from redmq_server.definitions.entries import GrantEntry, PolicyEntry, UserEntry, VhostEntry
 from redmq_server.definitions.exporting import grant_fields, policy_fields, user_fields
+from redmq_server.model.arguments import POLICY_KEYS
 from redmq_server.model.records import UserRecord
 from redmq_server.web.call import Call, stored
 from redmq_server.web.http import Response
@@ -14,6 +15,12 @@ from redmq_server.web.routes import Routes
 from redmq_server.web.survey import totals
 
 route = Routes()
+
+# How RabbitMQ's other policy keys start. They are kept with no effect, and any further key is a mistake.
+IDLE_POLICY_KEYS = (
+    *("ha-", "federation-", "queue-", "stream-", "max-in-memory-", "max-age"),
+    *("dead-letter-strategy", "consumer-timeout", "initial-cluster-size", "target-group-size"),
+)
 
 
 @route("GET", "whoami")
@@ -146,7 +153,11 @@ async def get_policy(call: Call, vhost: str, name: str) -> Row:
 async def put_policy(call: Call, vhost: str, name: str) -> Response:
     existed = name in (await call.admin.registry()).vhost(vhost).policies
     call.refuse_if_taken(existed, f"the policy {name!r}")
-    await call.admin.put_policy((await call.body(PolicyEntry, name=name)).record(vhost))
+    record = (await call.body(PolicyEntry, name=name)).record(vhost)
+    for key in record.definition:
+        if key not in POLICY_KEYS and not key.startswith(IDLE_POLICY_KEYS):
+            raise Invalid(f"a policy has no key {key!r:.80}; the keys are {', '.join(sorted(POLICY_KEYS))}")
+    await call.admin.put_policy(record)
     return stored(existed)
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import attrgetter
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from redmq_client.errors import NotFound
 from redmq_server.definitions.entries import DESTINATION_TYPES, BindingEntry
@@ -30,7 +30,7 @@ SORT_KEYS = {
 
 
 def properties_key(record: BindingRecord) -> str:
-    key = quote(record.key, safe="").replace("~", "%7E")
+    key = quote_plus(record.key).replace("~", "%7E")
     if record.key in (".", ".."):
         key = key.replace(".", "%2E")
     if record.arguments:
@@ -95,7 +95,9 @@ async def list_to_exchange(call: Call, vhost: str, name: str) -> Response:
 
 @route("GET", BETWEEN)
 async def list_between(call: Call, vhost: str, source: str, letter: str, destination: str) -> Response:
-    return await _list(call, call.admin.catalog(vhost).bindings(own_name(source), (_kind(letter), destination)))
+    catalog, source = call.admin.catalog(vhost), own_name(source)
+    by_name = [visible_channel(catalog, destination)] if (source, letter) == ("", "q") else []
+    return await _list(call, catalog.bindings(source, (_kind(letter), destination)), by_name)
 
 
 @route("POST", BETWEEN)

@@ -1,4 +1,4 @@
-"""The connections and readers of every broker in the group."""
+"""The connections, AMQP channels and readers of every broker in the group."""
 
 from redmq_client.errors import NotFound
 from redmq_server.broker import ConnectionReport, NodeReport
@@ -16,7 +16,8 @@ def node_name(report: NodeReport) -> str:
 
 
 def _name(connection: ConnectionReport) -> str:
-    return f"{connection.address} -> {connection.node}"
+    """One address and port can be connected to both of a broker's protocols at once."""
+    return f"{connection.address} -> {connection.node}:{connection.protocol}"
 
 
 def _peer(connection: ConnectionReport) -> Row:
@@ -42,9 +43,22 @@ def _row(node: str, connection: ConnectionReport) -> Row:
         "state": "blocked" if connection.blocked else "running",
         "connected_at": int(connection.opened * 1000),
         "client_properties": connection.properties,
+        "channels": len(connection.parts),
         "consumers": sum(reader.consumer for reader in connection.readers),
         "listeners": connection.listeners,
     }
+
+
+def _channel_rows(node: str, connection: ConnectionReport) -> list[Row]:
+    name = _name(connection)
+    shared = {
+        "node": node,
+        "vhost": connection.vhost,
+        "user": connection.user,
+        "state": "running",
+        "connection_details": {"name": name, **_peer(connection)},
+    }
+    return [{"name": f"{name} ({part['number']})", **shared, **part} for part in connection.parts]
 
 
 async def _find(call: Call, name: str) -> tuple[str, ConnectionReport]:
@@ -86,6 +100,25 @@ async def close_connection(call: Call, name: str) -> None:
     _, connection = await _find(call, name)
     reason = call.request.headers.get("x-reason", f"closed by {call.user.name!r} through the HTTP API")
     await call.admin.close_connection(connection.id, reason)
+
+
+@route("GET", "channels", "vhosts/{vhost}/channels")
+async def list_channels(call: Call, vhost: str | None = None) -> Response:
+    rows = [row async for found in paced(await _connections(call, vhost)) for row in _channel_rows(*found)]
+    return await list_rows(call.query, rows, "name", "user", "vhost")
+
+
+@route("GET", "connections/{name}/channels")
+async def list_connection_channels(call: Call, name: str) -> Response:
+    return await list_rows(call.query, _channel_rows(*await _find(call, name)), "name")
+
+
+@route("GET", "channels/{name}")
+async def get_channel(call: Call, name: str) -> Row:
+    for row in _channel_rows(*await _find(call, name.rpartition(" (")[0])):
+        if row["name"] == name:
+            return row
+    raise NotFound(f"no AMQP channel {name!r}")
 
 
 @route("GET", "consumers", "consumers/{vhost}")

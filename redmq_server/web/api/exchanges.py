@@ -57,7 +57,8 @@ async def get_exchange(call: Call, vhost: str, name: str) -> Row:
 
 @route("PUT", "exchanges/{vhost}/{name}")
 async def put_exchange(call: Call, vhost: str, name: str) -> Response:
-    record = convert({"durable": False} | await call.fields() | {"name": own_name(name)}, ExchangeEntry).record(vhost)
+    fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(name)}
+    record = convert(fields, ExchangeEntry).record(vhost)
     async with call.session(vhost) as session:
         existed = session.vhost.exchange(record.name) is not None
         call.refuse_if_taken(existed and session.catalog.sees(name), f"the exchange {name!r}")

@@ -6,12 +6,13 @@ from operator import attrgetter
 from typing import Any
 
 from redmq_client.errors import NotFound
+from redmq_server.amqp.topology import check_queue
 from redmq_server.broker import Catalog, ChannelStatus
 from redmq_server.definitions.entries import QueueEntry, convert
 from redmq_server.definitions.exporting import queue_fields
 from redmq_server.model.arguments import queue_type
 from redmq_server.model.options import Options
-from redmq_server.model.records import ChannelRecord
+from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.store.browse import Census
 from redmq_server.web.api.connections import consumer_rows
 from redmq_server.web.call import Call, stored
@@ -107,6 +108,7 @@ async def get_queue(call: Call, vhost: str, name: str) -> Row:
 async def put_queue(call: Call, vhost: str, name: str) -> Response:
     entry = convert({"durable": False} | await call.fields() | {"name": name}, QueueEntry)
     record = entry.record(vhost)
+    check_queue(name, record.declared or Declared())
     async with call.session(vhost) as session:
         call.refuse_if_taken(name in session.vhost.channels and session.catalog.sees(name), f"the channel {name!r}")
         info = await session.declare_channel(name, entry.redmq.options, record.declared)

@@ -8,8 +8,15 @@ import { listing } from "../table.js";
 
 export const oldest = (channel) => (channel.oldest_message_age === null ? none() : age(channel.oldest_message_age));
 
-export function dead({ messages_dead: number, dead_letter_channel: name }) {
-  if (number === null) return none();
+// With no one channel in which its dead letters wait, the count is of all that have left.
+function gone({ dead_letter: forwarded, drop: dropped }) {
+  if (!forwarded && !dropped) return none();
+  const [number, fate] = forwarded ? [forwarded, "sent on"] : [dropped, "dropped"];
+  return h("span", null, amount(number, "red"), " ", h("small", { class: "muted" }, fate));
+}
+
+export function dead({ messages_dead: number, dead_letter_channel: name, message_stats: stats }) {
+  if (number === null) return gone(stats);
   return number ? h("a", { class: "toned red", href: href("channel", { name }) }, count(number)) : amount(0);
 }
 
