@@ -5,6 +5,7 @@ which costs Redis nothing for each, until they are enough to be worth removing.
 """
 
 import itertools
+from array import array
 from bisect import bisect_left
 from collections.abc import Container, Iterable
 
@@ -26,8 +27,8 @@ class Holding:
     """It shows the list as it will be once the commit in flight is done."""
 
     def __init__(self) -> None:
-        # For each element of the list, its tag and whether it is settled.
-        self._tags: list[int] = []
+        # For each element of the list, its tag and whether it is settled. A replay may hold a whole channel.
+        self._tags = array("q")
         self._mask = bytearray()
         self._acks: list[int] = []
         self._verdicts: dict[int, Verdict] = {}
@@ -40,15 +41,12 @@ class Holding:
     def pending(self) -> bool:
         return bool(self._acks or self._verdicts)
 
-    def open_tags(self) -> list[int]:
-        return list(itertools.compress(self._tags, self._mask.translate(_IS_OPEN)))
-
     def add(self, elements: list[bytes]) -> int:
         """Returns the tag of the first."""
         first = self._next_tag
         self._next_tag += len(elements)
         self._largest = max(self._largest if self._tags else 1, max(map(len, elements)))  # noqa: PLW3301
-        self._tags += range(first, self._next_tag)
+        self._tags.fromlist([*range(first, self._next_tag)])
         self._mask += b"0" * len(elements)
         self.count += len(elements)
         return first
@@ -74,7 +72,7 @@ class Holding:
         """Move a bounded batch of settles into `hand`."""
         acks, mask = sorted(self._acks[:ACKS_PER_STEP]), self._mask
         del self._acks[:ACKS_PER_STEP]
-        if not self._verdicts and self.count == len(mask) and acks == self._tags[: len(acks)]:
+        if not self._verdicts and self.count == len(mask) and acks == self._tags[: len(acks)].tolist():
             hand.acked = len(acks)
             mask[: len(acks)] = b"1" * len(acks)
         else:
@@ -92,7 +90,8 @@ class Holding:
         masked = len(mask) - self.count
         if masked >= min(MASKED_MESSAGES, MASKED_BYTES / self._largest, MASKED_PER_OPEN * self.count) > 0:
             hand.holes = [at for at, state in enumerate(mask, hand.trim) if state == SETTLED]
-            self._tags, self._mask = self.open_tags(), bytearray(b"0" * self.count)
+            self._tags = array("q", itertools.compress(self._tags, mask.translate(_IS_OPEN)))
+            self._mask = bytearray(b"0" * self.count)
         hand.mask = self._mask.rstrip(b"0").decode()
 
     def _next_verdicts(self, hand: Hand) -> list[Verdict]:

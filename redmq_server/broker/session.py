@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 30.0
 # A client's numbers stay below this. The session's own, for sends that have none, start above it.
 MAX_CLIENT_NUMBER = 2**45
+# Redis remembers the outcomes of no more than this many of a client's latest sends.
+MAX_UNANSWERED = 8192
 
 
 class Session:
@@ -82,7 +84,7 @@ class Session:
             numbering = Numbering(self.origin, self._next_number)
             self._next_number += len(sends)
         elif 0 <= answered <= first <= MAX_CLIENT_NUMBER - len(sends):
-            numbering = Numbering(self.origin, first, True, answered)
+            numbering = Numbering(self.origin, first, True, max(answered, first - MAX_UNANSWERED))
         else:
             raise Invalid(f"send numbers must ascend from the last answered one, and stay below {MAX_CLIENT_NUMBER}")
         self.sender.submit(Batch(self.broker, self.vhost, self.rights, sends, numbering, done))

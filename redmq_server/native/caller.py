@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from redmq_client.errors import AccessDenied, Conflict, RedMQError, Unavailable
 from redmq_server.broker import Admin, Listener, Session
+from redmq_server.broker.logins import GUEST
 from redmq_server.model.records import UserRecord
 from redmq_server.native.copies import Copies
 from redmq_server.native.dispatch import Command, Needs, is_pending
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from redmq_server.native.connection import Connection
 
 T = TypeVar("T")
-
-GUEST = "guest"
 
 
 class NoTransactions(RedMQError):

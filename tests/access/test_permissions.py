@@ -5,7 +5,7 @@ import pytest
 
 from redmq_client import AccessDenied, Locked, Unroutable
 from tests.access.doors import amqp
-from tests.delivery.helpers import bodies, counts, wait_for_messages, waiting
+from tests.support.channels import bodies, listed, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 
@@ -14,7 +14,7 @@ def test_the_nameless_exchange_takes_rabbitmqs_permission_or_the_channels(owner,
         amqp(add_user(suffix, write=write), lambda channel: channel.basic_publish("", "jobs", b"x"))
     with pytest.raises(AccessDenied):
         amqp(add_user("c", write="^other$"), lambda channel: channel.basic_publish("", "jobs", b"x"))
-    assert counts(owner, "jobs")["ready"] == 2
+    assert listed(owner, "jobs")["ready"] == 2
 
 
 def test_a_cc_header_reaches_no_channel_that_the_sender_may_not_write(owner, add_user):
@@ -51,7 +51,7 @@ def test_a_replay_needs_write_permission_for_where_it_sends(owner, add_user):
     with add_user(read=".*").client() as user:
         result = user.replay("jobs.dead")
     assert (result["replayed"], result["failed"], "no write permission" in result["error"]) == (0, 1, True)
-    assert bodies(waiting(owner, "jobs.dead")) == ["job"]
+    assert waiting(owner, "jobs.dead") == ["job"]
 
 
 def test_a_reply_cannot_be_aimed_at_someone_elses_channel(add_user):

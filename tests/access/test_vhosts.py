@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from redmq_client import AccessDenied
 from redmq_server.store import keys
 from tests.access.doors import Login
-from tests.delivery.helpers import bodies, waiting
+from tests.support.channels import waiting
 
 TRICKY = st.text("a:{}%3A7BD/", max_size=5)
 
@@ -30,7 +30,7 @@ def test_names_that_would_run_together_stay_apart(server, client, name):
         clients[0].send("own", "broadcast@b")
         assert listener.receive(30).body == "own"
     for (vhost, channel), own in zip(places, clients, strict=True):
-        assert bodies(waiting(own, channel)) == [vhost]
+        assert waiting(own, channel) == [vhost]
         own.close()
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from redmq_client import AsyncClient, RedMQError
-from tests.client.helpers import counts, fill, listed, waiting
+from tests.support.channels import counts, fill, listed, waiting
 from tests.support.wait import wait_until
 
 

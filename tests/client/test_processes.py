@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.client.helpers import counts, fill, listed, waiting
+from tests.support.channels import counts, fill, listed, waiting
 from tests.support.server import clean_environment
 from tests.support.wait import wait_until
 

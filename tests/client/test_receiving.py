@@ -4,7 +4,7 @@ import time
 import pytest
 
 from redmq_client import DeliveryLost, Locked, NotFound, RedMQError, Unroutable
-from tests.client.helpers import counts, fill, listed, waiting
+from tests.support.channels import counts, fill, listed, waiting
 from tests.support.wait import wait_until
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from redmq_client import DeliveryLost, Unavailable
-from tests.client.helpers import counts, fill, listed, waiting
+from tests.support.channels import counts, fill, listed, waiting
 from tests.support.proxy import Proxy
 from tests.support.redis import free_port
 from tests.support.wait import wait_until

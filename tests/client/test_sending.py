@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from redmq_client import Full, Invalid, NotFound, TooLarge, UnknownExchange, Unroutable
-from tests.client.helpers import listed, waiting
+from tests.support.channels import listed, waiting
 from tests.support.wait import wait_until
 
 BODIES = [b"", b"\xff\r\n", "", "naïve ☃", '{"a": 1}', 0, 2**70, -1.5, 1.0, True, None, [], {"a": [1, {"b": None}]}]

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from redmq_client import AsyncClient, Client, Invalid, NoReply
-from tests.client.helpers import counts, fill, listed
+from tests.support.channels import counts, fill, listed
 from tests.support.wait import wait_until
 
 

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 from redmq_client import Client
-from tests.delivery.helpers import bodies, counts, fill, take, waiting
 from tests.delivery.test_retries import HOLDER
+from tests.support.channels import bodies, listed, put, take, waiting
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
@@ -18,7 +18,7 @@ def hold(url, name, count):
 def test_after_a_crash_held_messages_are_at_the_front_for_the_first_reader(start_server):
     server = start_server()
     with Client(server.url) as client:
-        fill(client.channel("jobs", max_attempts=1), range(10))
+        put(client.channel("jobs", max_attempts=1), range(10))
     with hold(server.url, "jobs", 4) as worker:
         server.kill()
         worker.kill()
@@ -31,7 +31,7 @@ def test_a_broker_that_dies_halfway_through_a_return_loses_and_doubles_nothing(s
     with RedisServer(tmp_path) as redis, Proxy(redis.port) as proxy:
         server = start_server(redis=f"redis://127.0.0.1:{proxy.port}")
         with Client(server.url) as client:
-            fill(client.channel("jobs"), range(20_000))
+            put(client.channel("jobs"), range(20_000))
         with hold(server.url, "jobs", 20_000) as worker:
             returning = proxy.cut_next_reply(after=b'"leave"')
             worker.kill()
@@ -59,7 +59,7 @@ def test_a_client_that_reconnects_gets_back_what_its_dead_connection_held(server
         again = wait_until(lambda: channel.receive(1), timeout=60)
         assert (again.body, again.redelivered) == ("job", True)
         again.ack()
-    assert counts(client, name)["acked"] == 1
+    assert listed(client, name)["acked"] == 1
 
 
 def test_a_broker_goes_on_after_redis_is_emptied_under_it(start_server, tmp_path):

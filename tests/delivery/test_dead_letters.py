@@ -1,6 +1,6 @@
 import pytest
 
-from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.channels import bodies, listed, put, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 
@@ -25,7 +25,7 @@ def test_a_dead_letter_address_fans_out_like_any_other(client, name):
 @pytest.mark.parametrize("address", ["direct@nobody-binds-this", "no-such-exchange@x", "broadcast@nobody-listens"])
 def test_a_dead_letter_that_no_channel_takes_is_kept_beside_its_channel(client, name, address):
     channel = client.channel(name, dead_letter=address)
-    fill(channel, "abc")
+    put(channel, "abc")
     reject_all(channel, 3)
     assert bodies(wait_for_messages(client, f"{name}.dead", 3)) == ["a", "b", "c"]
 
@@ -33,26 +33,26 @@ def test_a_dead_letter_that_no_channel_takes_is_kept_beside_its_channel(client, 
 def test_a_full_destination_loses_no_dead_letter(client, name):
     client.channel(f"{name}.small", max_length=2)
     channel = client.channel(name, dead_letter=f"{name}.small")
-    fill(channel, range(5))
+    put(channel, range(5))
     reject_all(channel, 5)
     assert bodies(wait_for_messages(client, f"{name}.dead", 3)) == [2, 3, 4]
-    assert bodies(waiting(client, f"{name}.small")) == [0, 1]
+    assert waiting(client, f"{name}.small") == [0, 1]
 
 
 def test_dropping_is_counted(client, name):
     channel = client.channel(name, dead_letter=False)
-    fill(channel, range(3))
+    put(channel, range(3))
     reject_all(channel, 3)
-    assert counts(client, name)["dropped"] == 3
-    assert counts(client, f"{name}.dead") is None
+    assert listed(client, name)["dropped"] == 3
+    assert listed(client, f"{name}.dead") is None
 
 
 def test_deleting_a_channel_first_forwards_its_dead_letters(client, name):
     channel = client.channel(name)
-    fill(channel, range(1500))
+    put(channel, range(1500))
     reject_all(channel, 1500)
     client.delete_channel(name)
-    assert bodies(waiting(client, f"{name}.dead")) == list(range(1500))
+    assert waiting(client, f"{name}.dead") == list(range(1500))
 
 
 def test_an_expiry_loop_stops_in_the_dead_channel(client, name):
@@ -77,34 +77,34 @@ def test_replay_sends_each_back_to_the_one_channel_that_it_died_in(client, name)
     healthy.bind(f"{name}@")
     client.send_many((n, f"{name}@key") for n in range(1200))
     reject_all(failing, 1200)
-    wait_until(lambda: (counts(client, f"{failing.name}.dead") or {}).get("ready") == 1200)
+    wait_until(lambda: (listed(client, f"{failing.name}.dead") or {}).get("ready") == 1200)
 
     result = client.replay(f"{failing.name}.dead")
     assert (result["replayed"], result["failed"]) == (1200, 0)
     back = take(failing, 1200)
     assert bodies(back) == list(range(1200))
     assert {(message.address, message.attempt, message.death) for message in back} == {(f"{name}@key", 1, None)}
-    assert counts(client, healthy.name)["ready"] == 1200
+    assert listed(client, healthy.name)["ready"] == 1200
     assert waiting(client, f"{failing.name}.dead") == []
 
 
 def test_replay_by_id_leaves_the_others_in_order(client, name):
     channel = client.channel(name)
-    fill(channel, range(5))
+    put(channel, range(5))
     reject_all(channel, 5)
     dead = wait_for_messages(client, f"{name}.dead", 5)
     assert client.replay(f"{name}.dead", [dead[1].id, dead[3].id])["replayed"] == 2
-    assert bodies(waiting(client, name)) == [1, 3]
-    assert bodies(waiting(client, f"{name}.dead")) == [0, 2, 4]
+    assert waiting(client, name) == [1, 3]
+    assert waiting(client, f"{name}.dead") == [0, 2, 4]
 
 
 def test_replay_leaves_what_cannot_go_back(client, name):
     channel = client.channel(name)
-    fill(channel, range(3))
+    put(channel, range(3))
     reject_all(channel, 3)
     wait_for_messages(client, f"{name}.dead", 3)
     client.channel(name, max_length=1)
     result = client.replay(f"{name}.dead")
     assert (result["replayed"], result["failed"]) == (1, 2)
     assert "full" in result["error"]
-    assert bodies(waiting(client, f"{name}.dead")) == [1, 2]
+    assert waiting(client, f"{name}.dead") == [1, 2]

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from redmq_client import Client, Full
-from tests.delivery.helpers import bodies, waiting
+from tests.support.channels import bodies, waiting
 from tests.support.wait import wait_until
 
 ATTEMPTS = 3
@@ -118,7 +118,7 @@ class OneChannel(RuleBasedStateMachine):
     def the_broker_holds_what_the_model_does(self):
         assert bodies(self.client.peek(self.name, 0, 500)) == [job.number for job in self.in_order()]
         if self.dead:
-            wait_until(lambda: bodies(waiting(self.client, f"{self.name}.dead")) == self.dead)
+            wait_until(lambda: waiting(self.client, f"{self.name}.dead") == self.dead)
 
 
 def test_one_channel_behaves_as_its_model(server, client, name):

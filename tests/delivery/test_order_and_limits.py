@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redmq_client import Client, Full, Invalid, NotFound
-from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.channels import bodies, browse, listed, put, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 
@@ -12,14 +12,14 @@ def test_higher_priorities_go_first_and_equal_ones_keep_their_order(client, name
     channel = client.channel(name, max_priority=5)
     priorities = [0, 2, 9, 0, 5, 2]
     channel.send_many((at, name, {"priority": priority}) for at, priority in enumerate(priorities))
-    assert bodies(waiting(client, name)) == [2, 4, 1, 5, 0, 3]
+    assert waiting(client, name) == [2, 4, 1, 5, 0, 3]
     assert bodies(take(channel, 6)) == [2, 4, 1, 5, 0, 3]
 
 
 def test_one_dedupe_key_sent_four_times_is_stored_once(client, name):
     receipts = [client.send(n, name, dedupe="order-7") for n in range(4)]
     assert [receipt.duplicate for receipt in receipts] == [False, True, True, True]
-    assert bodies(waiting(client, name)) == [0]
+    assert waiting(client, name) == [0]
 
 
 def test_a_dedupe_key_is_per_channel_and_is_forgotten_after_its_window(server, client, name):
@@ -48,7 +48,7 @@ def test_a_full_channel_refuses_only_its_own_copy(client, name):
     with pytest.raises(Full) as refusal:
         client.send(2, f"{name}@")
     assert (refusal.value.stored, refusal.value.refused) == ([large.name], [small.name])
-    assert (bodies(waiting(client, small.name)), bodies(waiting(client, large.name))) == ([1], [1, 2])
+    assert (waiting(client, small.name), waiting(client, large.name)) == ([1], [1, 2])
 
 
 def test_delayed_messages_count_against_the_length(client, name):
@@ -59,7 +59,7 @@ def test_delayed_messages_count_against_the_length(client, name):
 
 def test_a_limit_in_bytes_counts_bodies(client, name):
     channel = client.channel(name, max_bytes=10)
-    fill(channel, [b"12345", b"6789"])
+    put(channel, [b"12345", b"6789"])
     with pytest.raises(Full):
         channel.send(b"xx", name)
     assert channel.send(b"x", name).routed == 1
@@ -68,30 +68,30 @@ def test_a_limit_in_bytes_counts_bodies(client, name):
 def test_drop_oldest_dead_letters_the_oldest_whatever_its_priority(client, name):
     channel = client.channel(name, max_length=2, overflow="drop-oldest")
     channel.send_many((at, name, {"priority": priority}) for at, priority in enumerate([0, 1, 9, 0]))
-    assert bodies(waiting(client, name)) == [2, 3]
+    assert waiting(client, name) == [2, 3]
     dead = wait_for_messages(client, f"{name}.dead", 2)
     assert [(message.body, message.death.reason) for message in dead] == [(0, "overflow"), (1, "overflow")]
 
 
 def test_a_lowered_limit_applies_to_what_the_channel_holds_and_other_options_stay(client, name):
-    fill(client.channel(name, overflow="drop-oldest"), range(2500))
+    put(client.channel(name, overflow="drop-oldest"), range(2500))
     client.channel(name, max_length=3)
     assert bodies(wait_for_messages(client, f"{name}.dead", 2497)) == list(range(2497))
-    assert bodies(waiting(client, name)) == [2497, 2498, 2499]
+    assert waiting(client, name) == [2497, 2498, 2499]
 
 
 @pytest.mark.parametrize("option", [{"max_attempts": 0}, {"overflow": "explode"}, {"colour": 1}, {"dead_letter": "@"}])
 def test_a_bad_option_creates_nothing(client, name, option):
     with pytest.raises(Invalid):
         client.channel(name, **option)
-    assert counts(client, name) is None
+    assert listed(client, name) is None
 
 
 def test_idle_readers_take_turns(server, client, name):
     client.channel(name)
     with Client(server.url) as first, Client(server.url) as second, ThreadPoolExecutor() as pool:
         shares = [pool.submit(take, each.channel(name, prefetch=10), 5) for each in (first, second)]
-        wait_until(lambda: counts(client, name)["readers"] == 2)
+        wait_until(lambda: listed(client, name)["readers"] == 2)
         time.sleep(0.3)
         for n in range(10):
             client.send(n, name)
@@ -99,7 +99,7 @@ def test_idle_readers_take_turns(server, client, name):
 
 
 def test_a_single_active_reader_gets_everything_until_it_leaves(server, client, name):
-    fill(client.channel(name, single_active=True), range(6))
+    put(client.channel(name, single_active=True), range(6))
     with Client(server.url) as second:
         with Client(server.url) as first:
             loop = first.channel(name, prefetch=2).messages()
@@ -124,14 +124,14 @@ def test_a_private_channel_is_never_recreated_by_a_late_send(client):
     with client.channel() as private:
         pass
     assert client.send("late", private.name, mandatory=False).routed == 0
-    assert counts(client, private.name) is None
+    assert listed(client, private.name) is None
 
 
 def test_a_long_channel_is_browsed_in_pages_from_anywhere(client, name):
     client.send_many((n, name, {"ttl": 3600} if n % 7 == 0 else {}) for n in range(5000))
     assert bodies(client.peek(name, 4321, 5)) == [4321, 4322, 4323, 4324, 4325]
     assert len(client.peek(name, 0, 10**6)) == 500
-    assert bodies(waiting(client, name)) == list(range(5000))
+    assert waiting(client, name) == list(range(5000))
 
 
 def test_a_fan_out_too_large_for_one_commit_arrives_whole_and_in_order(client, name):
@@ -141,7 +141,7 @@ def test_a_fan_out_too_large_for_one_commit_arrives_whole_and_in_order(client, n
         client.bind(f"{name}@", channel=each)
     client.send_many((bytes([n]) * 50_000, f"{name}@") for n in range(30))
     for each in names:
-        assert [message.raw[0] for message in waiting(client, each)] == list(range(30))
+        assert [message.raw[0] for message in browse(client, each)] == list(range(30))
         client.delete_channel(each)
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redmq_client import Client, Full, Unavailable
-from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.channels import bodies, listed, put, take, wait_for_messages, waiting
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 from tests.support.server import Server
@@ -36,12 +36,12 @@ def test_a_commit_whose_reply_is_lost_is_not_applied_twice(client, proxy, name):
     cut = proxy.cut_next_reply(after=b"marked body")
     channel.send("marked body", name)
     assert cut.is_set()
-    fill(channel, range(3))
+    put(channel, range(3))
 
     cut = proxy.cut_next_reply(after=b'"want"')
     first = channel.receive(30)
     assert cut.is_set()
-    assert (first.body, counts(client, name)["in_flight"]) == ("marked body", 1)
+    assert (first.body, listed(client, name)["in_flight"]) == ("marked body", 1)
 
     second = channel.receive(30)
     cut = proxy.cut_next_reply(after=b'"trim"')
@@ -50,7 +50,7 @@ def test_a_commit_whose_reply_is_lost_is_not_applied_twice(client, proxy, name):
     assert cut.is_set()
     second.release()
     channel.flush()
-    assert bodies(waiting(client, name)) == [0, 1, 2]
+    assert waiting(client, name) == [0, 1, 2]
 
 
 def test_a_broadcast_whose_reply_is_lost_is_heard_once(client, proxy, name):
@@ -95,7 +95,7 @@ def test_five_drops_of_the_link_disturb_nobody(server, client, proxy, name):
         return received
 
     with ThreadPoolExecutor() as pool:
-        sending, reading = pool.submit(fill, client.channel(name), numbers()), pool.submit(read)
+        sending, reading = pool.submit(put, client.channel(name), numbers()), pool.submit(read)
         for _ in range(5):
             time.sleep(0.4)
             proxy.cut()
@@ -103,7 +103,7 @@ def test_five_drops_of_the_link_disturb_nobody(server, client, proxy, name):
         sending.result()
         received = reading.result()
     assert received == list(range(len(received)))
-    assert counts(client, name)["received"] == len(received) + 1 > 1
+    assert listed(client, name)["received"] == len(received) + 1 > 1
 
 
 def test_forgotten_scripts_are_loaded_again(client, redis, name):
@@ -126,7 +126,7 @@ def test_while_redis_is_away_sends_fail_clearly_and_nobody_loses_what_they_hold(
     wait_until(lambda: _sends(channel, "after"))
     held.ack()
     channel.flush()
-    assert bodies(waiting(client, name)) in (["after"], ["unknown", "after"])
+    assert waiting(client, name) in (["after"], ["unknown", "after"])
 
 
 def test_a_job_that_outlasts_many_leases_is_not_handed_to_another_worker(server, client, name):
@@ -137,7 +137,7 @@ def test_a_job_that_outlasts_many_leases_is_not_handed_to_another_worker(server,
         assert other.channel(name).receive(5) is None
     message.ack()
     channel.flush()
-    assert counts(client, name)["acked"] == 1
+    assert listed(client, name)["acked"] == 1
 
 
 @pytest.mark.parametrize("squeeze", [False, True], ids=["at 90%", "past 100%"])
@@ -148,7 +148,7 @@ def test_a_full_redis_refuses_sends_lets_readers_drain_and_then_resumes(server, 
         time.sleep(0.6)
         with pytest.raises(Full, match="maxmemory") as refusal:
             client.send_many((bytes(50_000), name) for _ in range(1000))
-        stored = counts(client, name)["ready"]
+        stored = listed(client, name)["ready"]
         assert stored == refusal.value.index + sum(not isinstance(o, Exception) for o in refusal.value.outcomes) > 200
         assert redis.info("memory")["used_memory"] < limit
         if squeeze:
@@ -170,7 +170,7 @@ def test_a_damaged_channel_fails_alone(client, redis, name):
         client.send_many([("lost?", name), ("fine", f"{name}.other")])
     assert failure.value.index == 0
     redis.client().delete(f"redmq:channel:{{/:{name}}}")
-    assert bodies(waiting(client, f"{name}.other")) == ["fine"]
+    assert waiting(client, f"{name}.other") == ["fine"]
 
 
 def _sends(channel, body):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from redmq_client import Client
-from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.channels import bodies, browse, listed, put, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 
@@ -54,10 +54,10 @@ def test_a_dead_channel_has_no_limit_on_attempts(client, name):
 
 
 def test_a_clean_close_costs_no_attempt(server, client, name):
-    fill(client.channel(name, max_attempts=1), range(5))
+    put(client.channel(name, max_attempts=1), range(5))
     with Client(server.url) as other:
         next(iter(other.channel(name, prefetch=5)))
-    assert [(message.body, message.attempt) for message in waiting(client, name)] == [(n, 1) for n in range(5)]
+    assert [(message.body, message.attempt) for message in browse(client, name)] == [(n, 1) for n in range(5)]
 
 
 WORKER = """
@@ -72,11 +72,11 @@ with Client(sys.argv[1]) as client:
 
 
 def test_a_message_that_keeps_killing_its_worker_ends_as_a_dead_letter_alone(server, client, name):
-    fill(client.channel(name, max_attempts=2), ["poison", "a", "b"])
+    put(client.channel(name, max_attempts=2), ["poison", "a", "b"])
     statuses = []
     while not statuses or statuses[-1]:
         statuses.append(subprocess.run([sys.executable, "-c", WORKER, server.url, name], check=False).returncode)
-        wait_until(lambda: counts(client, name)["in_flight"] == 0)
+        wait_until(lambda: listed(client, name)["in_flight"] == 0)
     assert statuses == [1, 1, 0]
     assert bodies(wait_for_messages(client, f"{name}.dead", 1)) == ["poison"]
 
@@ -94,30 +94,30 @@ time.sleep(120)
 @pytest.mark.parametrize("count", [5, 20_000])
 def test_what_a_killed_worker_held_returns_in_order_at_the_front(server, client, name, count):
     channel = client.channel(name)
-    fill(channel, range(count + 3))
+    put(channel, range(count + 3))
     with subprocess.Popen(
         [sys.executable, "-c", HOLDER, server.url, name, str(count)], stdout=subprocess.PIPE
     ) as worker:
         assert worker.stdout.readline() == b"holding\n"
         os.kill(worker.pid, signal.SIGKILL)
-    wait_until(lambda: counts(client, name)["in_flight"] < count)
+    wait_until(lambda: listed(client, name)["in_flight"] < count)
     assert bodies(take(channel, count + 3)) == list(range(count + 3))
 
 
 def test_messages_released_one_by_one_regain_their_order(client, name):
     channel = client.channel(name)
-    fill(channel, range(4))
+    put(channel, range(4))
     held = [channel.receive(30) for _ in range(3)]
     for at in (0, 2, 1):
         held[at].release()
         channel.flush()
-    assert bodies(waiting(client, name)) == [0, 1, 2, 3]
+    assert waiting(client, name) == [0, 1, 2, 3]
 
 
 def test_twenty_thousand_acks_out_of_order_leave_exactly_the_rest(client, name):
     with client.channel(name, prefetch=20_000) as channel:
-        fill(channel, range(20_000))
+        put(channel, range(20_000))
         for message in reversed(list(channel.messages(limit=20_000))):
             if message.body % 1000:
                 message.ack()
-    assert bodies(waiting(client, name)) == list(range(0, 20_000, 1000))
+    assert waiting(client, name) == list(range(0, 20_000, 1000))

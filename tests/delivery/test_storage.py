@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from redmq_client import Client
-from tests.delivery.helpers import bodies, counts, fill, take, waiting
+from tests.support.channels import bodies, browse, listed, put, take, waiting
 from tests.support.redis import RedisServer
 from tests.support.server import Server
 
@@ -24,7 +24,7 @@ def test_a_channel_goes_on_working_beside_a_plain_reader(server, client, name):
     channel = client.channel(name)
     channel.send_many([(0, name), (1, name), (2, name, {"ttl": 3600}), (3, name)])
     server.redis().lpop(f"redmq:channel:{{/:{name}}}")
-    assert counts(client, name)["ready"] == 3
+    assert listed(client, name)["ready"] == 3
     assert bodies(take(channel, 3)) == [1, 2, 3]
 
 
@@ -33,7 +33,7 @@ def test_a_foreign_item_in_the_list_is_delivered_as_bytes_and_harms_no_neighbour
     server.redis().rpush(f"redmq:channel:{{/:{name}}}", b"hello", b"", b"x" * 300)
     client.send("after", name)
     expected = ["before", b"hello", b"", b"x" * 300, "after"]
-    assert bodies(waiting(client, name)) == expected
+    assert waiting(client, name) == expected
     assert bodies(take(client.channel(name), 5)) == expected
 
 
@@ -51,7 +51,7 @@ def test_names_are_escaped_in_keys(server, client, name):
 
 
 def test_a_plain_channel_has_two_keys_and_no_key_expires(server, client, name):
-    fill(client.channel(name), range(10))
+    put(client.channel(name), range(10))
     redis = server.redis()
     keys = sorted(redis.scan_iter(f"*{name}*"))
     assert keys == [f"redmq:{part}:{{/:{name}}}".encode() for part in ("channel", "state")]
@@ -85,7 +85,7 @@ def test_what_format_1_stored_opens_whole(start_server, tmp_path):
         server = start_server(redis=redis)
         with Client(server.url.replace("//", "//ann:secret@")) as client:
             client.send("new", "orders@eu.paid")
-            assert bodies(waiting(client, "paid")) == ["urgent", "plain", {"ttl": True}, "new", b"delayed"]
-            assert [(dead.body, dead.death.error) for dead in waiting(client, "paid.dead")] == [("bad", "why")]
-            assert counts(client, "paid")["options"]["max_attempts"] == 3
+            assert waiting(client, "paid") == ["urgent", "plain", {"ttl": True}, "new", b"delayed"]
+            assert [(dead.body, dead.death.error) for dead in browse(client, "paid.dead")] == [("bad", "why")]
+            assert listed(client, "paid")["options"]["max_attempts"] == 3
         server.stop()

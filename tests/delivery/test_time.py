@@ -4,7 +4,7 @@ import time
 import pytest
 
 from redmq_client import Client, Invalid
-from tests.delivery.helpers import bodies, counts, fill, take, wait_for_messages, waiting
+from tests.support.channels import bodies, listed, put, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 YEAR = 365 * 86_400
@@ -22,7 +22,7 @@ def test_mixed_delays_end_in_due_order_and_never_early(client, name):
         assert time.time() - sent_at >= message.body
         message.ack()
     assert arrivals == sorted(delays)
-    assert (counts(client, name)["delayed"], counts(client, name)["ready"]) == (1, 0)
+    assert (listed(client, name)["delayed"], listed(client, name)["ready"]) == (1, 0)
 
 
 def test_twenty_thousand_come_due_at_once_in_order(client, name):
@@ -38,7 +38,7 @@ def test_a_short_ttl_behind_a_long_one_expires_and_does_not_expire_again(client,
     assert (dead.body, dead.death.reason) == ("short", "expired")
     assert bodies(take(channel, 3)) == ["long", "plain", "last"]
     time.sleep(0.3)
-    assert bodies(waiting(client, f"{name}.dead")) == ["short"]
+    assert waiting(client, f"{name}.dead") == ["short"]
 
 
 def test_a_ttl_starts_when_the_delay_ends(client, name):
@@ -69,19 +69,19 @@ def test_a_held_message_does_not_expire_until_it_returns(client, name):
     channel.send("job", name, ttl=1)
     message = channel.receive(30)
     time.sleep(1.1)
-    assert counts(client, name)["in_flight"] == 1
+    assert listed(client, name)["in_flight"] == 1
     message.retry()
     assert wait_for_messages(client, f"{name}.dead", 1)[0].death.reason == "expired"
 
 
 def test_an_unused_channel_expires_but_not_under_a_reader(client, name):
     kept = client.channel(f"{name}.kept", expires=1)
-    fill(kept, "ab")
+    put(kept, "ab")
     loop = kept.messages()
     next(loop)
     client.channel(name, expires=1)
-    wait_until(lambda: counts(client, name) is None)
-    assert counts(client, kept.name)
+    wait_until(lambda: listed(client, name) is None)
+    assert listed(client, kept.name)
 
 
 @pytest.mark.parametrize("option", [{"delay": -1}, {"ttl": float("nan")}, {"delay": 1e12}, {"priority": 256}])

@@ -1,7 +1,7 @@
 import pytest
 
 from redmq_client import Client, Invalid
-from tests.delivery.helpers import bodies, counts, waiting
+from tests.support.channels import browse, listed, waiting
 
 KEPT = "redmq.unroutable"
 
@@ -16,13 +16,13 @@ def client(server, client, name):
 
 def test_the_newest_thousand_are_kept_and_all_are_counted(client):
     client.send_many(((n, "topic@nowhere") for n in range(1500)), mandatory=False)
-    assert bodies(waiting(client, KEPT)) == list(range(500, 1500))
-    assert counts(client, KEPT)["dropped"] == 500
+    assert waiting(client, KEPT) == list(range(500, 1500))
+    assert listed(client, KEPT)["dropped"] == 500
 
 
 def test_they_are_capped_in_bytes_too(client):
     client.send_many(((bytes([n]) * 2**22, "topic@nowhere") for n in range(10)), mandatory=False)
-    assert [message.raw[0] for message in waiting(client, KEPT)] == list(range(2, 10))
+    assert [message.raw[0] for message in browse(client, KEPT)] == list(range(2, 10))
 
 
 def test_a_ttl_or_delay_does_not_hide_one(client):
@@ -35,8 +35,8 @@ def test_replay_routes_them_again_and_keeps_those_that_still_go_nowhere(client):
     client.channel("late").bind("topic@wanted")
     result = client.replay(KEPT)
     assert (result["replayed"], result["failed"]) == (2, 1)
-    assert bodies(waiting(client, "late")) == [1, 3]
-    assert bodies(waiting(client, KEPT)) == [2]
+    assert waiting(client, "late") == [1, 3]
+    assert waiting(client, KEPT) == [2]
 
 
 def test_its_limits_cannot_be_lifted(client):

@@ -10,8 +10,8 @@ from redmq_client import Client
 from redmq_client.envelope import Extras, Send
 from redmq_client.wire import Hello, encode, pack
 from redmq_server.native import COMMANDS
-from tests.client.helpers import listed
 from tests.native.helpers import Raw
+from tests.support.channels import listed
 from tests.support.server import Server
 from tests.support.wait import wait_until
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redmq_client import AccessDenied, Client, Invalid, RedMQError
-from tests.client.helpers import counts, waiting
 from tests.native.helpers import Raw
+from tests.support.channels import counts, waiting
 from tests.support.server import Server
 from tests.support.wait import wait_until
 

@@ -12,8 +12,8 @@ import pytest
 
 from redmq_client import Client
 from redmq_client.wire import Hello, Report, encode
-from tests.client.helpers import counts, listed
 from tests.native.helpers import Raw
+from tests.support.channels import counts, listed
 from tests.support.wait import wait_until
 
 

@@ -7,8 +7,8 @@ import pytest
 import redis
 
 from redmq_server.native import COMMANDS
-from tests.client.helpers import counts, listed, waiting
 from tests.native.helpers import Raw
+from tests.support.channels import counts, listed, waiting
 from tests.support.wait import wait_until
 
 
