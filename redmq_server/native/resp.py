@@ -147,8 +147,7 @@ class Parser:
         if not buffer.startswith(b"\r\n", length):
             raise ProtocolError("a bulk string is longer than it says")
         if not self._skipping:
-            with memoryview(buffer) as view:
-                self._arguments.append(bytes(view[:length]))
+            self._arguments.append(memoryview(buffer)[:length].tobytes())
         self._consume(length + 2)
         self._length = -1
         self._missing -= 1

@@ -35,7 +35,7 @@ def make_room_for_connections(wanted: int) -> int:
 
 def keep_buffers_in_the_heap() -> None:
     """glibc maps each large buffer anew, at a page fault for every 4 KiB, until it has seen a larger one freed."""
-    bytes(8 * 2**20)
+    bytes(24 * 2**20)
 
 
 def memory_bytes() -> int:

@@ -6,6 +6,7 @@ This costs one write and one future for a whole pipeline.
 
 import asyncio
 import os
+import socket
 import ssl
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -20,7 +21,8 @@ Command = tuple[bytes | str | int, ...]
 CONNECT_SECONDS = 3
 # A connection is given up when it awaits a reply and no byte has moved, either way, for this long.
 SILENCE_SECONDS = 5
-READ_BYTES = 128 * 2**10
+READ_BYTES = 256 * 2**10
+SEND_BYTES = 2**20
 
 
 class ReplyError(Exception):
@@ -81,6 +83,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        if not self.address.port:
+            # A unix socket's buffer does not grow by itself, and Redis would wait for the rest of each commit.
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.close(_describe(exc) if exc else "the connection was lost")
