@@ -34,8 +34,8 @@ def publish_frames(channel, body=b"", properties=b"\0\0", frame_max=131072, **fi
 
 
 class Wire:
-    def __init__(self, port, timeout=30):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=timeout)
+    def __init__(self, port, timeout=30, source=None):
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout, source)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.frame_max = 131072
         self.heartbeats = 0

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from redmq_client import Client
 from redmq_client.wire import pack
 from tests.amqp.wire import Wire
-from tests.support.redis import RedisServer
+from tests.support.redis import RedisServer, free_port
 from tests.support.server import Server
 from tests.support.wait import wait_until
 from tests.web.api import Api, escape
@@ -110,7 +110,8 @@ def test_one_broker_shows_and_steers_the_whole_group(group, name):
 
 
 def test_connections_from_one_port_have_names_of_their_own(api):
-    with Wire(api.server.amqp_port) as wire, socket.socket() as native:
+    # Not a port of the kernel's choosing, which other connections may share.
+    with Wire(api.server.amqp_port, source=("127.0.0.1", free_port())) as wire, socket.socket() as native:
         wire.open(api.vhost)
         for each in wire.socket, native:
             each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
