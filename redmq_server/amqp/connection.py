@@ -84,8 +84,7 @@ class Connection(protocol.Protocol):
         except RedMQError as error:
             self.fail(error)
             return
-        seconds = self.broker.limits.login_seconds
-        self._set_timer(seconds, lambda: self.fail(AmqpError(Reply.NOT_ALLOWED, f"no login within {seconds:g} s")))
+        self._start_login_timer()
 
     def dataReceived(self, data: bytes) -> None:
         self.heartbeat.heard = True
@@ -254,8 +253,13 @@ class Connection(protocol.Protocol):
             except Exception as error:
                 self.fail(error, method)
             self._busy = False
+            if self._state is State.GREETING:
+                self._start_login_timer()
             self._pump()
 
+        # In a storm of logins the delay is the broker's, not the client's.
+        if self._state is State.GREETING and self._timer:
+            self._timer.cancel()
         self._busy = True
         self.broker.tasks.spawn(finish())
 
@@ -304,6 +308,10 @@ class Connection(protocol.Protocol):
     def _miss_heartbeats(self) -> None:
         log.warning("Closing the AMQP connection from %s: it has missed its heartbeats", self.address)
         self.transport.abortConnection()
+
+    def _start_login_timer(self) -> None:
+        seconds = self.broker.limits.login_seconds
+        self._set_timer(seconds, lambda: self.fail(AmqpError(Reply.NOT_ALLOWED, f"no login within {seconds:g} s")))
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer:

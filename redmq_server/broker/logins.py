@@ -27,7 +27,7 @@ REMEMBERED_LOGINS = 10_000
 class Logins:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        # One thread leaves a core for delivery, and bounds Argon2's memory.
+        # One hash at a time bounds Argon2's memory, and its share of the processor.
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="redmq-passwords")
         # Logins that were right, by a keyed digest, so that a storm of reconnects costs one check for each user.
         self._secret = secrets.token_bytes(32)

@@ -8,8 +8,9 @@ import argon2
 
 from redmq_server.model.records import UserRecord
 
-# One of OWASP's settings for Argon2id. Above 32 MiB, glibc gives the memory back after each use.
-_hasher = argon2.PasswordHasher(time_cost=1, memory_cost=46 * 1024, parallelism=1)
+# OWASP's memory and passes for Argon2id, in two lanes to halve the wait.
+# Above 32 MiB, glibc gives the memory back after each use.
+_hasher = argon2.PasswordHasher(time_cost=1, memory_cost=46 * 1024, parallelism=2)
 _SALT_BYTES = 4
 
 

@@ -44,6 +44,9 @@ class Caller:
         self.copies = Copies(link)
         # What SUBSCRIBE has opened, by address.
         self.subscriptions: dict[str, Listener] = {}
+        # Whether the broker is still checking the first password that this connection gave.
+        self.first_login_waits = False
+        self._logins = 0
         self._session: Session | None = None
         self._may_be_guest = True
         self._tasks: set[asyncio.Future[Any]] = set()
@@ -85,7 +88,12 @@ class Caller:
 
     async def log_in(self, name: str, password: str) -> None:
         self.refuse_guest()
-        account = await self.broker.logins.authenticate(name, password, self.link.host)
+        self._logins += 1
+        self.first_login_waits = self._logins == 1
+        try:
+            account = await self.broker.logins.authenticate(name, password, self.link.host)
+        finally:
+            self.first_login_waits = False
         if self._session and account.name != self.user:
             raise Conflict(f"this connection is already in use as {self.user!r}")
         self.account = account

@@ -11,7 +11,7 @@ from twisted.internet import protocol
 from twisted.internet.interfaces import IAddress, IPushProducer
 from zope.interface import implementer
 
-from redmq_client.errors import AccessDenied, LimitReached, RedMQError, TooLarge
+from redmq_client.errors import LimitReached, RedMQError, TooLarge
 from redmq_server.broker import Broker, Ticket
 from redmq_server.native import resp
 from redmq_server.native.caller import Caller
@@ -86,7 +86,7 @@ class Connection(protocol.Protocol):
         except RedMQError as error:
             self.disconnect(error)
             return
-        self._timer = asyncio.get_running_loop().call_later(self._limits.login_seconds, self._login_overdue)
+        self._start_login_timer()
 
     def dataReceived(self, data: bytes) -> None:
         if not self.closing:
@@ -268,10 +268,16 @@ class Connection(protocol.Protocol):
     def _too_much(self) -> LimitReached:
         return LimitReached(f"log in before sending more than {self._limits.max_login_bytes} bytes")
 
+    def _start_login_timer(self) -> None:
+        self._set_timer(asyncio.get_running_loop().call_later(self._limits.login_seconds, self._login_overdue))
+
     def _login_overdue(self) -> None:
         """A local client that has said something and then idles, as one in a pool does, is a guest."""
-        error = AccessDenied(f"no login within {self._limits.login_seconds:g} s")
-        if self._spoken and not self._replies and not self._parser.midway:
+        error = LimitReached(f"no login within {self._limits.login_seconds:g} s")
+        if self.caller.first_login_waits:
+            # In a storm of logins the delay is the broker's, not the client's.
+            self._start_login_timer()
+        elif self._spoken and not self._replies and not self._parser.midway:
             self._await(None, self._become_guest(error))
         else:
             self.disconnect(error)

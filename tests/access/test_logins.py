@@ -1,5 +1,8 @@
 import asyncio
+import os
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
@@ -62,6 +65,20 @@ def test_guest_can_be_deleted_for_good_but_not_the_last_administrator(start_serv
     server.start()
     with pytest.raises(AccessDenied):
         Client(server.url)
+
+
+def test_a_login_that_waits_for_the_broker_is_not_timed_out(start_server):
+    server = start_server("--login-seconds", "1", "--wait-seconds", "30")
+    login, redis_pid = Login(server, "guest", "guest", "/"), server.redis().info()["process_id"]
+    # A login first asks Redis for new users, so this holds it up as a long queue of password checks would.
+    os.kill(redis_pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        attempts = [pool.submit(login.client), pool.submit(login.amqp)]
+        time.sleep(1.6)
+        os.kill(redis_pid, signal.SIGCONT)
+        native, amqp = (attempt.result() for attempt in attempts)
+    with native, amqp:
+        assert (native.call("PING"), amqp.channel().is_open) == ("PONG", True)
 
 
 def test_a_storm_of_a_thousand_logins_all_get_in_while_delivery_goes_on(server, owner, add_user):

@@ -28,7 +28,7 @@ CONVERSATIONS = [conversation(f"mangled{number}") for number in range(20)]
 
 # By port: the start of something that is never finished, and the refusal that ends it.
 STALLS = {
-    "port": (b"*2\r\n$4\r\nECHO\r\n$15000\r\n", b"-DENIED no login within 2 s"),
+    "port": (b"*2\r\n$4\r\nECHO\r\n$15000\r\n", b"-LIMIT no login within 2 s"),
     "amqp_port": (frames.PROTOCOL_HEADER + frames.FRAME_START.pack(frames.METHOD, 0, 15_000), b"no login within 2 s"),
     "http_port": (b"GET /", b"HTTP/1.1 408 "),
 }

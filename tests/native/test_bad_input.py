@@ -85,7 +85,7 @@ def test_half_open_connections_are_closed_while_others_are_served(strict, name):
         for each in stalled[::2]:
             each.sendall(b"*3\r\n$4\r\nSE")
         assert stack.enter_context(Client(strict.url)).send("x", name).routed == 1
-        assert {each.recv(100) for each in stalled} == {b"-DENIED no login within 2 s\r\n"}
+        assert {each.recv(100) for each in stalled} == {b"-LIMIT no login within 2 s\r\n"}
         assert pooled.ask("SEND", name, "x")[1] == 1
 
 
