@@ -108,9 +108,6 @@ class Admin:
             lambda: Change(put=[replace(self._registry.user(name), password_hash=hashed, hashing="argon2")])
         )
 
-    async def set_tags(self, name: str, tags: Sequence[str]) -> None:
-        await self._change(lambda: self._put([replace(self._registry.user(name), tags=tuple(tags))]))
-
     async def delete_user(self, name: str) -> None:
         def decide() -> Change:
             user = self._registry.user(name)
