@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from redmq_client.client import Channel, Client, Listener
-from redmq_client.envelope import Death
-from redmq_client.errors import (
+from redmq_client.message import AsyncMessage, Message, Snapshot
+from redmq_client.outgoing import Receipt, SendOptions, Summary
+from redmq_client.protocol.envelope import Death
+from redmq_client.protocol.errors import (
     AccessDenied,
     Conflict,
     DeliveryLost,
@@ -24,8 +26,6 @@ from redmq_client.errors import (
     UnknownHandler,
     Unroutable,
 )
-from redmq_client.message import AsyncMessage, Message, Snapshot
-from redmq_client.outgoing import Receipt, SendOptions, Summary
 from redmq_client.shared import ChannelOptions
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from redmq_client import shared
 from redmq_client.core.connection import Core
 from redmq_client.core.operation import Op, Wait, operation
 from redmq_client.core.reader import decode_elements
-from redmq_client.errors import Invalid
 from redmq_client.message import Snapshot
-from redmq_client.names import check_name
 from redmq_client.outgoing import Address, Receipt, SendOptions, encode_body, exact_json
+from redmq_client.protocol.errors import Invalid
+from redmq_client.protocol.names import check_name
+from redmq_client.protocol.wire import Argument
 from redmq_client.shared import Arguments
-from redmq_client.wire import Argument
 
 Listing = list[dict[str, Any]]
 

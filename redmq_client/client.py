@@ -19,9 +19,9 @@ from redmq_client.core.pipeline import Item, Pipeline
 from redmq_client.core.stream import Stream
 from redmq_client.drivers.blocking import BlockingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
-from redmq_client.errors import DeliveryLost, RedMQError
 from redmq_client.message import Message
 from redmq_client.outgoing import Address, SendOptions, Summary
+from redmq_client.protocol.errors import DeliveryLost, RedMQError
 from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
 from redmq_client.url import Path, locate
 

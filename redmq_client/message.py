@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from redmq_client.core.connection import Core, log
 from redmq_client.core.operation import Op
-from redmq_client.envelope import Death, Element, decode_body, decode_headers
-from redmq_client.errors import DeliveryLost, Invalid
-from redmq_client.names import join_address
 from redmq_client.outgoing import Receipt, SendOptions, check_seconds, make_send
-from redmq_client.wire import Verdict
+from redmq_client.protocol.envelope import Death, Element, decode_body, decode_headers
+from redmq_client.protocol.errors import DeliveryLost, Invalid
+from redmq_client.protocol.names import join_address
+from redmq_client.protocol.wire import Verdict
 
 _MAX_ERROR_CHARACTERS = 1000
 _UNREAD: Any = object()

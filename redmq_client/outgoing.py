@@ -6,10 +6,10 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_client.envelope import NO_HEADERS, Extras, Kind, Send
-from redmq_client.errors import Invalid, RedMQError, TooLarge
-from redmq_client.names import check_name, split_address
-from redmq_client.wire import Failure, Outcome, Welcome
+from redmq_client.protocol.envelope import NO_HEADERS, Extras, Kind, Send
+from redmq_client.protocol.errors import Invalid, RedMQError, TooLarge
+from redmq_client.protocol.names import check_name, split_address
+from redmq_client.protocol.wire import Failure, Outcome, Welcome
 
 Address = str | tuple[str, str]
 

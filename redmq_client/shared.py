@@ -12,12 +12,12 @@ from redmq_client.core.private import PrivateChannel
 from redmq_client.core.reader import Reader
 from redmq_client.core.replies import Replies
 from redmq_client.core.tuner import Tuner
-from redmq_client.envelope import Element
-from redmq_client.errors import Invalid, NoReply, RedMQError
 from redmq_client.message import AsyncMessage, Message
-from redmq_client.names import check_name, split_address
 from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json, make_send
-from redmq_client.wire import Argument
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import Invalid, NoReply, RedMQError
+from redmq_client.protocol.names import check_name, split_address
+from redmq_client.protocol.wire import Argument
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 
 DEFAULT_URL = "redmq://localhost:6672"
 _DEFAULT_PORTS = {"redmq": 6672, "redmqs": 6671}

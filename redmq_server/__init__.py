@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from redmq_server.model.address import Address
     from redmq_server.model.destinations import Broadcast, Channel, Exchange
     from redmq_server.model.message import Message
-    from redmq_server.routing.registry import router
+    from redmq_server.plugins.decorators import router
 
 __all__ = ["Address", "Broadcast", "Channel", "Exchange", "ICommand", "IRoute", "Message", "router"]
 
@@ -21,7 +21,7 @@ _HOMES = {
     "ICommand": "interfaces",
     "IRoute": "interfaces",
     "Message": "model.message",
-    "router": "routing.registry",
+    "router": "plugins.decorators",
 }
 
 

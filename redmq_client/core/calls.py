@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from redmq_client.core.operation import Op, Wait
-from redmq_client.errors import RedMQError
+from redmq_client.protocol.errors import RedMQError
 
 
 class Call:

@@ -18,14 +18,14 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from redmq_client import wire
 from redmq_client.core.calls import Call
 from redmq_client.core.dialer import Dialer, describe
 from redmq_client.core.operation import FOREVER, Driver, Op, Wait
 from redmq_client.core.outbox import Batch, Outbox
-from redmq_client.envelope import Send, message_id
-from redmq_client.errors import AccessDenied, Invalid, NotFound, RedMQError, Unavailable
 from redmq_client.outgoing import Receipt, read_outcome
+from redmq_client.protocol import wire
+from redmq_client.protocol.envelope import Send, message_id
+from redmq_client.protocol.errors import AccessDenied, Invalid, NotFound, RedMQError, Unavailable
 from redmq_client.url import Location
 
 if TYPE_CHECKING:

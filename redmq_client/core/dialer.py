@@ -3,7 +3,7 @@
 import random
 import ssl
 
-from redmq_client.errors import RedMQError, Unavailable
+from redmq_client.protocol.errors import RedMQError, Unavailable
 from redmq_client.url import Host, Location
 
 CONNECT_SECONDS = 4.0

@@ -6,8 +6,8 @@ from time import monotonic
 from redmq_client.core.connection import Core
 from redmq_client.core.operation import FOREVER, Op, Wait
 from redmq_client.core.reader import Reader
-from redmq_client.envelope import Element
-from redmq_client.errors import DeliveryLost, RedMQError, Unavailable
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
 
 _REOPEN_SECONDS = 0.1
 # A shorter wait might end before the broker has looked, so it starts by asking outright.

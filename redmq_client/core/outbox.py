@@ -7,9 +7,9 @@ by that number, so a repeat is answered and not stored twice.
 from collections import deque
 from time import monotonic
 
-from redmq_client.envelope import Send
-from redmq_client.errors import RedMQError
-from redmq_client.wire import Failure, Outcome, encode, pack
+from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.errors import RedMQError
+from redmq_client.protocol.wire import Failure, Outcome, encode, pack
 
 # Below the point at which the broker stops reading the connection, so that acks get through while sends are stuck.
 _WINDOW_SENDS = 4000

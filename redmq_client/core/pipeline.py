@@ -8,10 +8,10 @@ from typing import Any, cast
 from redmq_client.core.connection import Core
 from redmq_client.core.operation import Op, Wait
 from redmq_client.core.outbox import Batch
-from redmq_client.envelope import Kind, Send
-from redmq_client.errors import Invalid, RedMQError
-from redmq_client.names import MAX_NAME_BYTES
 from redmq_client.outgoing import Address, Receipt, SendOptions, Summary, encode_body, encode_options, make_send
+from redmq_client.protocol.envelope import Kind, Send
+from redmq_client.protocol.errors import Invalid, RedMQError
+from redmq_client.protocol.names import MAX_NAME_BYTES
 
 Item = tuple[Any, Address] | tuple[Any, Address, SendOptions]
 

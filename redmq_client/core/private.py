@@ -8,8 +8,8 @@ import msgspec
 from redmq_client.core.calls import Call
 from redmq_client.core.connection import Core, log
 from redmq_client.core.operation import Op, Wait
-from redmq_client.names import PRIVATE_PREFIX
-from redmq_client.wire import Argument
+from redmq_client.protocol.names import PRIVATE_PREFIX
+from redmq_client.protocol.wire import Argument
 
 
 class PrivateChannel:

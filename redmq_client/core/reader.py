@@ -12,9 +12,9 @@ import msgspec
 
 from redmq_client.core.calls import Call
 from redmq_client.core.connection import log
-from redmq_client.envelope import Element
-from redmq_client.errors import DeliveryLost, NotFound, RedMQError, Unavailable
-from redmq_client.wire import Report, Verdict, encode, pack
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import DeliveryLost, NotFound, RedMQError, Unavailable
+from redmq_client.protocol.wire import Report, Verdict, encode, pack
 
 if TYPE_CHECKING:
     from redmq_client.core.mailbox import Mailbox

@@ -9,8 +9,8 @@ from redmq_client.core.mailbox import Mailbox, Source
 from redmq_client.core.operation import Op, Wait
 from redmq_client.core.private import PrivateChannel
 from redmq_client.core.reader import Reader
-from redmq_client.envelope import Element
-from redmq_client.errors import DeliveryLost
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import DeliveryLost
 
 _CREDIT = 256
 

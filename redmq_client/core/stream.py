@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from redmq_client.core.mailbox import Mailbox, Source
 from redmq_client.core.operation import Op, Wait, deadline_after
 from redmq_client.core.reader import Reader
-from redmq_client.envelope import Element
+from redmq_client.protocol.envelope import Element
 
 M = TypeVar("M")
 

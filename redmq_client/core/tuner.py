@@ -6,9 +6,9 @@ from redmq_client.core.calls import Call
 from redmq_client.core.connection import Core, log
 from redmq_client.core.operation import Op, Wait
 from redmq_client.core.reader import decode_elements
-from redmq_client.envelope import Element
-from redmq_client.errors import LimitReached, RedMQError, Unavailable
-from redmq_client.wire import Argument, Verdict
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import LimitReached, RedMQError, Unavailable
+from redmq_client.protocol.wire import Argument, Verdict
 
 _MAX_BUFFER_BYTES = 64 * 2**20
 # What a decoded element takes beyond its encoded size.

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from redmq_client.core.connection import TICK_SECONDS, Core
 from redmq_client.core.dialer import CONNECT_SECONDS
 from redmq_client.core.operation import FOREVER, Op, Wait
-from redmq_client.errors import RedMQError
+from redmq_client.protocol.errors import RedMQError
 from redmq_client.url import Location
 
 T = TypeVar("T")

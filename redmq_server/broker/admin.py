@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from redmq_client.errors import AccessDenied, Conflict, NotFound
+from redmq_client.protocol.errors import AccessDenied, Conflict, NotFound
+from redmq_server.auth.permissions import ADMINISTRATOR, sees_all
 from redmq_server.broker.catalog import Catalog
 from redmq_server.broker.checking import check_record, place_records
-from redmq_server.broker.registry import Registry, in_order
 from redmq_server.broker.reports import NodeReport
-from redmq_server.broker.rights import ADMINISTRATOR, sees_all
-from redmq_server.broker.topology import RECORDS_PER_WRITE
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.records import (
     Change,
     ExchangeRecord,
@@ -24,6 +21,9 @@ from redmq_server.model.records import (
     VhostRecord,
 )
 from redmq_server.store import notices
+from redmq_server.topology.cache import Registry, in_order
+from redmq_server.topology.sync import RECORDS_PER_WRITE
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

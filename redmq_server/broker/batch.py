@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from redmq_client.envelope import Content, Extras, Send
-from redmq_client.errors import Invalid, RedMQError, Unavailable, Unroutable
-from redmq_client.names import join_address
-from redmq_server.broker.rights import Rights
+from redmq_client.protocol.envelope import Content, Extras, Send
+from redmq_client.protocol.errors import Invalid, RedMQError, Unavailable, Unroutable
+from redmq_client.protocol.names import join_address
+from redmq_server.auth.permissions import Rights
 from redmq_server.broker.vetting import Vetted
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.records import UNROUTABLE, Change, ChannelRecord
 from redmq_server.model.sending import AmqpExtras, Outcome, Route, Target
 from redmq_server.store.elements import encode_elements
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -7,8 +7,8 @@ from redmq_server.broker.peer import tell
 from redmq_server.model.options import Options
 from redmq_server.store import keys
 from redmq_server.store.commit import Place
-from redmq_server.store.link import Link, Subscriber
 from redmq_server.store.plan import Parcel, Result, Step, encode_options
+from redmq_server.store.redis import Link, Subscriber
 
 log = logging.getLogger(__name__)
 

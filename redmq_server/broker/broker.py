@@ -7,34 +7,34 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from redmq_client.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
+from redmq_client.protocol.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
+from redmq_server.auth.logins import Logins
 from redmq_server.broker.broadcasts import Broadcasts
 from redmq_server.broker.commit_loop import CommitLoop
 from redmq_server.broker.dead_letters import DeadLetters
-from redmq_server.broker.lease import LeaseKeeper
-from redmq_server.broker.logins import Logins
 from redmq_server.broker.mailboxes import Mailboxes
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.reaper import Reaper, Wipe
-from redmq_server.broker.registry import Registry
 from redmq_server.broker.reports import Counters, Reports
 from redmq_server.broker.seeding import seed
 from redmq_server.broker.session import Session
 from redmq_server.broker.sweeper import Sweeper
-from redmq_server.broker.tasks import Patience, Tasks
-from redmq_server.broker.topology import Topology
-from redmq_server.broker.vhost import Vhost
+from redmq_server.cluster.lease import LeaseKeeper
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import BindingRecord, ChannelRecord, UserRecord, VhostRecord
 from redmq_server.routing import Plugins, Routers
 from redmq_server.store import keys, notices
 from redmq_server.store.leases import Renewal
-from redmq_server.store.link import Link
+from redmq_server.store.redis import Link
+from redmq_server.tasks import Patience, Tasks
+from redmq_server.topology.cache import Registry
+from redmq_server.topology.sync import Topology
+from redmq_server.topology.vhost import Vhost
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,14 @@ class Ticket:
 
 class Broker:
     def __init__(
-        self, link: Link, plugins: Plugins, limits: Limits, administrator: tuple[str, str] | None = None
+        self,
+        link: Link,
+        plugins: Plugins,
+        limits: Limits,
+        administrator: tuple[str, str] | None = None,
+        disk_room: Callable[[], Awaitable[int]] | None = None,
     ) -> None:
+        """`disk_room` gives the bytes of messages that a private Redis's disk can still take."""
         self._administrator = administrator
         self._tickets: set[Ticket] = set()
         self._by_client: WeakValueDictionary[str, Session] = WeakValueDictionary()
@@ -76,6 +82,7 @@ class Broker:
         self.reaper = Reaper(self)
         self.topology = Topology(link, self.node, self.registry, self.tasks, self.patience, self.reaper.wipe)
         self.commits = CommitLoop(self)
+        self.commits.gauge.disk_room = disk_room
         self.mailboxes = Mailboxes(self)
         self.dead_letters = DeadLetters(self)
         self.sweeper = Sweeper(self)

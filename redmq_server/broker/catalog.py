@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from redmq_server.broker.rights import Rights, sees_all
-from redmq_server.broker.vhost import Vhost
+from redmq_server.auth.permissions import Rights, sees_all
 from redmq_server.model.options import Options
 from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord
 from redmq_server.store import keys
 from redmq_server.store.browse import CENSUS_PAGE, Census, take_census
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

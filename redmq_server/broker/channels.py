@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redmq_client.errors import AccessDenied, Conflict, Invalid, Locked, NotFound
-from redmq_client.names import PRIVATE_PREFIX, check_name
-from redmq_server.broker.rights import DEFAULT_EXCHANGE, OWN_PREFIXES, Rights
+from redmq_client.protocol.errors import AccessDenied, Conflict, Invalid, Locked, NotFound
+from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
+from redmq_server.auth.permissions import DEFAULT_EXCHANGE, OWN_PREFIXES, Rights
 from redmq_server.broker.vetting import check_arguments
 from redmq_server.model.arguments import channel_options, check_same_channel
 from redmq_server.model.options import Given, parse_options

@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from redmq_client.errors import Invalid, NotFound
-from redmq_client.names import PRIVATE_PREFIX, check_name
-from redmq_server.broker.patterns import check_pattern
+from redmq_client.protocol.errors import Invalid, NotFound
+from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
 from redmq_server.broker.vetting import check_arguments
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.arguments import policy_alternate, policy_options
 from redmq_server.model.options import parse_options
+from redmq_server.model.patterns import check_pattern
 from redmq_server.model.records import (
     BindingRecord,
     ChannelRecord,
@@ -21,6 +20,7 @@ from redmq_server.model.records import (
     UserRecord,
     VhostRecord,
 )
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from redmq_client.envelope import Death, Element
-from redmq_client.errors import Unavailable
+from redmq_client.protocol.envelope import Death, Element
+from redmq_client.protocol.errors import Unavailable
+from redmq_server.auth.permissions import NAMING_EXCHANGES, Rights
 from redmq_server.broker.batch import Numbering
 from redmq_server.broker.mailbox import Mailbox
 from redmq_server.broker.resend import Letter, Resend, was_stored
-from redmq_server.broker.rights import NAMING_EXCHANGES, Rights
 from redmq_server.model.options import dead_channel
 from redmq_server.model.records import UNROUTABLE
 from redmq_server.store.browse import DeadLetter, read_outbox

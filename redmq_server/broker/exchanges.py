@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from redmq_client.errors import AccessDenied, Conflict
-from redmq_client.names import check_name
-from redmq_server.broker.removal import has_bindings, removal
-from redmq_server.broker.rights import NAMING_EXCHANGES
+from redmq_client.protocol.errors import AccessDenied, Conflict
+from redmq_client.protocol.names import check_name
+from redmq_server.auth.permissions import NAMING_EXCHANGES
 from redmq_server.broker.vetting import check_arguments
 from redmq_server.model.arguments import check_same_exchange
 from redmq_server.model.records import BindingRecord, Change, ExchangeRecord
+from redmq_server.topology.removal import has_bindings, removal
 
 if TYPE_CHECKING:
     from redmq_server.broker.session import Session

@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from redmq_client.errors import Unavailable
-from redmq_server.broker.tasks import Tasks
-from redmq_server.store.link import Link
+from redmq_client.protocol.errors import Unavailable
+from redmq_server.store.redis import Link
+from redmq_server.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ class Gauge:
         self._tasks = tasks
         self._on_room = on_room
         self._reading = False
+        self.disk_room: Callable[[], Awaitable[int]] | None = None
         # Bytes that may be sent before the next reading.
         self.room: float = 0
         self.headroom: int | None = None
@@ -39,7 +40,9 @@ class Gauge:
 
     async def read(self) -> None:
         try:
-            self.headroom = await self._link.headroom()
+            memory = await self._link.memory()
+            rooms = [int(memory.limit * 0.9) - memory.used] if memory else []
+            self.headroom = min([*rooms, await self.disk_room()] if self.disk_room else rooms, default=None)
         except Unavailable:
             return
         finally:

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import AccessDenied, RedMQError
-from redmq_client.names import check_name
+from redmq_client.protocol.errors import AccessDenied, RedMQError
+from redmq_client.protocol.names import check_name
 from redmq_server.broker.peer import tell
 from redmq_server.broker.vetting import check_arguments
 from redmq_server.model.records import BindingRecord, Change

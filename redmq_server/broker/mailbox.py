@@ -6,14 +6,14 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import NotFound, RedMQError, Unavailable
+from redmq_client.protocol.errors import NotFound, RedMQError, Unavailable
 from redmq_server.broker.reader import Reader
-from redmq_server.broker.tasks import new_future, resolve
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store import keys, notices
 from redmq_server.store.commit import Place
 from redmq_server.store.plan import Hand, HandReport, Parcel, Result, Step, encode_options
+from redmq_server.tasks import new_future, resolve
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from redmq_server.broker.mailbox import Mailbox
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.records import ChannelRecord
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

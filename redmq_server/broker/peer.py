@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVarTuple
 
-from redmq_client.errors import RedMQError
+from redmq_client.protocol.errors import RedMQError
 
 log = logging.getLogger(__name__)
 Arguments = TypeVarTuple("Arguments")

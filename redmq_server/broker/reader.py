@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import DeliveryLost, InExclusiveUse, LimitReached, RedMQError, Unavailable
+from redmq_client.protocol.errors import DeliveryLost, InExclusiveUse, LimitReached, RedMQError, Unavailable
 from redmq_server.broker.credit import Credit
 from redmq_server.broker.holding import Holding
 from redmq_server.broker.peer import Receiver, tell
-from redmq_server.broker.tasks import new_future, resolve
 from redmq_server.broker.vetting import check_seconds
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store.plan import Hand, HandReport, Result, Verdict, milliseconds
+from redmq_server.tasks import new_future, resolve
 
 if TYPE_CHECKING:
     from redmq_server.broker.mailbox import Mailbox

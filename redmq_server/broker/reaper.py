@@ -5,16 +5,16 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import NotFound, Unavailable
+from redmq_client.protocol.errors import NotFound, Unavailable
 from redmq_server.broker.mailbox import Mailbox
-from redmq_server.broker.removal import removal
-from redmq_server.broker.tasks import new_future, resolve
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.options import Options
 from redmq_server.model.records import BindingRecord, Change, ChannelRecord, GraveRecord
 from redmq_server.store import keys
 from redmq_server.store.commit import Place
 from redmq_server.store.plan import Hand, Result, Step, encode_options
+from redmq_server.tasks import new_future, resolve
+from redmq_server.topology.removal import removal
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

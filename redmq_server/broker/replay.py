@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redmq_client.envelope import Element
-from redmq_client.errors import Invalid, RedMQError
+from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import Invalid, RedMQError
 from redmq_server.broker.batch import Numbering
 from redmq_server.broker.peer import Polling
 from redmq_server.broker.reader import Reader

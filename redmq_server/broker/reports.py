@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_client.errors import Unavailable
+from redmq_client.protocol.errors import Unavailable
 from redmq_server.store import notices
 
 if TYPE_CHECKING:

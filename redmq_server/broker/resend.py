@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from redmq_client.envelope import Content, Element, Send
-from redmq_client.errors import Full, Unroutable
+from redmq_client.protocol.envelope import Content, Element, Send
+from redmq_client.protocol.errors import Full, Unroutable
+from redmq_server.auth.permissions import Rights
 from redmq_server.broker.batch import Batch, Found, Numbering
-from redmq_server.broker.rights import Rights
 from redmq_server.broker.sender import Sender
-from redmq_server.broker.tasks import new_future, resolve
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.sending import AmqpExtras, Outcome, Receipt, Route
 from redmq_server.store.elements import encode_element
+from redmq_server.tasks import new_future, resolve
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from redmq_client.errors import Invalid
-from redmq_client.names import check_name
-from redmq_server.broker.logins import GUEST
-from redmq_server.broker.rights import ADMINISTRATOR
+from redmq_client.protocol.errors import Invalid
+from redmq_client.protocol.names import check_name
+from redmq_server.auth.logins import GUEST
+from redmq_server.auth.permissions import ADMINISTRATOR
 from redmq_server.model.errors import StartupError
 from redmq_server.model.records import Change, GrantRecord, Record, UserRecord, VhostRecord
 

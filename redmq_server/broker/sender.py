@@ -7,15 +7,15 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.errors import Full, RedMQError, Unavailable, Unroutable
+from redmq_client.protocol.errors import Full, RedMQError, Unavailable, Unroutable
 from redmq_server.broker.batch import BROKEN, OVERHEAD_BYTES, Batch
 from redmq_server.broker.commit_loop import COMMIT_BYTES, Round
 from redmq_server.broker.peer import Peer, tell
 from redmq_server.broker.shipment import Shipment
-from redmq_server.broker.tasks import new_future, resolve
 from redmq_server.model.sending import Outcome
 from redmq_server.store.commit import Place
 from redmq_server.store.plan import Result
+from redmq_server.tasks import new_future, resolve
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -8,9 +8,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
-from redmq_client.envelope import Send
-from redmq_client.errors import AccessDenied, InExclusiveUse, Invalid, LimitReached, RedMQError, Unavailable
-from redmq_client.names import PRIVATE_PREFIX
+from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.errors import AccessDenied, InExclusiveUse, Invalid, LimitReached, RedMQError, Unavailable
+from redmq_client.protocol.names import PRIVATE_PREFIX
+from redmq_server.auth.permissions import Rights
 from redmq_server.broker import channels, exchanges, replay
 from redmq_server.broker.batch import Batch, Numbering
 from redmq_server.broker.catalog import Catalog
@@ -19,16 +20,15 @@ from redmq_server.broker.credit import Credit
 from redmq_server.broker.listeners import Listener
 from redmq_server.broker.peer import Peer, Receiver, tell
 from redmq_server.broker.reader import Reader
-from redmq_server.broker.rights import Rights
 from redmq_server.broker.sender import Sender
 from redmq_server.broker.vetting import Vetted
-from redmq_server.broker.vhost import Vhost
 from redmq_server.model.options import Given
 from redmq_server.model.records import BindingRecord, ChannelRecord, Declared, ExchangeRecord, Owner
 from redmq_server.model.sending import Outcome
 from redmq_server.routing import Explanation
 from redmq_server.store import browse, keys
 from redmq_server.store.plan import Hand
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 
 import msgspec
 
-from redmq_client.envelope import Extras
-from redmq_client.errors import Full, Unavailable
+from redmq_client.protocol.envelope import Extras
+from redmq_client.protocol.errors import Full, Unavailable
 from redmq_server.broker.batch import KEEP, Batch
 from redmq_server.broker.broadcasts import Broadcasts
 from redmq_server.broker.commit_loop import Round

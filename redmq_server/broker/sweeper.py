@@ -11,11 +11,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from redmq_client.errors import RedMQError
-from redmq_server.broker.vhost import Vhost
+from redmq_client.protocol.errors import RedMQError
 from redmq_server.model.records import BindingRecord, ChannelRecord
 from redmq_server.store import keys
 from redmq_server.store.browse import CENSUS_PAGE, Census, take_census
+from redmq_server.topology.vhost import Vhost
 
 if TYPE_CHECKING:
     from redmq_server.broker.broker import Broker

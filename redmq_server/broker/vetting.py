@@ -6,10 +6,10 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from redmq_client.envelope import Extras, Send, decode_headers
-from redmq_client.errors import AccessDenied, Invalid, RedMQError, TooLarge
-from redmq_client.names import MAX_NAME_BYTES, check_name
-from redmq_server.broker.rights import Rights
+from redmq_client.protocol.envelope import Extras, Send, decode_headers
+from redmq_client.protocol.errors import AccessDenied, Invalid, RedMQError, TooLarge
+from redmq_client.protocol.names import MAX_NAME_BYTES, check_name
+from redmq_server.auth.permissions import Rights
 from redmq_server.model.limits import Limits
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import AmqpExtras

@@ -22,7 +22,7 @@ def import_command(file: IO[bytes], dry_run: bool, as_json: bool, url: str | Non
 
     If any entry is wrong, nothing is applied. FILE may be - for standard input.
     """
-    from redmq_server.definitions import MAX_FILE_BYTES
+    from redmq_server.protocols.rabbitmq import MAX_FILE_BYTES
 
     data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:

@@ -55,7 +55,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """End with one line for any error that is not a fault in RedMQ, and with a shell's status for a signal."""
-        from redmq_client.errors import RedMQError
+        from redmq_client.protocol.errors import RedMQError
         from redmq_server.model.errors import StartupError
 
         try:

@@ -9,7 +9,7 @@ from typing import Any, cast
 import click
 
 from redmq_client import Client, SendOptions, TooLarge
-from redmq_client.names import split_address
+from redmq_client.protocol.names import split_address
 from redmq_server.cli.feed import Feed
 from redmq_server.cli.lines import read_lines
 from redmq_server.cli.options import as_body, connect, pairs_option, parse_json, seconds_option, url_option

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from redmq_client.names import split_address
+from redmq_client.protocol.names import split_address
 from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option, yes_option
 from redmq_server.cli.terminal import confirm, counted, remark
 from redmq_server.model.options import Overflow

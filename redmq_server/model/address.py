@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from redmq_client.names import join_address, split_address
+from redmq_client.protocol.names import join_address, split_address
 
 
 class Address(str):

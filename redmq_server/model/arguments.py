@@ -6,8 +6,8 @@ As in RabbitMQ, an argument that has no meaning here is kept and ignored.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from redmq_client.errors import Conflict, Invalid, UnknownHandler
-from redmq_client.names import check_name
+from redmq_client.protocol.errors import Conflict, Invalid, UnknownHandler
+from redmq_client.protocol.names import check_name
 from redmq_server.model.options import MAX_SECONDS, Given
 from redmq_server.model.records import Declared, ExchangeRecord
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 from redmq_server.model.address import Address
 from redmq_server.model.message import ReadOnlyDict
 from redmq_server.model.records import BindingRecord, DestinationKind

@@ -1,4 +1,4 @@
-"""Errors that only the server raises. Those that reach clients are in `redmq_client.errors`."""
+"""Errors that only the server raises. Those that reach clients are in `redmq_client.protocol.errors`."""
 
 
 class StartupError(Exception):

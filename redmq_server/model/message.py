@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_client.envelope import Kind, Send, decode_body, decode_headers, message_id
+from redmq_client.protocol.envelope import Kind, Send, decode_body, decode_headers, message_id
 
 _UNREAD: Any = object()
 

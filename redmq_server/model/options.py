@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from redmq_client.errors import Invalid
-from redmq_client.names import split_address
+from redmq_client.protocol.errors import Invalid
+from redmq_client.protocol.names import split_address
 
 MAX_SECONDS = 100 * 365 * 86_400
 DEAD_SUFFIX = ".dead"

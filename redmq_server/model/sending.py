@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from redmq_client.envelope import Extras
-from redmq_client.errors import RedMQError
+from redmq_client.protocol.envelope import Extras
+from redmq_client.protocol.errors import RedMQError
 
 
 class AmqpExtras(Extras, frozen=True):

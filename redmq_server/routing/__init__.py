@@ -1,7 +1,7 @@
 """Deciding where messages go. The broker feeds the topology in; nothing here stores anything."""
 
+from redmq_server.plugins.loading import Plugins, load_plugins
 from redmq_server.routing.explanation import Explanation
-from redmq_server.routing.plugins import Plugins, load_plugins
 from redmq_server.routing.routers import Routers
 from redmq_server.routing.vhost import VhostRouter
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 from redmq_server.model.address import Address
 from redmq_server.model.destinations import Destination, Pick
 from redmq_server.model.message import Message

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 import msgspec
 
-from redmq_client.names import join_address
+from redmq_client.protocol.names import join_address
 from redmq_server.model.address import Address
 from redmq_server.model.destinations import Binding, read_only
 from redmq_server.model.records import BindingRecord, ExchangeRecord

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from redmq_client.errors import RedMQError
-from redmq_client.names import join_address
+from redmq_client.protocol.errors import RedMQError
+from redmq_client.protocol.names import join_address
 from redmq_server.model.records import BindingRecord, DestinationKind
 from redmq_server.routing.topology import Topology
 from redmq_server.routing.walk import Trace, Via, Visit, Walk

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from time import monotonic, perf_counter
 from typing import Any
 
-from redmq_client.errors import RouteError
+from redmq_client.protocol.errors import RouteError
+from redmq_server.plugins.decorators import traits
+from redmq_server.plugins.loading import source
 from redmq_server.routing.calls import Call, Fault
-from redmq_server.routing.plugins import source
-from redmq_server.routing.registry import traits
 from redmq_server.routing.tasks import TaskPool
 from redmq_server.routing.threads import ThreadPool
 from redmq_server.routing.wording import describe

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from redmq_server.model.limits import Limits
+from redmq_server.plugins.loading import Plugins, unfit
 from redmq_server.routing.handler import Handler, instantiate
-from redmq_server.routing.plugins import Plugins, unfit
 from redmq_server.routing.topology import View
 from redmq_server.routing.vhost import VhostRouter
 from redmq_server.routing.wording import describe

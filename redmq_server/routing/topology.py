@@ -7,7 +7,7 @@ from typing import Any
 
 from zope.interface import implementer
 
-from redmq_client.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_client.protocol.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
 from redmq_server.interfaces import IRouter
 from redmq_server.model.destinations import Binding, read_only
 from redmq_server.model.records import BindingRecord, ExchangeRecord

@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from redmq_client.envelope import Send
-from redmq_client.errors import RedMQError
+from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.errors import RedMQError
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
 from redmq_server.model.records import ExchangeRecord

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from redmq_client.envelope import Send
-from redmq_client.errors import Invalid, RouteError, UnknownExchange, UnknownHandler
-from redmq_client.names import PRIVATE_PREFIX, check_name
+from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.errors import Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
 from redmq_server.model.destinations import Pick
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message

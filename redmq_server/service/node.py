@@ -8,17 +8,17 @@ from twisted.internet.asyncioreactor import AsyncioSelectorReactor
 from twisted.internet.defer import maybeDeferred
 from twisted.internet.interfaces import IListeningPort, IProtocolFactory
 
-from redmq_client.errors import RedMQError
-from redmq_server import amqp, native, web
+from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker import Broker
 from redmq_server.model.errors import StartupError
-from redmq_server.routing.plugins import load_plugins
+from redmq_server.plugins.loading import load_plugins
+from redmq_server.protocols import amqp, http, native
 from redmq_server.service import tls
 from redmq_server.service.machine import keep_buffers_in_the_heap
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.transport import PromptTransport
-from redmq_server.store.link import Link, connect
+from redmq_server.store.redis import Link, connect
 
 FLUSH_SECONDS = 1.0
 
@@ -61,7 +61,7 @@ async def node(
         factories: dict[FrontEnd, IProtocolFactory] = {
             "native": native.factory(broker),
             "amqp": amqp.factory(broker),
-            "http": web.factory(broker, settings.host_names),
+            "http": http.factory(broker, settings.host_names),
         }
         for endpoint, listening in listeners:
             factory = factories[endpoint.front_end]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from redmq_client.envelope import Element, Reason
+from redmq_client.protocol.envelope import Element, Reason
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_all, run_one
 from redmq_server.store.elements import decode_element
-from redmq_server.store.link import Call, Link
+from redmq_server.store.redis import Call, Link
 
 CENSUS_PAGE = 200
 PAGE_MESSAGES = 500

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from redmq_client.errors import Unavailable
-from redmq_server.store.link import Call, Link
+from redmq_client.protocol.errors import Unavailable
+from redmq_server.store.redis import Call, Link
 
 
 async def run_all(link: Link, calls: Sequence[Call], *, lane: str, durable: bool = False) -> list[Any]:

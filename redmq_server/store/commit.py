@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from redmq_server.store import keys, scripts
-from redmq_server.store.link import Call, Link
 from redmq_server.store.plan import Parcel, Result, Step
+from redmq_server.store.redis import Call, Link
 
 _encode = msgspec.json.Encoder().encode
 _decode_result = msgspec.json.Decoder(Result).decode

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from redmq_client.envelope import Content, Element
+from redmq_client.protocol.envelope import Content, Element
 
 # An array of nine: version 1, then the id, whose last eight bytes are the sender's number.
 _OPENING = b"\x99\x01\xc4\x10"

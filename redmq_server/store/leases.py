@@ -9,7 +9,7 @@ from msgspec import Struct
 from redmq_server.model.errors import StartupError
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.link import Call, Link
+from redmq_server.store.redis import Call, Link
 
 
 class Lease(Struct, frozen=True):

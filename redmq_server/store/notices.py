@@ -5,7 +5,7 @@ from msgspec import Raw, Struct
 
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.link import Call, Link
+from redmq_server.store.redis import Call, Link
 
 
 class Wake(Struct, tag="wake"):

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from redmq_server.store.link import Script
+from redmq_server.store.redis import Script
 
 
 def _script(*parts: str) -> Script:

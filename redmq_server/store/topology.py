@@ -11,7 +11,7 @@ from msgspec import Struct
 from redmq_server.model.records import Change, Record
 from redmq_server.store import keys, notices, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.link import Call, Link
+from redmq_server.store.redis import Call, Link
 
 LOG_ENTRIES = 1000
 

@@ -18,7 +18,7 @@ from redmq_server.model.limits import Limits
 from redmq_server.service.node import node
 from redmq_server.service.settings import Endpoint, FrontEnd, NodeSettings
 from redmq_server.service.sockets import open_listeners
-from redmq_server.store.link import in_memory
+from redmq_server.store.redis import in_memory
 
 HOST = "127.0.0.1"
 FRONT_ENDS: tuple[FrontEnd, ...] = ("native", "amqp", "http")

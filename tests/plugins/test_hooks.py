@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from redmq_client.errors import Invalid, RouteError
+from redmq_client.protocol.errors import Invalid, RouteError
 from redmq_server import Channel, router
 from redmq_server.model.errors import StartupError
 from redmq_server.model.records import BindingRecord

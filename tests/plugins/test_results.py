@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from redmq_client.errors import RouteError
+from redmq_client.protocol.errors import RouteError
 from redmq_server import Address, Broadcast, Channel, Exchange, Message, router
 from redmq_server.model.sending import Target
 from tests.routing.rig import ORIGIN, make_send, names

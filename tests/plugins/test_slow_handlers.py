@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from redmq_client.errors import RouteError
+from redmq_client.protocol.errors import RouteError
 from redmq_server import Channel, Exchange
 from redmq_server.routing import tasks, threads
 from tests.routing.rig import make_send, names

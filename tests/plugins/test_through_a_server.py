@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from redmq_client import Client, RouteError, Unroutable
-from redmq_client.errors import Invalid, UnknownHandler
+from redmq_client.protocol.errors import Invalid, UnknownHandler
 from tests.support.server import Server
 from tests.support.wait import wait_until
 

@@ -4,9 +4,9 @@ import asyncio
 
 import msgspec
 
-from redmq_client.envelope import NO_HEADERS, Send
-from redmq_client.errors import RedMQError
-from redmq_client.names import split_address
+from redmq_client.protocol.envelope import NO_HEADERS, Send
+from redmq_client.protocol.errors import RedMQError
+from redmq_client.protocol.names import split_address
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import BindingRecord, Declared, ExchangeRecord, Owner
 from redmq_server.routing import Routers, load_plugins

@@ -1,6 +1,6 @@
 import pytest
 
-from redmq_client.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_client.protocol.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
 from redmq_server.model.records import BindingRecord, ExchangeRecord
 from redmq_server.model.sending import AmqpExtras, Target
 from tests.routing.rig import make_send, names

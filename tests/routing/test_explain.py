@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from msgspec.msgpack import Ext
 
-from redmq_client.errors import UnknownExchange
+from redmq_client.protocol.errors import UnknownExchange
 from redmq_server import Channel, Exchange, router
 from redmq_server.routing import Explanation, allowance
 from tests.routing.rig import make_send

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from redmq_client.envelope import Extras
-from redmq_client.errors import Invalid
+from redmq_client.protocol.envelope import Extras
+from redmq_client.protocol.errors import Invalid
 from redmq_server.model.sending import AmqpExtras
 
 KEYS = [f"order-{number}" for number in range(4000)]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.msgpack import Ext
 
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 
 VALUES = [1, True, "1", b"1", [1], [True], {"a": 1}, {"a": True}, 0, False, "", 1.5, Ext(1, b"1"), Ext(2, b"1")]
 VALUES.append(datetime(2020, 1, 1, tzinfo=UTC))

@@ -1,6 +1,6 @@
 import pytest
 
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 from redmq_server import Channel, router
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from redmq_client import Client, UnknownExchange, Unroutable
-from redmq_client.errors import Invalid
+from redmq_client.protocol.errors import Invalid
 from tests.routing.test_rabbitmq_cases import GROUPS
 
 

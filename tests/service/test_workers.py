@@ -4,7 +4,7 @@ import psutil
 import pytest
 from redis import Redis, ResponseError
 
-from tests.native.helpers import Raw
+from tests.protocols.native.helpers import Raw
 from tests.service.helpers import accepts, one_line, send, take, wait_for_end
 from tests.support.redis import free_port
 from tests.support.server import Server

@@ -1,0 +1,192 @@
+"""The multiplexed mode of the native protocol, which the client and the broker's front end share.
+
+The client sends RESP commands. After `MUX`, the broker sends only events, each a bulk string of MessagePack,
+and at the very end perhaps a RESP error that says why it is closing the connection.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from redmq_client.protocol import errors
+from redmq_client.protocol.errors import Full, RedMQError
+
+VERSION = 1
+MAX_BATCH_SENDS = 4096
+MAX_WORDS = 4096
+
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+
+_ERRORS = {kind.code: kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, RedMQError)}
+
+
+class Hello(Struct):
+    """`client` is the same on every connection that one client makes."""
+
+    client: Annotated[str, Meta(min_length=1, max_length=64)]
+    vhost: str = "/"
+    user: str | None = None
+    password: str = ""
+    properties: dict[str, str] = {}
+
+
+class Verdict(Struct, array_like=True):
+    """A settlement other than an ack."""
+
+    tag: Number
+    kind: Literal["retry", "reject", "release"]
+    delay: float | None = None
+    error: str | None = None
+
+
+class Report(Struct, array_like=True):
+    """What a reader has done since its last report. Its deliveries have the tags 1, 2, 3 and so on."""
+
+    reader: Number
+    # The last tag that the application has been given. Only these can cost an attempt.
+    handed: Number
+    # How many more messages the reader wants.
+    credit: Number
+    # How many it has settled in all. `Settled` repeats the number once they are committed.
+    settled: Number
+    # The first tag and the length of each run of acks.
+    acks: list[tuple[Number, Number]] = []
+    verdicts: list[Verdict] = []
+
+
+class Failure(Struct, array_like=True, tag=str.lower):
+    code: str
+    text: str
+    stored: list[str] = []
+    refused: list[str] = []
+
+    @classmethod
+    def of(cls, error: RedMQError) -> "Failure":
+        text = str(error).encode(errors="backslashreplace").decode()
+        return cls(error.code, text, error.stored, error.refused) if isinstance(error, Full) else cls(error.code, text)
+
+    def error(self) -> RedMQError:
+        kind = _ERRORS.get(self.code, RedMQError)
+        return Full(self.text, self.stored, self.refused) if kind is Full else kind(self.text)
+
+
+class Stored(Struct, array_like=True, tag=str.lower):
+    """A send's outcome, where a bare count of channels would not say it all."""
+
+    routed: int
+    created: tuple[str, ...] = ()
+    duplicate: bool = False
+
+
+Outcome = int | Stored | Failure
+
+
+class BaseEvent(Struct, array_like=True, tag=str.lower, gc=False):
+    pass
+
+
+class Welcome(BaseEvent):
+    """`origin` starts the id of each message that this client sends."""
+
+    origin: bytes
+    max_body_bytes: int
+    max_header_bytes: int
+
+
+class Beat(BaseEvent):
+    """The broker is alive."""
+
+
+class Reply(BaseEvent):
+    call: int
+    value: Any
+    failure: Failure | None = None
+
+
+class Outcomes(BaseEvent):
+    """What became of each send of the batch that starts at number `first`."""
+
+    first: int
+    outcomes: list[Outcome]
+
+
+class Delivery(BaseEvent):
+    """For a reader or a listener. `elements` holds an encoded array of stored elements."""
+
+    to: int
+    elements: memoryview
+
+
+class Sole(BaseEvent):
+    """The reader's channel has one active reader at a time, so giving back read-ahead would cost it its turn."""
+
+    reader: int
+
+
+class Progress(BaseEvent):
+    call: int
+    value: Any
+
+
+class Settled(BaseEvent):
+    reader: int
+    settled: int
+
+
+class Ended(BaseEvent):
+    """The broker has closed a reader or a listener."""
+
+    to: int
+    failure: Failure
+
+
+Event = Welcome | Beat | Reply | Outcomes | Delivery | Sole | Progress | Settled | Ended
+
+encode = msgspec.msgpack.Encoder().encode
+_decode_event = msgspec.msgpack.Decoder(Event).decode
+
+Argument = bytes | str | int | float
+
+
+def pack(*arguments: Argument) -> bytes:
+    """A command in RESP."""
+    parts = [b"*%d\r\n" % len(arguments)]
+    for argument in arguments:
+        data = argument if isinstance(argument, bytes) else str(argument).encode()
+        parts += (b"$%d\r\n" % len(data), data, b"\r\n")
+    return b"".join(parts)
+
+
+class EventParser:
+    """Bytes in, events out. A `Failure` is the broker's last word, and `ValueError` means that it is no broker."""
+
+    _MAX_LINE_BYTES = 8192
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes | memoryview) -> None:
+        self._buffer += data
+
+    def next(self) -> Event | Failure | None:
+        buffer = self._buffer
+        if not buffer:
+            return None
+        line_end = buffer.find(b"\r\n", 0, self._MAX_LINE_BYTES)
+        if buffer[0] not in b"$-" or (line_end < 0 and len(buffer) >= self._MAX_LINE_BYTES):
+            raise ValueError("not an event")
+        if line_end < 0:
+            return None
+        if buffer.startswith(b"-"):
+            code, _, text = buffer[1:line_end].decode(errors="replace").partition(" ")
+            buffer.clear()
+            return Failure(code, text)
+        end = line_end + 2 + int(buffer[1:line_end])
+        if len(buffer) < end + 2:
+            return None
+        # A copy, because the headers of decoded elements go on pointing into it.
+        frame = buffer[line_end + 2 : end]
+        del buffer[: end + 2]
+        event: Event = _decode_event(frame)
+        return event

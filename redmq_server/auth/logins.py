@@ -1,0 +1,102 @@
+"""Authentication, the same for every front end."""
+
+import asyncio
+import hmac
+import ipaddress
+import logging
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from redmq_client.protocol.errors import AccessDenied, Invalid, LimitReached, Unavailable
+from redmq_server.auth import passwords
+from redmq_server.model.records import UserRecord
+
+if TYPE_CHECKING:
+    from redmq_server.broker.broker import Broker
+
+log = logging.getLogger(__name__)
+
+GUEST = "guest"
+MAX_PASSWORD_BYTES = 1024
+FAILURE_SECONDS = 1.0
+REMEMBERED_LOGINS = 10_000
+
+
+class Logins:
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+        # One hash at a time bounds Argon2's memory, and its share of the processor.
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="redmq-passwords")
+        # Logins that were right, by a keyed digest, so that a storm of reconnects costs one check for each user.
+        self._secret = secrets.token_bytes(32)
+        self._right: dict[bytes, None] = {}
+        # Each host, and within it each user, has one check under way, so that guessing slows only the guesser.
+        self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        self._waiting = 0
+
+    async def authenticate(self, name: str, password: str, host: str) -> UserRecord:
+        """The user, if `password` is theirs and they may log in from the address `host`."""
+        if self._waiting >= self._broker.limits.max_connections:
+            raise LimitReached("too many logins are under way")
+        self._waiting += 1
+        try:
+            return await self._authenticate(name, password, host)
+        finally:
+            self._waiting -= 1
+
+    async def hash_password(self, password: str) -> str:
+        if not 0 < len(password.encode()) <= MAX_PASSWORD_BYTES:
+            raise Invalid(f"a password must have from 1 to {MAX_PASSWORD_BYTES} bytes")
+        return await asyncio.get_running_loop().run_in_executor(self._pool, passwords.hash_password, password)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    async def _authenticate(self, name: str, password: str, host: str) -> UserRecord:
+        broker = self._broker
+        if broker.ready:
+            # Another broker may have added the user a moment ago. With Redis away, what is known must do.
+            try:
+                await broker.topology.sync()
+            except Unavailable:
+                log.debug("Checking a login with Redis away")
+        user = broker.registry.users.get(name)
+        if name == GUEST and not is_loopback(host):
+            why = "guest may log in only from this machine; give a user name and password"
+        elif await self._is_right(user, name, password, host) and user:
+            return user
+        else:
+            why = "wrong user name or password"
+        broker.counters.failed_logins += 1
+        log.warning("Refused a login as %r from %s: %s", name[:255], host, why)
+        await asyncio.sleep(FAILURE_SECONDS)
+        raise AccessDenied(f"login refused: {why}")
+
+    async def _is_right(self, user: UserRecord | None, name: str, password: str, host: str) -> bool:
+        if len(password.encode()) > MAX_PASSWORD_BYTES:
+            return False
+        proof = hmac.digest(self._secret, repr((name, user and user.password_hash, password)).encode(), "sha256")
+        # Even a remembered password waits behind this host's guesses at the user, or guessing would be free.
+        async with self._turn(host, name):
+            if proof in self._right:
+                return True
+            async with self._turn(host):
+                right = await asyncio.get_running_loop().run_in_executor(self._pool, passwords.is_right, user, password)
+        if right:
+            if len(self._right) >= REMEMBERED_LOGINS:
+                del self._right[next(iter(self._right))]
+            self._right[proof] = None
+        return right
+
+    def _turn(self, *key: str) -> asyncio.Lock:
+        return self._turns.setdefault(key, asyncio.Lock())
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

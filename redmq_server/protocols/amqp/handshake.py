@@ -1,0 +1,123 @@
+"""From a client's first bytes to its session."""
+
+import functools
+import importlib.metadata
+import platform
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from redmq_client.protocol.errors import AccessDenied
+from redmq_server.model.records import UserRecord
+from redmq_server.protocols.amqp.codec.fields import decode_table
+from redmq_server.protocols.amqp.codec.frames import MIN_FRAME_BYTES, PROTOCOL_HEADER
+from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
+
+if TYPE_CHECKING:
+    from redmq_server.protocols.amqp.connection import Connection
+
+FRAME_MAX = 131_072
+HEARTBEAT_SECONDS = 60
+# The second is how early clients asked for the same protocol.
+HEADERS = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
+CAPABILITIES = (
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+)
+
+
+@functools.cache
+def _server_properties() -> dict[str, Any]:
+    return {
+        "capabilities": dict.fromkeys(CAPABILITIES, True),
+        "cluster_name": "redmq",
+        "platform": f"Python {platform.python_version()}",
+        "product": "RedMQ",
+        "version": importlib.metadata.version("redmq"),
+    }
+
+
+class Handshake:
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._broker = connection.broker
+        self._expected = "connection.start-ok"
+        self._user: UserRecord | None = None
+
+    def greet(self, header: bytes) -> None:
+        if header not in HEADERS:
+            self._connection.write(PROTOCOL_HEADER)
+            self._connection.hang_up()
+            return
+        self._connection.send(
+            0,
+            "connection.start",
+            version_minor=9,
+            server_properties=_server_properties(),
+            mechanisms=b"PLAIN AMQPLAIN",
+            locales=b"en_US",
+        )
+
+    def receive(self, name: str, fields: dict[str, Any]) -> Coroutine[Any, Any, None] | None:
+        if name != self._expected:
+            raise AmqpError(Reply.COMMAND_INVALID, f"expected {self._expected}, not {name}")
+        if self._user is None:
+            self._expected = "connection.tune-ok"
+            return self._log_in(**fields)
+        if name == "connection.tune-ok":
+            self._expected = "connection.open"
+            self._tune(**fields)
+            return None
+        return self._open(self._user, **fields)
+
+    async def _log_in(self, client_properties: dict[str, Any], mechanism: str, response: bytes, locale: str) -> None:
+        connection = self._connection
+        connection.properties = client_properties
+        name, password = _credentials(mechanism, response)
+        try:
+            self._user = await self._broker.logins.authenticate(name, password, connection.host)
+        except AccessDenied as error:
+            if not connection.is_capable("authentication_failure_close"):
+                connection.hang_up()
+            raise AmqpError(Reply.ACCESS_REFUSED, str(error), (0, 0)) from None
+        connection.send(
+            0, "connection.tune", channel_max=connection.channel_max, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_SECONDS
+        )
+
+    def _tune(self, channel_max: int, frame_max: int, heartbeat: int) -> None:
+        connection = self._connection
+        if not MIN_FRAME_BYTES <= frame_max <= FRAME_MAX:
+            raise AmqpError(Reply.NOT_ALLOWED, f"frame_max must be from {MIN_FRAME_BYTES} to {FRAME_MAX}")
+        if channel_max > connection.channel_max:
+            raise AmqpError(Reply.NOT_ALLOWED, f"channel_max must be at most {connection.channel_max}")
+        connection.channel_max = channel_max or connection.channel_max
+        connection.frame_max = frame_max
+        connection.heartbeat.start(heartbeat)
+
+    async def _open(self, user: UserRecord, virtual_host: str) -> None:
+        try:
+            session = await self._broker.open_session(user, virtual_host, self._connection, patient=True)
+        except AccessDenied as error:
+            raise AmqpError(Reply.NOT_ALLOWED, str(error)) from None
+        self._connection.opened(session)
+
+
+def _credentials(mechanism: str, response: bytes) -> tuple[str, str]:
+    if mechanism == "PLAIN":
+        parts = response.decode(errors="replace").split("\0")
+        if len(parts) == 3:
+            return parts[1], parts[2]
+    elif mechanism == "AMQPLAIN":
+        table = decode_table(response, 1)
+        name, password = table.get("LOGIN"), table.get("PASSWORD")
+        if isinstance(name, str) and isinstance(password, str):
+            return name, password
+    else:
+        raise AmqpError(Reply.COMMAND_INVALID, f"unknown authentication mechanism {mechanism!r}; use PLAIN or AMQPLAIN")
+    raise AmqpError(Reply.ACCESS_REFUSED, f"the {mechanism} response does not hold a user name and a password")

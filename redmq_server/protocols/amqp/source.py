@@ -1,0 +1,88 @@
+"""One of the broker's readers as a channel uses it: for a consumer, or for `basic.get` on one queue."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from redmq_client.protocol.errors import NotFound, RedMQError
+from redmq_server.broker import Reader
+from redmq_server.model.arguments import queue_type
+from redmq_server.protocols.amqp.codec.traffic import DeliveryEncoder
+from redmq_server.protocols.amqp.deliveries import Verdict
+from redmq_server.protocols.amqp.outgoing import delivery_properties
+from redmq_server.store.elements import decode_element
+
+if TYPE_CHECKING:
+    from redmq_server.protocols.amqp.consumers import Consumers
+
+
+class Source:
+    """The broker's `Receiver`. One for `basic.get` has no `tag`, and never any credit."""
+
+    def __init__(self, consumers: "Consumers", tag: str | None = None, no_ack: bool = False) -> None:
+        self._consumers = consumers
+        self._channel = consumers.channel
+        self._encode = DeliveryEncoder(self._channel.number, tag or "", self._channel.connection.frame_max).encode
+        self.reader: Reader
+        self.tag = tag
+        self.no_ack = no_ack
+        # Whether prefetch limits apply to it.
+        self.limited = tag is not None and not no_ack
+        # How many messages it may hold: now, and when it started.
+        self.window = self.first_window = 0
+        self.held = 0
+        # It takes no more, and goes once what it holds is settled.
+        self.retired = False
+        self.error: RedMQError | None = None
+
+    @property
+    def counts_deliveries(self) -> bool:
+        declared = self.reader.record.declared
+        return bool(declared and (queue_type(declared) == "quorum" or "x-delivery-limit" in declared.arguments))
+
+    def set_window(self, window: int) -> None:
+        self.reader.grant(window - self.window)
+        self.window = window
+
+    def deliver(self, first_tag: int, elements: list[bytes]) -> None:
+        if not self._channel.connection.is_open:
+            # They go back with the reader, even those that would have needed no ack.
+            return
+        deliveries, encode, counting = self._consumers.deliveries, self._encode, self.counts_deliveries
+        pieces: list[bytes | memoryview] = []
+        for tag, element in enumerate(map(decode_element, elements), deliveries.next_tag):
+            content = element.content
+            properties = content.properties
+            if properties is None or element.failures or content.deaths:
+                properties = delivery_properties(element, counting)
+            exchange, key = content.exchange.encode(), content.key.encode()
+            pieces += encode(tag, element.redelivered, exchange, key, properties, content.body)
+        self._channel.connection.write(b"".join(pieces), is_reply=False)
+        deliveries.add(self, first_tag, len(elements), self.no_ack)
+
+    def ended(self, error: RedMQError) -> None:
+        self.error = error
+        self._consumers.ended(self, error)
+
+    def settle(self, tags: list[int], verdict: Verdict) -> None:
+        if verdict == "ack":
+            self.reader.ack(tags)
+        elif verdict == "reject":
+            self.reader.reject(tags)
+        else:
+            self.reader.requeue(tags, failed=verdict == "requeue" or self.counts_deliveries)
+        self.held -= len(tags)
+        if self.tag is not None:
+            self.reader.grant(len(tags))
+        self._consumers.settled(self, len(tags))
+
+    async def flush(self) -> None:
+        """Wait for its settles, or for what took their place: the queue's deletion, or the reader's own leaving."""
+        if self.retired and not self.held:
+            await self.reader.close()
+        elif not self.error:
+            with contextlib.suppress(NotFound):
+                await self.reader.flush()
+
+    def leave(self, unsettled: list[int], *, clean: bool) -> None:
+        """A quorum queue counts every return. Elsewhere a lost worker is blamed only on the oldest message it had."""
+        self.reader.leave(set(unsettled if self.counts_deliveries else () if clean else unsettled[:1]))

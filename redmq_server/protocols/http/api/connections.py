@@ -1,0 +1,126 @@
+"""The connections, AMQP channels and readers of every broker in the group."""
+
+from redmq_client.protocol.errors import NotFound
+from redmq_server.broker import ConnectionReport, NodeReport
+from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.http import Response
+from redmq_server.protocols.http.listing import Row, list_rows
+from redmq_server.protocols.http.routes import Routes
+from redmq_server.protocols.rabbitmq.pacing import paced
+
+route = Routes()
+
+
+def node_name(report: NodeReport) -> str:
+    return f"{report.id}@{report.host}"
+
+
+def _name(connection: ConnectionReport) -> str:
+    """One address and port can be connected to both of a broker's protocols at once."""
+    return f"{connection.address} -> {connection.node}:{connection.protocol}"
+
+
+def _peer(connection: ConnectionReport) -> Row:
+    host, _, port = connection.address.rpartition(":")
+    return {"peer_host": host.strip("[]"), "peer_port": int(port) if port.isdigit() else None, "user": connection.user}
+
+
+async def _connections(call: Call, vhost: str | None = None) -> list[tuple[str, ConnectionReport]]:
+    if vhost is not None:
+        call.admin.catalog(vhost)
+    reports = await call.admin.reports()
+    return [(node_name(r), each) for r in reports for each in r.connections if vhost in (None, each.vhost)]
+
+
+def _row(node: str, connection: ConnectionReport) -> Row:
+    return {
+        "name": _name(connection),
+        "node": node,
+        "vhost": connection.vhost,
+        **_peer(connection),
+        "protocol": "AMQP 0-9-1" if connection.protocol == "amqp" else connection.protocol,
+        "type": "network",
+        "state": "blocked" if connection.blocked else "running",
+        "connected_at": int(connection.opened * 1000),
+        "client_properties": connection.properties,
+        "channels": len(connection.parts),
+        "consumers": sum(reader.consumer for reader in connection.readers),
+        "listeners": connection.listeners,
+    }
+
+
+def _channel_rows(node: str, connection: ConnectionReport) -> list[Row]:
+    name = _name(connection)
+    shared = {
+        "node": node,
+        "vhost": connection.vhost,
+        "user": connection.user,
+        "state": "running",
+        "connection_details": {"name": name, **_peer(connection)},
+    }
+    return [{"name": f"{name} ({part['number']})", **shared, **part} for part in connection.parts]
+
+
+async def _find(call: Call, name: str) -> tuple[str, ConnectionReport]:
+    for node, connection in await _connections(call):
+        if _name(connection) == name:
+            return node, connection
+    raise NotFound(f"no connection {name!r}")
+
+
+async def consumer_rows(call: Call, vhost: str | None = None, channel: str | None = None) -> list[Row]:
+    return [
+        {
+            "queue": {"name": reader.channel, "vhost": connection.vhost},
+            "consumer_tag": reader.label,
+            "exclusive": reader.exclusive,
+            "arguments": {"x-priority": reader.priority} if reader.priority else {},
+            "channel_details": {"connection_name": _name(connection), "node": node, **_peer(connection)},
+            "messages_unacknowledged": reader.held,
+        }
+        async for node, connection in paced(await _connections(call, vhost))
+        for reader in connection.readers
+        if reader.consumer and channel in (None, reader.channel)
+    ]
+
+
+@route("GET", "connections", "vhosts/{vhost}/connections")
+async def list_connections(call: Call, vhost: str | None = None) -> Response:
+    rows = [_row(*found) async for found in paced(await _connections(call, vhost))]
+    return await list_rows(call.query, rows, "name", "user", "vhost", "protocol")
+
+
+@route("GET", "connections/{name}")
+async def get_connection(call: Call, name: str) -> Row:
+    return _row(*await _find(call, name))
+
+
+@route("DELETE", "connections/{name}")
+async def close_connection(call: Call, name: str) -> None:
+    _, connection = await _find(call, name)
+    reason = call.request.headers.get("x-reason", f"closed by {call.user.name!r} through the HTTP API")
+    await call.admin.close_connection(connection.id, reason)
+
+
+@route("GET", "channels", "vhosts/{vhost}/channels")
+async def list_channels(call: Call, vhost: str | None = None) -> Response:
+    rows = [row async for found in paced(await _connections(call, vhost)) for row in _channel_rows(*found)]
+    return await list_rows(call.query, rows, "name", "user", "vhost")
+
+
+@route("GET", "connections/{name}/channels")
+async def list_connection_channels(call: Call, name: str) -> Response:
+    return await list_rows(call.query, _channel_rows(*await _find(call, name)), "name")
+
+
+@route("GET", "channels/{name}")
+async def get_channel(call: Call, name: str) -> Row:
+    for row in _channel_rows(*await _find(call, name.rpartition(" (")[0])):
+        if row["name"] == name:
+            return row
+    raise NotFound(f"no AMQP channel {name!r}")
+
+
+@route("GET", "consumers", "consumers/{vhost}")
+async def list_consumers(call: Call, vhost: str | None = None) -> Response:
+    return await list_rows(call.query, await consumer_rows(call, vhost), "queue.name")

@@ -1,0 +1,29 @@
+"""Export and import."""
+
+from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.http import JSON, Response, encode_json
+from redmq_server.protocols.http.listing import encode_list
+from redmq_server.protocols.http.routes import Routes
+from redmq_server.protocols.rabbitmq import MAX_FILE_BYTES, Report, export_definitions, import_definitions
+
+route = Routes()
+
+
+@route("GET", "definitions", "definitions/{vhost}")
+async def export(call: Call, vhost: str | None = None) -> Response:
+    parts: list[bytes] = []
+    for name, value in (await export_definitions(call.admin, vhost)).items():
+        parts.append((b"," if parts else b"{") + encode_json(name) + b":")
+        parts += await encode_list(value) if isinstance(value, list) else [encode_json(value)]
+    return Response(200, [*parts, b"}"], {"Content-Type": JSON})
+
+
+@route("POST", "definitions", "definitions/{vhost}")
+async def import_(call: Call, vhost: str | None = None) -> Report:
+    """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
+    registry = await call.admin.registry()
+    target = "/" if vhost is None else registry.vhost(vhost).name
+    data = await call.request.read(MAX_FILE_BYTES)
+    return await import_definitions(
+        call.admin, data, vhost=target, dry_run=call.flag("dry_run"), confined=vhost is not None
+    )

@@ -1,0 +1,111 @@
+"""Exchanges, and the map that they make with their bindings."""
+
+from itertools import islice
+
+from redmq_client.protocol.errors import UnknownExchange
+from redmq_server.auth.permissions import DEFAULT_EXCHANGE
+from redmq_server.broker import Catalog
+from redmq_server.model.records import BindingRecord, ExchangeRecord
+from redmq_server.protocols.http.call import Call, stored
+from redmq_server.protocols.http.http import Response
+from redmq_server.protocols.http.listing import Row, list_rows
+from redmq_server.protocols.http.routes import Routes
+from redmq_server.protocols.rabbitmq.entries import ExchangeEntry, convert
+from redmq_server.protocols.rabbitmq.exporting import exchange_fields
+from redmq_server.protocols.rabbitmq.pacing import paced
+
+route = Routes()
+
+MAP_BINDINGS = 60
+
+
+def own_name(name: str) -> str:
+    """A path cannot hold the nameless exchange's name, so RabbitMQ gives it another."""
+    return "" if name == DEFAULT_EXCHANGE else name
+
+
+def visible_exchange(catalog: Catalog, name: str) -> ExchangeRecord:
+    record = catalog.vhost.router.exchange(own_name(name))
+    if record is None or not catalog.sees(record.name):
+        raise UnknownExchange(f"no exchange {name!r} in virtual host {catalog.vhost.name!r}")
+    return record
+
+
+def _row(catalog: Catalog, record: ExchangeRecord) -> Row:
+    vhost = catalog.vhost
+    policy = vhost.policy(record) if record.name else None
+    return exchange_fields(vhost.exchange(record.name) or record) | {
+        "policy": policy and policy.name,
+        "handler": record.handler,
+        "alternate": record.alternate,
+        "built_in": record.name in vhost.built_in,
+        "bindings": len(vhost.bindings_from.get(record.name, ())),
+    }
+
+
+@route("GET", "exchanges", "exchanges/{vhost}")
+async def list_exchanges(call: Call, vhost: str | None = None) -> Response:
+    rows = [_row(catalog, record) for catalog in call.catalogs(vhost) async for record in paced(catalog.exchanges())]
+    return await list_rows(call.query, rows, "name")
+
+
+@route("GET", "exchanges/{vhost}/{name}")
+async def get_exchange(call: Call, vhost: str, name: str) -> Row:
+    catalog = call.admin.catalog(vhost)
+    return _row(catalog, visible_exchange(catalog, name))
+
+
+@route("PUT", "exchanges/{vhost}/{name}")
+async def put_exchange(call: Call, vhost: str, name: str) -> Response:
+    fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(name)}
+    record = convert(fields, ExchangeEntry).record(vhost)
+    async with call.session(vhost) as session:
+        existed = session.vhost.exchange(record.name) is not None
+        call.refuse_if_taken(existed and session.catalog.sees(name), f"the exchange {name!r}")
+        await session.declare_exchange(record)
+    return stored(existed)
+
+
+@route("DELETE", "exchanges/{vhost}/{name}")
+async def delete_exchange(call: Call, vhost: str, name: str) -> None:
+    async with call.session(vhost) as session:
+        await session.delete_exchange(own_name(name), call.flag("if-unused"))
+
+
+@route("GET", "map/{vhost}")
+async def get_map(call: Call, vhost: str) -> Row:
+    """As much of the topology as fits a picture: the first bindings in which `name` occurs, and their ends."""
+    catalog, wanted = call.admin.catalog(vhost), call.query.get("name", "").casefold()
+    shown: list[BindingRecord] = []
+    total = 0
+    async for binding in paced(catalog.bindings()):
+        if wanted in f"{binding.exchange}@{binding.key} {binding.destination}".casefold():
+            total += 1
+            shown += [binding] if total <= MAP_BINDINGS else []
+    exchanges = {record.name: record for record in catalog.exchanges()}
+    # One that the user declared is worth drawing with no bindings, if there is room.
+    declared = (name for name in exchanges if name in catalog.vhost.exchanges and wanted in name.casefold())
+    names = [binding.exchange for binding in shown] + [b.destination for b in shown if b.kind == "exchange"]
+    names += islice(declared, MAP_BINDINGS - len(shown))
+    names += [exchanges[name].alternate or name for name in names if name in exchanges]
+    channels = {binding.destination for binding in shown if binding.kind == "channel"} & catalog.vhost.channels.keys()
+    statuses = await catalog.status([catalog.vhost.channels[name] for name in channels])
+    return {
+        "total": total,
+        "bindings": [
+            {
+                "exchange": b.exchange,
+                "key": b.key,
+                "arguments": b.arguments,
+                "kind": b.kind,
+                "destination": b.destination,
+            }
+            for b in shown
+        ],
+        "exchanges": [
+            {"name": name, "handler": exchanges[name].handler, "alternate": exchanges[name].alternate}
+            for name in dict.fromkeys(names)
+            if name in exchanges
+        ],
+        "channels": [{"name": status.record.name, "messages_ready": status.census.ready} for status in statuses],
+    }

@@ -1,0 +1,119 @@
+"""Sending, explaining, taking, browsing and replaying messages."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.errors import RedMQError, Unroutable
+from redmq_server.broker import Polling, Progress, Session
+from redmq_server.model.sending import Outcome
+from redmq_server.protocols.http.api.exchanges import own_name
+from redmq_server.protocols.http.api.payloads import Encoding, Publication, browsed, gotten
+from redmq_server.protocols.http.call import MAX_BODY_BYTES, Call
+from redmq_server.protocols.http.listing import Row
+from redmq_server.protocols.http.routes import Routes
+from redmq_server.protocols.rabbitmq.entries import convert
+from redmq_server.routing import Explanation
+from redmq_server.store.elements import decode_element
+
+route = Routes()
+
+Natural = Annotated[int, Meta(ge=0, le=2**50)]
+
+# One answer ends with the message that takes it past either of these.
+MAX_MESSAGES = 1000
+MAX_BYTES = 16 * 2**20
+
+
+class Get(Struct):
+    ackmode: Literal["ack_requeue_true", "reject_requeue_true", "ack_requeue_false", "reject_requeue_false"]
+    count: Natural = 1
+    encoding: Encoding = "auto"
+    truncate: Natural | None = None
+
+
+class Browse(Struct):
+    start: Natural = 0
+    count: Natural = 20
+    encoding: Encoding = "auto"
+    truncate: Natural | None = None
+
+
+class Replay(Struct, forbid_unknown_fields=True):
+    ids: list[str] | None = None
+
+
+async def send_one(session: Session, send: Send) -> Outcome:
+    done: asyncio.Future[list[Outcome]] = asyncio.get_running_loop().create_future()
+    session.send([send], done.set_result)
+    return (await asyncio.shield(done))[0]
+
+
+async def _read_send(call: Call, exchange: str) -> Send:
+    limits = call.broker.limits
+    # Base64 or JSON's escapes make the body longer.
+    fields = await call.fields(2 * limits.max_body_bytes + MAX_BODY_BYTES)
+    return convert(fields, Publication).send(own_name(exchange), call.user.name, limits)
+
+
+@route("POST", "exchanges/{vhost}/{name}/publish")
+async def publish(call: Call, vhost: str, name: str) -> Row:
+    async with call.session(vhost) as session:
+        outcome = await send_one(session, await _read_send(call, name))
+    if isinstance(outcome, Unroutable):
+        return {"routed": False, "reason": str(outcome)}
+    if isinstance(outcome, RedMQError):
+        raise outcome
+    return {"routed": True}
+
+
+@route("POST", "exchanges/{vhost}/{name}/explain")
+async def explain(call: Call, vhost: str, name: str) -> Explanation:
+    async with call.session(vhost) as session:
+        return await session.explain(await _read_send(call, name))
+
+
+@route("POST", "queues/{vhost}/{name}/get")
+async def get(call: Call, vhost: str, name: str) -> list[Row]:
+    """What is not settled here returns to the front, in order and at no cost of an attempt, as the session closes."""
+    asked = await call.body(Get)
+    rows: dict[int, Row] = {}
+    size = 0
+    async with call.session(vhost) as session:
+        reader = await session.read(name, Polling(), consumer=False, label="get")
+        while len(rows) < min(asked.count, MAX_MESSAGES) and size < MAX_BYTES and (found := await reader.get()):
+            tag, element, left = found
+            rows[tag] = gotten(decode_element(element), left, asked.encoding, asked.truncate)
+            size += len(element)
+        if asked.ackmode == "ack_requeue_false":
+            reader.ack(rows)
+        elif asked.ackmode == "reject_requeue_false":
+            reader.reject(rows)
+        await reader.flush()
+    return list(rows.values())
+
+
+@route("GET", "queues/{vhost}/{name}/messages")
+async def browse(call: Call, vhost: str, name: str) -> list[Row]:
+    asked = convert(call.query, Browse)
+    rows: list[Row] = []
+    size = 0
+    async with call.session(vhost) as session:
+        while size < MAX_BYTES and (wanted := min(asked.count, MAX_MESSAGES) - len(rows)):
+            if not (page := await session.peek(name, asked.start + len(rows), wanted)):
+                break
+            rows += [browsed(decode_element(element), name, asked.encoding, asked.truncate) for element in page]
+            size += sum(map(len, page))
+    return rows
+
+
+@route("POST", "queues/{vhost}/{name}/replay")
+async def replay(call: Call, vhost: str, name: str) -> Progress:
+    asked = await call.body(Replay)
+    last = Progress(0)
+    async with call.session(vhost) as session:
+        async for progress in session.replay(name, asked.ids):
+            last = progress
+    return last

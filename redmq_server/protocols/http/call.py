@@ -1,0 +1,63 @@
+"""One logged-in request, and its way to the broker."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from redmq_server.broker import Admin, Broker, Catalog, Session
+from redmq_server.model.records import UserRecord
+from redmq_server.protocols.http.http import HttpError, Request, Response
+from redmq_server.protocols.http.survey import Survey
+from redmq_server.protocols.rabbitmq.document import read_object
+from redmq_server.protocols.rabbitmq.entries import convert, storable
+
+T = TypeVar("T")
+
+# For every body but a message or a definitions file.
+MAX_BODY_BYTES = 2**20
+
+
+class Call:
+    """The login has just brought the broker's copy of the topology up to date."""
+
+    def __init__(self, broker: Broker, survey: Survey, user: UserRecord, request: Request) -> None:
+        self.broker = broker
+        self.survey = survey
+        self.user = user
+        self.request = request
+        self.query = request.query
+        self.admin = Admin(broker, user)
+
+    def catalogs(self, vhost: str | None = None) -> list[Catalog]:
+        """That of `vhost`, or of each that the user may see."""
+        names = [each.name for each in self.admin.vhosts()] if vhost is None else [vhost]
+        return [self.admin.catalog(name) for name in names]
+
+    @asynccontextmanager
+    async def session(self, vhost: str) -> AsyncIterator[Session]:
+        # An administrator is told that the virtual host is missing, rather than refused.
+        self.admin.catalog(vhost)
+        session = await self.broker.open_session(self.user, vhost, None)
+        try:
+            yield session
+        finally:
+            await self.broker.patience.wait(session.close(clean=True))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return convert(self.query.get(name, default), bool)
+
+    async def fields(self, most: int = MAX_BODY_BYTES) -> dict[str, Any]:
+        data = await self.request.read(most)
+        return storable(read_object(data, "the body"), "value in the body") if data else {}
+
+    async def body(self, kind: type[T], **from_path: str) -> T:
+        return convert(await self.fields() | from_path, kind)
+
+    def refuse_if_taken(self, exists: bool, what: str) -> None:
+        """`If-None-Match: *` asks a PUT to create and never to replace."""
+        if exists and self.request.headers.get("if-none-match") == "*":
+            raise HttpError(412, f"{what} exists already")
+
+
+def stored(existed: bool) -> Response:
+    return Response(204 if existed else 201)

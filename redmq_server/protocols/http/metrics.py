@@ -1,0 +1,133 @@
+"""Prometheus metrics for the whole group. No label takes its values from a key, an address or a connection."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from redmq_client.protocol.errors import Unavailable
+from redmq_server.broker import ChannelStatus, NodeReport
+from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.http import Response
+from redmq_server.protocols.http.survey import totals
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+MAX_CHANNELS = 200
+
+# By the field of `Counters`.
+COUNTERS = {
+    "sent": ("messages_sent", "Messages that clients sent."),
+    "refused": ("messages_refused", "Sends that failed."),
+    "stored": ("messages_stored", "Copies stored on channels."),
+    "unroutable": ("messages_unroutable", "Messages that had no destination."),
+    "delivered": ("messages_delivered", "Deliveries to readers."),
+    "acked": ("messages_acked", "Deliveries that were acked."),
+    "returned": ("messages_returned", "Deliveries that were retried or requeued."),
+    "rejected": ("messages_rejected", "Deliveries that were rejected."),
+    "dead_lettered": ("messages_dead_lettered", "Messages that became dead letters."),
+    "dropped": ("messages_dropped", "Dead letters of channels that drop them."),
+    "failed_logins": ("failed_logins", "Logins that were refused."),
+}
+HANDLER_COUNTERS = {
+    "calls": "Calls of the handler. A cached route is not a call.",
+    "errors": "Calls that raised, returned nonsense or took too long.",
+    "seconds": "Time spent in the handler.",
+}
+# By the field of `Census`.
+CHANNEL_GAUGES = {
+    "ready": ("ready_messages", "Messages that wait for a reader."),
+    "in_flight": ("in_flight_messages", "Messages that readers hold."),
+    "delayed": ("delayed_messages", "Messages that wait for a delay or a retry."),
+    "age": ("oldest_message_seconds", "How long the oldest ready message has waited."),
+    "consumers": ("readers", "Readers of the channel."),
+}
+# By the key of `totals`.
+VHOST_GAUGES = {
+    "messages_ready": ("ready_messages", "Messages that wait for a reader."),
+    "messages_unacknowledged": ("in_flight_messages", "Messages that readers hold."),
+    "messages_delayed": ("delayed_messages", "Messages that wait for a delay or a retry."),
+    "messages_dead": ("dead_messages", "Messages that wait in dead-letter channels."),
+    "messages_unroutable": ("unroutable_messages", "Messages that are kept in redmq.unroutable."),
+}
+
+
+class Family(NamedTuple):
+    kind: str
+    name: str
+    about: str
+    samples: list[tuple[dict[str, str], float]]
+
+
+def _of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
+    """Counters stay apart by broker, since a sum would fall, and so look reset, whenever one left."""
+
+    def each(kind: str, name: str, about: str, values: list[Any]) -> Family:
+        return Family(kind, name, about, [({"broker": r.id}, value) for r, value in zip(reports, values, strict=True)])
+
+    yield Family("gauge", "brokers", "Brokers that answered.", [({}, len(reports))])
+    builds = [({"broker": r.id, "host": r.host, "version": r.version}, 1.0) for r in reports]
+    yield Family("gauge", "broker_info", "The host and version of each broker.", builds)
+    yield each("gauge", "broker_start_time_seconds", "When the broker started.", [r.started for r in reports])
+    yield each("gauge", "broker_memory_bytes", "The broker's resident memory.", [r.memory for r in reports])
+    for field, (name, about) in COUNTERS.items():
+        yield each("counter", name, about, [getattr(report.counters, field) for report in reports])
+    for field, about in HANDLER_COUNTERS.items():
+        samples = [({"broker": r.id, "handler": h["name"]}, h[field]) for r in reports for h in r.handlers]
+        yield Family("counter", f"handler_{field}", about, samples)
+    connections = [connection for report in reports for connection in report.connections]
+    protocols = Counter(connection.protocol for connection in connections)
+    by_protocol = [({"protocol": name}, float(protocols[name])) for name in sorted({"native", "amqp", *protocols})]
+    yield Family("gauge", "connections", "Logged-in connections.", by_protocol)
+    blocked = sum(connection.blocked is not None for connection in connections)
+    yield Family("gauge", "blocked_connections", "Connections whose sends wait for Redis.", [({}, blocked)])
+    if room := [report.redis_headroom for report in reports if report.redis_headroom is not None]:
+        yield Family("gauge", "redis_headroom_bytes", "Room in Redis before sends are refused.", [({}, min(room))])
+
+
+def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
+    counts = [({"vhost": vhost}, float(len(statuses))) for vhost, statuses in by_vhost.items()]
+    yield Family("gauge", "channels", "Channels in the virtual host.", counts)
+    sums = {vhost: totals(statuses) for vhost, statuses in by_vhost.items()}
+    for key, (name, about) in VHOST_GAUGES.items():
+        yield Family("gauge", name, about, [({"vhost": vhost}, sums[vhost][key]) for vhost in sums])
+    # A private channel has a new name each time, and would leave a series behind.
+    lasting = (status for statuses in by_vhost.values() for status in statuses if not status.record.owner)
+    deepest = heapq.nlargest(
+        MAX_CHANNELS, lasting, key=lambda s: s.census.ready + s.census.in_flight + s.census.delayed
+    )
+    for field, (name, about) in CHANNEL_GAUGES.items():
+        samples = [
+            ({"vhost": s.record.vhost, "channel": s.record.name}, getattr(s.census, field) or 0) for s in deepest
+        ]
+        yield Family("gauge", f"channel_{name}", about, samples)
+
+
+class Collector:
+    def __init__(self, families: list[Family]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import Metric
+
+        for kind, name, about, samples in self._families:
+            metric = Metric(f"redmq_{name}", about, kind)
+            for labels, value in samples:
+                metric.add_sample(metric.name + ("_total" if kind == "counter" else ""), labels, value)
+            yield metric
+
+
+async def metrics(call: Call) -> Response:
+    """With Redis away it still answers, without the figures that only Redis has."""
+    from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+    families = list(_of_brokers(await call.admin.reports()))
+    ready = False
+    with suppress(Unavailable):
+        if call.broker.ready:
+            families += _of_channels({each.vhost.name: await call.survey.channels(each) for each in call.catalogs()})
+            ready = True
+    families.insert(0, Family("gauge", "ready", "Whether this broker is serving and Redis answers.", [({}, ready)]))
+    return Response(200, [generate_latest(Collector(families))], {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -1,0 +1,54 @@
+"""The table from a method and a path under /api to the function that answers it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.http import HttpError, Response, json_response
+from redmq_server.protocols.http.listing import choose_columns
+
+Answer = Callable[..., Awaitable[Any]]
+A = TypeVar("A", bound=Answer)
+
+
+class Route(NamedTuple):
+    method: str
+    # A segment such as `{vhost}` takes any text, and passes it under that name.
+    segments: tuple[str, ...]
+    answer: Answer
+
+    def match(self, path: tuple[str, ...]) -> dict[str, str] | None:
+        if len(path) != len(self.segments):
+            return None
+        pairs = list(zip(self.segments, path, strict=True))
+        if any(own != given for own, given in pairs if not own.startswith("{")):
+            return None
+        return {own.strip("{}"): given for own, given in pairs if own.startswith("{")}
+
+
+class Routes:
+    """A function returns a `Response`, None for "no content", or a value to send as JSON."""
+
+    def __init__(self, *parts: "Routes") -> None:
+        self.table: list[Route] = [route for part in parts for route in part.table]
+
+    def __call__(self, method: str, *paths: str) -> Callable[[A], A]:
+        def add(answer: A) -> A:
+            self.table += [Route(method, tuple(path.split("/")), answer) for path in paths]
+            return answer
+
+        return add
+
+    async def answer(self, call: Call) -> Response:
+        method, path = call.request.method, call.request.path[1:]
+        found = {route.method: (route, names) for route in self.table if (names := route.match(path)) is not None}
+        if not found:
+            raise HttpError(404, "RedMQ's API has no such path", "Object Not Found")
+        if not (chosen := found.get("GET" if method == "HEAD" else method)):
+            raise HttpError(405, f"this path takes {', '.join(found)}", headers={"Allow": ", ".join(found)})
+        result = await chosen[0].answer(call, **chosen[1])
+        if result is None:
+            return Response(204)
+        if isinstance(result, dict):
+            result = choose_columns(result, call.query.get("columns", ""))
+        return result if isinstance(result, Response) else json_response(result)

@@ -1,0 +1,77 @@
+"""Takes a request past the guards and the login to whatever answers it, and turns errors into statuses."""
+
+import logging
+from collections.abc import Sequence
+
+from redmq_client.protocol.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
+from redmq_server.auth.logins import GUEST
+from redmq_server.broker import Broker
+from redmq_server.model.records import UserRecord
+from redmq_server.protocols.http import guard
+from redmq_server.protocols.http.api import ROUTES
+from redmq_server.protocols.http.assets import Assets
+from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
+from redmq_server.protocols.http.metrics import metrics
+from redmq_server.protocols.http.survey import Survey
+
+log = logging.getLogger(__name__)
+
+# RabbitMQ's statuses and codes. Whatever else the broker refuses is a bad request.
+STATUSES: list[tuple[type[RedMQError], int, str]] = [
+    (NotFound, 404, "Object Not Found"),
+    (AccessDenied, 401, "not_authorised"),
+    (LimitReached, 503, "limit"),
+    (Unavailable, 503, "unavailable"),
+    (RedMQError, 400, "bad_request"),
+]
+
+
+class Site:
+    def __init__(self, broker: Broker, host_names: Sequence[str]) -> None:
+        self._broker = broker
+        self._host_names = {name.lower().removesuffix(".") for name in host_names}
+        self._assets = Assets()
+        self._survey = Survey(broker)
+
+    async def respond(self, request: Request) -> Response:
+        try:
+            return await self._answer(request)
+        except HttpError as error:
+            return error.response
+        except RedMQError as error:
+            status, code = next((status, code) for kind, status, code in STATUSES if isinstance(error, kind))
+            return HttpError(status, str(error), code).response
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("Failed to answer %s %r", request.method[:20], "/".join(request.path)[:300])
+            return HttpError(500, "the broker failed to answer; its log has the cause").response
+
+    async def _answer(self, request: Request) -> Response:
+        is_api = request.path[:1] == ("api",)
+        if not is_api and request.method not in ("GET", "HEAD"):
+            raise HttpError(405, "only GET and HEAD are allowed here", headers={"Allow": "GET, HEAD"})
+        # Probes come under any host name and with no login, and these tell nothing.
+        if request.path == ("healthz",):
+            return text_response("ok")
+        if request.path == ("readyz",):
+            return text_response("ready") if self._broker.ready else text_response("not ready", 503)
+        guard.check_host(request, self._host_names)
+        if not is_api and request.path != ("metrics",):
+            return await self._assets.serve(request)
+        guard.check_origin(request)
+        call = Call(self._broker, self._survey, await self._log_in(request, guest_by_default=not is_api), request)
+        return await (ROUTES.answer(call) if is_api else metrics(call))
+
+    async def _log_in(self, request: Request, guest_by_default: bool) -> UserRecord:
+        """As on the native port, a scraper that gives no login is `guest`, who must be on this machine."""
+        host, login = guard.login_host(request), guard.credentials(request)
+        if guest_by_default and "authorization" not in request.headers:
+            login = GUEST, GUEST
+        if login is None:
+            raise guard.login_refused(request, "log in with basic authentication")
+        try:
+            return await self._broker.logins.authenticate(*login, host)
+        except AccessDenied as error:
+            raise guard.login_refused(request, str(error)) from None

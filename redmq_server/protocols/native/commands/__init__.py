@@ -1,0 +1,18 @@
+"""The built-in commands. Each is an `ICommand`, and the first line of its docstring is its usage."""
+
+from zope.interface import implementer
+
+from redmq_server.interfaces import ICommand
+from redmq_server.protocols.native.commands import access, handshake, inspection, messages, multiplexed, topology
+
+COMMANDS: tuple[type, ...] = (
+    *handshake.COMMANDS,
+    *messages.COMMANDS,
+    *topology.COMMANDS,
+    *inspection.COMMANDS,
+    *access.COMMANDS,
+    *multiplexed.COMMANDS,
+)
+
+for _command in COMMANDS:
+    implementer(ICommand)(_command)

@@ -1,0 +1,136 @@
+"""Looking at a virtual host, and replaying. Listings are JSON."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Iterable
+
+import msgspec
+
+from redmq_server.broker import Catalog, ChannelStatus
+from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.commands import words
+from redmq_server.protocols.native.commands.messages import read_send
+from redmq_server.protocols.native.elements import describe
+from redmq_server.store.elements import decode_element
+
+_ROWS_PER_TURN = 2000
+
+to_json = msgspec.json.Encoder(enc_hook=repr).encode
+
+
+async def _catalog(connection: Caller) -> Catalog:
+    """Up to date, and with this connection's own settlements counted."""
+    session = connection.session
+    await asyncio.gather(*(each.flush() for each in session.readers if each.unflushed), return_exceptions=True)
+    await session.catalog.refresh()
+    return session.catalog
+
+
+async def _listing(rows: Iterable[object]) -> str:
+    """A JSON array, built in steps so that a long one holds up nobody."""
+    remaining, parts = iter(rows), []
+    while part := list(itertools.islice(remaining, _ROWS_PER_TURN)):
+        parts.append(to_json(part)[1:-1].decode())
+        await asyncio.sleep(0)
+    return f"[{','.join(parts)}]"
+
+
+class channels:
+    """CHANNELS"""
+
+    async def run(self, connection: Caller) -> str:
+        catalog = await _catalog(connection)
+        return await _listing(map(self._row, await catalog.status(catalog.channels())))
+
+    def _row(self, status: ChannelStatus) -> dict[str, object]:
+        return {
+            "name": status.record.name,
+            "ready": status.census.ready,
+            "in_flight": status.census.in_flight,
+            "delayed": status.census.delayed,
+            "readers": status.census.consumers,
+            "age": status.census.age,
+            "bytes": status.census.bytes,
+            "received": status.census.received,
+            "acked": status.census.acked,
+            "dead_lettered": status.census.dead_lettered,
+            "dropped": status.census.dropped,
+            "private": status.record.owner is not None,
+            "policy": status.policy,
+            "options": status.options,
+        }
+
+
+class exchanges:
+    """EXCHANGES"""
+
+    async def run(self, connection: Caller) -> str:
+        catalog = await _catalog(connection)
+        return await _listing(
+            {
+                "name": each.name,
+                "handler": each.handler,
+                "alternate": each.alternate,
+                "arguments": each.declared.arguments if each.declared else {},
+                "built_in": each.name in catalog.vhost.built_in,
+            }
+            for each in catalog.exchanges()
+        )
+
+
+class bindings:
+    """BINDINGS"""
+
+    async def run(self, connection: Caller) -> str:
+        fields = "exchange", "key", "kind", "destination", "arguments"
+        catalog = await _catalog(connection)
+        return await _listing({field: getattr(each, field) for field in fields} for each in catalog.bindings())
+
+
+class handlers:
+    """HANDLERS"""
+
+    needs = "login"
+
+    async def run(self, connection: Caller) -> str:
+        """This broker's own, with errors hidden from all but administrators."""
+        reports = await connection.admin.reports()
+        return await _listing(next(each.handlers for each in reports if each.id == connection.broker.node))
+
+
+async def peek_page(connection: Caller, channel: str, start: str, count: str) -> list[bytes]:
+    await _catalog(connection)
+    page = words.number(start, "start", int, 2**52), words.number(count, "count", int, 2**31)
+    return await connection.session.peek(channel, *page)
+
+
+class peek:
+    """PEEK channel [start] [count]"""
+
+    async def run(self, connection: Caller, channel: str, start: str = "0", count: str = "10") -> list[object]:
+        return [describe(decode_element(element)) for element in await peek_page(connection, channel, start, count)]
+
+
+class replay:
+    """REPLAY channel [id ...]"""
+
+    async def run(self, connection: Caller, channel: str, *ids: str) -> str:
+        last = None
+        async with contextlib.aclosing(connection.session.replay(channel, ids or None)) as steps:  # type: ignore[type-var]
+            async for last in steps:
+                if connection.multiplexer:
+                    connection.multiplexer.progress(last)
+        return to_json(last).decode()
+
+
+class explain:
+    """EXPLAIN address [body] [option value ...]"""
+
+    binary = True
+
+    async def run(self, connection: Caller, address: bytes, body: bytes = b"", *rest: bytes) -> str:
+        return to_json(await connection.session.explain(read_send(connection, address, body, rest))).decode()
+
+
+COMMANDS = (channels, exchanges, bindings, handlers, peek, replay, explain)

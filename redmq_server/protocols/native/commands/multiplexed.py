@@ -1,0 +1,179 @@
+"""The commands of the multiplexed mode, which `redmq_client.protocol.wire` describes."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import msgspec
+
+from redmq_client.protocol import wire
+from redmq_client.protocol.errors import Invalid
+from redmq_server.protocols.native import resp
+from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.commands import words
+from redmq_server.protocols.native.commands.inspection import peek_page
+from redmq_server.protocols.native.dispatch import text
+from redmq_server.protocols.native.elements import join_elements
+from redmq_server.protocols.native.multiplexer import Multiplexer
+
+T = TypeVar("T")
+
+_decode_hello = msgspec.msgpack.Decoder(wire.Hello)
+_decode_report = msgspec.msgpack.Decoder(wire.Report)
+
+
+class mux:
+    """MUX version greeting"""
+
+    needs = "nothing"
+    binary = True
+
+    async def run(self, connection: Caller, version: bytes, greeting: bytes) -> Any:
+        if version != b"%d" % wire.VERSION:
+            raise Invalid(f"this broker speaks version {wire.VERSION} of the multiplexed protocol")
+        if connection.account or connection.multiplexer:
+            raise Invalid("MUX must come before any login")
+        hello = _decode(_decode_hello, greeting)
+        multiplexer = connection.multiplexer = Multiplexer(connection)
+        connection.properties.update(hello.properties)
+        # In a storm of reconnects, a login may wait its turn.
+        multiplexer.keep_beating()
+        if hello.user is None:
+            await connection.log_in_as_guest()
+        else:
+            await connection.log_in(hello.user, hello.password)
+        await connection.enter(hello.vhost, hello.client)
+        limits = connection.broker.limits
+        multiplexer.push(wire.Welcome(connection.session.origin, limits.max_body_bytes, limits.max_header_bytes))
+        return resp.SILENT
+
+
+class _Multiplexed:
+    needs = "nothing"
+    pure = binary = True
+
+
+class muxping(_Multiplexed):
+    """MUXPING"""
+
+    def run(self, connection: Caller) -> Any:
+        _multiplexer(connection).push(wire.Beat())
+        return resp.SILENT
+
+
+class muxsend(_Multiplexed):
+    """MUXSEND first answered batch"""
+
+    def run(self, connection: Caller, first: bytes, answered: bytes, batch: bytes) -> Any:
+        _multiplexer(connection).send(_number(first), _number(answered), batch)
+        return resp.SILENT
+
+
+class muxcall(_Multiplexed):
+    """MUXCALL call command [argument ...]"""
+
+    def run(self, connection: Caller, call: bytes, command: bytes, *arguments: bytes) -> Any:
+        if command.upper() == b"MUXCALL":
+            raise resp.ProtocolError("a call cannot hold another")
+        _multiplexer(connection).call(_number(call), command, list(arguments))
+        return resp.SILENT
+
+
+class muxread(_Multiplexed):
+    """MUXREAD reader channel"""
+
+    def run(self, connection: Caller, reader: bytes, channel: bytes) -> Any:
+        _multiplexer(connection).read(_number(reader), text(channel))
+        return resp.SILENT
+
+
+class muxreport(_Multiplexed):
+    """MUXREPORT report"""
+
+    def run(self, connection: Caller, data: bytes) -> Any:
+        feeds, report = _multiplexer(connection).feeds, _decode(_decode_report, data)
+        # It may have crossed the news that its reader has ended.
+        if feed := feeds.get(report.reader):
+            feed.report(report)
+        return resp.SILENT
+
+
+class muxget(_Multiplexed):
+    """MUXGET reader"""
+
+    def run(self, connection: Caller, reader: bytes) -> Awaitable[bool]:
+        return _multiplexer(connection).feed(_number(reader)).get()
+
+
+class muxstop(_Multiplexed):
+    """MUXSTOP reader"""
+
+    def run(self, connection: Caller, reader: bytes) -> Awaitable[None]:
+        return _multiplexer(connection).feed(_number(reader)).stop()
+
+
+class muxclose(_Multiplexed):
+    """MUXCLOSE reader failed"""
+
+    def run(self, connection: Caller, reader: bytes, failed: bytes) -> Awaitable[None]:
+        return _multiplexer(connection).feed(_number(reader)).close(failed == b"1")
+
+
+class muxlisten(_Multiplexed):
+    """MUXLISTEN listener address [KEY key] [ARGUMENTS json]"""
+
+    def run(self, connection: Caller, listener: bytes, address: bytes, *rest: bytes) -> Awaitable[None]:
+        given = words.options(list(map(text, rest)), "key", "arguments")
+        exchange, key = words.address(text(address), given.get("key"))
+        arguments = words.arguments(given, connection.broker.limits)
+        return _multiplexer(connection).listen(_number(listener), exchange, key, arguments)
+
+
+class muxunlisten(_Multiplexed):
+    """MUXUNLISTEN listener"""
+
+    async def run(self, connection: Caller, listener: bytes) -> None:
+        if closing := _multiplexer(connection).unlisten(_number(listener)):
+            await asyncio.shield(closing)
+
+
+class muxpeek:
+    """MUXPEEK channel start count"""
+
+    async def run(self, connection: Caller, channel: str, start: str, count: str) -> bytes:
+        return join_elements(await peek_page(connection, channel, start, count))
+
+
+def _multiplexer(connection: Caller) -> Multiplexer:
+    if connection.multiplexer is None:
+        raise Invalid("this command needs a connection that began with MUX")
+    return connection.multiplexer
+
+
+def _number(word: bytes) -> int:
+    if not word.isdigit() or len(word) > 18:
+        raise resp.ProtocolError(f"{word[:20]!r} is not a number")
+    return int(word)
+
+
+def _decode(decoder: "msgspec.msgpack.Decoder[T]", data: bytes) -> T:
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError) as error:
+        raise resp.ProtocolError(f"bad MessagePack: {error}") from None
+
+
+COMMANDS = (
+    mux,
+    muxping,
+    muxsend,
+    muxcall,
+    muxread,
+    muxreport,
+    muxget,
+    muxstop,
+    muxclose,
+    muxlisten,
+    muxunlisten,
+    muxpeek,
+)

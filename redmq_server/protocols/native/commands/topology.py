@@ -1,0 +1,87 @@
+"""Making and removing channels, exchanges and bindings."""
+
+from collections.abc import Sequence
+
+from redmq_server.model.records import BindingRecord, Declared, ExchangeRecord
+from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.commands import words
+from redmq_server.protocols.native.resp import OK, Status
+
+
+class declare:
+    """DECLARE channel [OPTIONS json] [MODE create|existing|private]"""
+
+    async def run(self, connection: Caller, channel: str, *rest: str) -> Status:
+        given, session = words.options(rest, "options", "mode"), connection.session
+        mode = words.choice(given.get("mode", "create"), "mode", "create", "existing", "private")
+        options = words.json_object(given.get("options", "{}"), "options", connection.broker.limits.max_header_bytes)
+        if mode == "existing":
+            await session.declare_channel(channel, passive=True)
+        if mode != "existing" or options:
+            await session.declare_channel(channel, options, private=mode == "private")
+        return OK
+
+
+class purge:
+    """PURGE channel"""
+
+    async def run(self, connection: Caller, channel: str) -> int:
+        return await connection.session.purge(channel)
+
+
+class delete:
+    """DELETE channel"""
+
+    async def run(self, connection: Caller, channel: str) -> int:
+        return await connection.session.delete_channel(channel)
+
+
+class exchange:
+    """EXCHANGE name handler [ALTERNATE exchange] [ARGUMENTS json]"""
+
+    async def run(self, connection: Caller, name: str, handler: str, *rest: str) -> Status:
+        given = words.options(rest, "alternate", "arguments")
+        arguments = words.arguments(given, connection.broker.limits)
+        declared = Declared(arguments=arguments) if arguments else None
+        record = ExchangeRecord(connection.vhost, name, handler, given.get("alternate"), declared=declared)
+        await connection.session.declare_exchange(record)
+        return OK
+
+
+class delexchange:
+    """DELEXCHANGE name"""
+
+    async def run(self, connection: Caller, name: str) -> Status:
+        await connection.session.delete_exchange(name)
+        return OK
+
+
+class bind:
+    """BIND destination address [KEY key] [ARGUMENTS json] [TO channel|exchange|broadcast]"""
+
+    async def run(self, connection: Caller, destination: str, address: str, *rest: str) -> Status:
+        record, session = _binding(connection, destination, address, rest), connection.session
+        if record.kind == "channel" and destination not in session.vhost.channels:
+            # A mistyped exchange should leave no channel behind.
+            await session.find_exchange(record.exchange)
+            await session.declare_channel(destination)
+        await session.bind(record)
+        return OK
+
+
+class unbind:
+    """UNBIND destination address [KEY key] [ARGUMENTS json] [TO channel|exchange|broadcast]"""
+
+    async def run(self, connection: Caller, destination: str, address: str, *rest: str) -> bool:
+        return await connection.session.unbind(_binding(connection, destination, address, rest))
+
+
+def _binding(connection: Caller, destination: str, address: str, rest: Sequence[str]) -> BindingRecord:
+    given = words.options(rest, "key", "arguments", "to")
+    kind = words.choice(given.get("to", "channel"), "destination", "channel", "exchange", "broadcast")
+    source, key = words.address(address, given.get("key"))
+    arguments = words.arguments(given, connection.broker.limits)
+    return BindingRecord(connection.vhost, source, key, kind, destination, arguments)
+
+
+COMMANDS = (declare, purge, delete, exchange, delexchange, bind, unbind)

@@ -1,0 +1,41 @@
+"""Stored elements on their way to a native client."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from redmq_client.message import Snapshot
+from redmq_client.protocol.envelope import Element
+from redmq_server.store.elements import without_blind_copies
+
+
+def join_elements(elements: Sequence[bytes]) -> bytes:
+    """One MessagePack array of the elements."""
+    return b"".join([b"\xdd", len(elements).to_bytes(4), *without_blind_copies(elements)])
+
+
+def describe(element: Element) -> list[object]:
+    """A message for a plain client. An array reads the same in RESP 2 and 3, which a map does not."""
+    view = Snapshot(element)
+    headers = msgspec.json.encode(_for_json(view.headers))
+    kind = element.content.kind
+    return [
+        view.address,
+        view.raw,
+        view.id,
+        view.attempt,
+        headers,
+        kind,
+        view.sender,
+        view.reply_to,
+        view.correlation_id,
+    ]
+
+
+def _for_json(value: object) -> object:
+    """Headers may hold a few things that JSON cannot, such as a map whose keys are not text."""
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else repr(key): _for_json(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_for_json(each) for each in value]
+    return bytes(value.data) if isinstance(value, msgspec.msgpack.Ext) else value

@@ -1,0 +1,7 @@
+"""Import and export of topology and users, in the format of RabbitMQ's definitions files."""
+
+from redmq_server.protocols.rabbitmq.document import MAX_FILE_BYTES
+from redmq_server.protocols.rabbitmq.exporting import export_definitions
+from redmq_server.protocols.rabbitmq.importing import Report, import_definitions
+
+__all__ = ["MAX_FILE_BYTES", "Report", "export_definitions", "import_definitions"]

@@ -1,0 +1,263 @@
+"""The entries of RabbitMQ's definitions files, and the records that they stand for.
+
+The HTTP API takes the same shapes. What RabbitMQ has no field for is under the key `redmq`.
+"""
+
+import base64
+from typing import Any, ClassVar, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from redmq_client.protocol.errors import Invalid
+from redmq_client.protocol.names import check_name
+from redmq_server.model.arguments import HASH_TYPE, channel_options, exchange_record, policy_alternate, policy_options
+from redmq_server.model.options import Given, parse_options
+from redmq_server.model.records import (
+    BindingRecord,
+    ChannelRecord,
+    Declared,
+    DestinationKind,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    UserRecord,
+    VhostRecord,
+)
+
+T = TypeVar("T")
+Hashing = Literal["argon2", "sha256", "sha512", "md5"]
+
+ALGORITHMS: dict[Hashing, str] = {
+    "argon2": "argon2",
+    "sha256": "rabbit_password_hashing_sha256",
+    "sha512": "rabbit_password_hashing_sha512",
+    "md5": "rabbit_password_hashing_md5",
+}
+# Four bytes of salt, then the digest.
+HASH_BYTES: dict[Hashing, int] = {"sha256": 4 + 32, "sha512": 4 + 64, "md5": 4 + 16}
+DESTINATION_TYPES: dict[DestinationKind, str] = {"channel": "queue", "exchange": "exchange", "broadcast": "broadcast"}
+MAX_DEPTH = 32
+
+# Old versions of RabbitMQ write an empty table as an empty list.
+Table = dict[str, Any] | tuple[()] | None
+
+
+class Lacking(Invalid):
+    """The entry is sound, but asks for something that RedMQ does not have."""
+
+
+class Exact(Struct, frozen=True, gc=False):
+    # Made over the native protocol, so with native defaults.
+    native: bool = False
+    # All of a channel's own options, where its arguments do not give them.
+    options: Given | None = None
+    # MessagePack in base64, for arguments that hold values that JSON lacks.
+    arguments: bytes | None = None
+
+
+class Entry(Struct, kw_only=True, gc=False):
+    # Fields that RabbitMQ writes and that say nothing new.
+    harmless: ClassVar[tuple[str, ...]] = ()
+
+    def record(self, vhost: str) -> Record:
+        raise NotImplementedError
+
+
+class VhostEntry(Entry, kw_only=True):
+    harmless = ("tags", "tracing")
+
+    name: str
+    description: str | None = None
+    metadata: Table = None
+    default_queue_type: str | None = None
+
+    @property
+    def queue_type(self) -> Any:
+        """What a declare that names no type makes in RabbitMQ. In RedMQ that is always a classic queue."""
+        named = self.default_queue_type or dict(self.metadata or {}).get("default_queue_type")
+        return "classic" if named in (None, "undefined") else named
+
+    def record(self, vhost: str) -> VhostRecord:
+        description = str(self.description or dict(self.metadata or {}).get("description") or "")
+        return VhostRecord(check_name(self.name, "virtual host"), storable(description, "description"))
+
+
+class UserEntry(Entry, kw_only=True):
+    name: str
+    password: str | None = None
+    password_hash: str | None = None
+    hashing_algorithm: str | None = None
+    tags: str | list[str] | None = None
+    # How versions before 2.6 said it.
+    administrator: bool = False
+
+    def __repr__(self) -> str:
+        return f"UserEntry(name={self.name!r})"
+
+    def record(self, vhost: str) -> UserRecord:
+        """A plain `password` is left for the caller to hash, since that is slow."""
+        if self.password and self.password_hash:
+            raise Invalid("it has both a password and a password_hash")
+        storable(self.password, "password")
+        given = self.tags.split(",") if isinstance(self.tags, str) else self.tags or []
+        given = [*given, "administrator"] if self.administrator else given
+        tags = tuple(dict.fromkeys(check_name(tag.strip(), "tag") for tag in given if tag.strip()))
+        return UserRecord(check_name(self.name, "user"), self.password_hash or "", self._hashing(), tags)
+
+    def _hashing(self) -> Hashing:
+        if not self.password_hash:
+            return "sha256"
+        named = [
+            own for own, theirs in ALGORITHMS.items() if (self.hashing_algorithm or theirs).lower() in (own, theirs)
+        ]
+        if not named:
+            raise Lacking(f"RedMQ has no hashing algorithm {self.hashing_algorithm!r:.80}")
+        if "argon2" in named and self.password_hash.startswith("$argon2") and self.password_hash.isascii():
+            return "argon2"
+        try:
+            size = len(base64.b64decode(self.password_hash, validate=True))
+        except ValueError:
+            raise Invalid("its password_hash is not base64") from None
+        # Versions before 3.6 name no algorithm, but the length tells.
+        for hashing in named:
+            if HASH_BYTES.get(hashing) == size:
+                return hashing
+        raise Invalid(f"its password_hash has the wrong length for {self.hashing_algorithm or 'any hashing algorithm'}")
+
+
+class GrantEntry(Entry, kw_only=True):
+    user: str
+    configure: str
+    write: str
+    read: str
+
+    def record(self, vhost: str) -> GrantRecord:
+        patterns = (storable(pattern, "pattern") for pattern in (self.configure, self.write, self.read))
+        return GrantRecord(vhost, check_name(self.user, "user"), *patterns)
+
+
+class PolicyEntry(Entry, kw_only=True):
+    name: str
+    pattern: str
+    definition: dict[str, Any]
+    apply_to: str = field(default="all", name="apply-to")
+    priority: int = 0
+
+    def record(self, vhost: str) -> PolicyRecord:
+        if self.apply_to == "streams":
+            raise Lacking("RedMQ has no streams")
+        parse_options(policy_options(checked_table(self.definition)))
+        policy_alternate(self.definition)
+        name, pattern = check_name(self.name, "policy"), storable(self.pattern, "pattern")
+        fields = {"vhost": vhost, "name": name, "pattern": pattern, "definition": self.definition}
+        return convert(
+            fields | {"apply_to": self.apply_to, "priority": storable(self.priority, "priority")}, PolicyRecord
+        )
+
+
+class Declarable(Entry, kw_only=True):
+    arguments: Table = None
+    redmq: Exact = Exact()
+
+    def table(self) -> dict[str, Any]:
+        if self.redmq.arguments is None:
+            return checked_table(self.arguments)
+        try:
+            return checked_table(msgspec.msgpack.decode(self.redmq.arguments, type=dict[str, Any]))
+        except (ValueError, RecursionError):
+            raise Invalid("its redmq.arguments are not a MessagePack map") from None
+
+
+class ExchangeEntry(Declarable, kw_only=True):
+    name: str
+    type: str
+    durable: bool = True
+    auto_delete: bool = False
+    internal: bool = False
+
+    def record(self, vhost: str) -> ExchangeRecord:
+        name, kind = check_name(self.name, "exchange", may_be_empty=True), check_name(self.type, "exchange type")
+        arguments = self.table()
+        if kind == HASH_TYPE and arguments.get("hash-property") in ("message_id", "timestamp"):
+            raise Lacking(f"RedMQ cannot hash the property {arguments['hash-property']}")
+        record = exchange_record(vhost, name, kind, self.durable, self.auto_delete, self.internal, arguments)
+        return msgspec.structs.replace(record, declared=None) if self.redmq.native else record
+
+
+class QueueEntry(Declarable, kw_only=True):
+    name: str
+    type: str = "classic"
+    durable: bool = True
+    auto_delete: bool = False
+
+    def record(self, vhost: str) -> ChannelRecord:
+        arguments = self.table()
+        if "stream" in (self.type, arguments.get("x-queue-type")):
+            raise Lacking("RedMQ has no streams")
+        if self.type == "quorum":
+            arguments = {"x-queue-type": "quorum"} | arguments
+        options = channel_options(arguments)
+        if self.redmq.options is not None:
+            options = checked_table(self.redmq.options)
+        parse_options(options)
+        declared = Declared(self.durable, self.auto_delete, arguments)
+        plain = self.redmq.native and declared == Declared()
+        name = check_name(self.name, "queue")
+        return ChannelRecord(vhost, name, as_stored(options), None if plain else declared, amqp=not self.redmq.native)
+
+
+class BindingEntry(Declarable, kw_only=True):
+    harmless = ("properties_key",)
+
+    source: str
+    destination: str
+    destination_type: Literal["queue", "exchange", "broadcast"] = "queue"
+    routing_key: str = ""
+
+    def record(self, vhost: str) -> BindingRecord:
+        return BindingRecord(
+            vhost,
+            check_name(self.source, "source", may_be_empty=True),
+            check_name(self.routing_key, "routing key", may_be_empty=True),
+            "channel" if self.destination_type == "queue" else self.destination_type,
+            check_name(self.destination, "destination"),
+            self.table(),
+        )
+
+
+def convert(value: Any, kind: type[T]) -> T:
+    """`value` as a `kind`. Like RabbitMQ, it takes "true" for true and "5" for 5, which `rabbitmqadmin` sends."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        raise Invalid(str(error).replace("`$.", "`").replace("Object missing", "it lacks the")) from None
+
+
+def as_stored(options: Given) -> Given:
+    """The options as Redis gives them back, with lists for pairs, so that the same options compare equal."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
+
+
+def checked_table(table: Table) -> dict[str, Any]:
+    if not table:
+        return {}
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH):
+        nested = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [item for item in nested if isinstance(item, dict | list)]
+        if not level:
+            return storable(table, "table")
+    raise Invalid(f"a table is nested over {MAX_DEPTH} deep")
+
+
+def storable(value: T, what: str) -> T:
+    """JSON can hold what the store cannot: half a surrogate pair, or a number past 64 bits."""
+    try:
+        msgspec.msgpack.encode(value)
+    except UnicodeEncodeError:
+        raise Invalid(f"a {what} is not valid UTF-8") from None
+    except OverflowError:
+        raise Invalid(f"a {what} has a number past 64 bits") from None
+    return value

@@ -1,0 +1,177 @@
+"""What an import would change, worked out an entry at a time against the topology."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from redmq_client.protocol.errors import Conflict, Invalid, RedMQError, UnknownHandler
+from redmq_client.protocol.names import PRIVATE_PREFIX
+from redmq_server.broker import Admin
+from redmq_server.model.arguments import channel_options, check_same_channel, check_same_exchange
+from redmq_server.model.records import (
+    BindingRecord,
+    ChannelRecord,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    UserRecord,
+    VhostRecord,
+)
+from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored
+from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
+from redmq_server.protocols.rabbitmq.parse import GLOBAL_SECTIONS, Definitions, Item, Skipped
+from redmq_server.topology.cache import Registry
+
+
+class _Moot(Exception):
+    """The entry depends on one that is malformed, and has been named already."""
+
+
+class Plan:
+    """Entries must come in the order of their sections, so that each follows those that it refers to."""
+
+    def __init__(self, admin: Admin, registry: Registry, found: Definitions) -> None:
+        self._admin = admin
+        self._registry = registry
+        self._found = found
+        self._seen: dict[tuple[Any, ...], Record] = {}
+        self.records: list[Record] = []
+        self.created: Counter[str] = Counter()
+        self.unchanged: Counter[str] = Counter()
+        self.updated: list[str] = []
+        self.conflicts: list[str] = []
+
+    def consider(self, item: Item) -> None:
+        try:
+            self._consider(item)
+        except _Moot:
+            self._found.leave_out(item.section, item.vhost, item.raw, sound=False)
+        except (Lacking, UnknownHandler) as error:
+            self._found.skipped.append(Skipped(item.label, str(error)))
+            self._found.leave_out(item.section, item.vhost, item.raw, sound=True)
+        except RedMQError as error:
+            (self.conflicts if isinstance(error, Conflict) else self._found.problems).append(f"{item.label}: {error}")
+            self._found.leave_out(item.section, item.vhost, item.raw, sound=False)
+
+    def _consider(self, item: Item) -> None:
+        record = item.record
+        key = (type(record), *record.identity())
+        if key in self._seen:
+            if self._seen[key] != record:
+                raise Conflict("the file has it twice, in different forms")
+            return
+        if item.section not in GLOBAL_SECTIONS and not self._has_vhost(item.vhost):
+            raise self._missing("vhosts", "", item.vhost, "virtual host")
+        old = self._existing(record)
+        if old is None:
+            self._check(record)
+            self.created[item.section] += 1
+            self.records.append(record)
+        elif (new := self._merged(old, record)) == old:
+            self.unchanged[item.section] += 1
+        elif isinstance(record, UserRecord) and record.name == self._admin.user:
+            self._found.skipped.append(Skipped(item.label, "it is doing the import, so it keeps its password and tags"))
+        else:
+            self._admin.check(new)
+            self.updated.append(item.label)
+            self.records.append(new)
+        self._seen[key] = record
+
+    def _has_vhost(self, name: str) -> bool:
+        return name in self._registry.vhosts or (VhostRecord, name) in self._seen
+
+    def _existing(self, record: Record) -> Record | None:
+        if isinstance(record, UserRecord):
+            return self._registry.users.get(record.name)
+        if isinstance(record, VhostRecord):
+            return self._registry.vhosts[record.name].record if record.name in self._registry.vhosts else None
+        vhost = self._registry.vhosts.get(record.vhost) or self._admin.broker.blank_vhost
+        match record:
+            case GrantRecord():
+                return vhost.grants.get(record.user)
+            case PolicyRecord():
+                return vhost.policies.get(record.name)
+            case ExchangeRecord():
+                found = vhost.exchange(record.name)
+                return found and replace(found, vhost=record.vhost)
+            case BindingRecord():
+                return record if vhost.has_binding(record) else None
+            case _:
+                return vhost.channels.get(record.name)
+
+    def _check(self, record: Record) -> None:
+        """Raise unless a new record can be stored."""
+        source = None
+        if isinstance(record, ExchangeRecord | ChannelRecord) and record.name.startswith(("amq.", PRIVATE_PREFIX)):
+            raise Lacking("such a name is the broker's to give")
+        if isinstance(record, GrantRecord):
+            if record.user not in self._registry.users and (UserRecord, record.user) not in self._seen:
+                raise self._missing("users", "", record.user, "user")
+        elif isinstance(record, BindingRecord):
+            if not record.exchange:
+                raise Lacking("the nameless exchange reaches every queue by name, and takes no bindings")
+            source = self._exchange(record.vhost, record.exchange)
+            if record.kind == "exchange":
+                self._exchange(record.vhost, record.destination)
+            elif record.kind == "channel" and not self._find(ChannelRecord(record.vhost, record.destination)):
+                raise self._missing("queues", record.vhost, record.destination, "queue")
+        self._admin.check(record, source)
+
+    def _find(self, like: ExchangeRecord | ChannelRecord) -> Record | None:
+        return self._seen.get((type(like), like.vhost, like.name)) or self._existing(like)
+
+    def _exchange(self, vhost: str, name: str) -> ExchangeRecord:
+        found = self._find(ExchangeRecord(vhost, name, ""))
+        if isinstance(found, ExchangeRecord):
+            return found
+        if name.startswith("amq.rabbitmq."):
+            raise Lacking(f"RedMQ has no exchange {name!r}")
+        raise self._missing("exchanges", vhost, name, "exchange")
+
+    def _missing(self, section: str, vhost: str, name: str, noun: str) -> Exception:
+        sound = self._found.left_out.get((section, vhost, name))
+        if sound is None:
+            return Invalid(f"neither the file nor the broker has the {noun} {name!r}")
+        return Lacking(f"the {noun} {name!r} is skipped") if sound else _Moot()
+
+    def _merged(self, old: Record, new: Record) -> Record:
+        """Users, permissions and policies are replaced. An exchange or a channel may gain settings, but change none."""
+        if isinstance(old, ExchangeRecord) and isinstance(new, ExchangeRecord):
+            return _merged_exchange(old, new)
+        if isinstance(old, ChannelRecord) and isinstance(new, ChannelRecord):
+            return _merged_channel(old, new)
+        return old if isinstance(new, VhostRecord) and not new.description else new
+
+
+def _merged_exchange(old: ExchangeRecord, new: ExchangeRecord) -> ExchangeRecord:
+    if not old.name:
+        return old
+    # A native declare can change the alternate, so what AMQP once declared may be out of date.
+    declared = old.declared and replace(old.declared, arguments=exchange_arguments(old))
+    check_same_exchange(replace(old, declared=declared), new)
+    if old.internal != new.internal:
+        raise Conflict(f"it is {'' if old.internal else 'not '}internal now")
+    if new.alternate is None:
+        return old
+    if old.alternate not in (None, new.alternate):
+        raise Conflict(f"its alternate is {old.alternate!r}, and the file has {new.alternate!r}")
+    return replace(old, alternate=new.alternate)
+
+
+def _merged_channel(old: ChannelRecord, new: ChannelRecord) -> ChannelRecord:
+    if old.owner:
+        raise Conflict("a connection has a private channel of that name")
+    if old.declared and new.declared:
+        check_same_channel(old.name, old.vhost, old.declared, new.declared)
+        # As with a declare, the same arguments do not undo later changes to the options.
+        if new.options == as_stored(channel_options(new.declared.arguments)):
+            return old
+    options = as_stored(old.options)
+    for name, value in new.options.items():
+        if options.get(name, value) != value:
+            raise Conflict(f"its {name} is {options[name]!r}, and the file has {value!r}")
+    if new.options.keys() <= options.keys() and (old.declared or not new.declared):
+        return old
+    return replace(old, options=options | new.options, declared=old.declared or new.declared)

@@ -1,0 +1,93 @@
+"""One primary: a connection for each lane, and one attempt at a batch of calls."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from redmq_server.store.redis.base import Call
+from redmq_server.store.redis.connection import Command, Connection, LinkError, ReplyError, dial
+from redmq_server.store.redis.replicas import INFO, Replicas, Replication, Supervisors
+from redmq_server.store.redis.url import Address, RedisUrl
+
+# Errors that say "not here" or "not now". Redis 6.2 puts a script's error after a preamble of its own.
+REFUSAL = re.compile(
+    r"(?:ERR Error running script .*?: -)?"
+    r"(NOSCRIPT|LOADING|BUSY|OOM|MISCONF|READONLY|NOREPLICAS|MOVED|ASK|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|NOAUTH) "
+)
+
+
+def refusal(reply: Any) -> str | None:
+    """The code of a reply which means that the call did nothing and should be made again."""
+    match = REFUSAL.match(str(reply)) if type(reply) is ReplyError else None
+    return match[1] if match else None
+
+
+class Primary:
+    def __init__(self, address: Address, url: RedisUrl, supervisors: Supervisors) -> None:
+        self.address = address
+        self.replicas = Replicas(address, supervisors)
+        self._url = url
+        self._connections: dict[str, Connection] = {}
+        self._identities: dict[str, tuple[bytes, bytes]] = {}
+        self._retired = False
+
+    async def attempt(self, calls: Sequence[Call], lane: str, durable: bool) -> list[Any]:
+        """Make each call once, in one round trip."""
+        connection = self._connections.get(lane)
+        if connection is None or not connection.open:
+            connection = await self.connect(lane)
+        loaded = connection.scripts
+        commands: list[Command] = []
+        for script, keys, args in calls:
+            if script.sha in loaded:
+                commands.append((b"EVALSHA", script.sha, len(keys), *keys, *args))
+            else:
+                commands.append((b"EVAL", script.source, len(keys), *keys, *args))
+                loaded.add(script.sha)
+        if not (durable and self._url.wait_for_replicas and self.replicas.possible):
+            return await connection.send(commands)
+
+        keys = calls[0].keys
+        replies = await connection.send(commands + self.replicas.commands(keys[0] if keys else b"sync"))
+        answers = replies[: len(calls)]
+        if not all(map(refusal, answers)):
+            try:
+                await self.replicas.secure(connection, *replies[len(calls) :])
+            except LinkError:
+                # The host's name may lead to the new primary by now.
+                connection.close()
+                raise
+        return answers
+
+    async def connect(self, lane: str) -> Connection:
+        """Replace the lane's connection."""
+        connection = await dial(self.address, self._url.tls, self._url.login, self._url.database)
+        commands: list[Command] = [INFO, ("CLIENT", "INFO")]
+        if identity := self._identities.get(lane):
+            # A call that we gave up on may still be on its way, and must not take effect after later ones.
+            commands.append(("CLIENT", "KILL", "ID", identity[0], "ADDR", identity[1]))
+        try:
+            info, client, *_ = await connection.send(commands)
+            if self._retired or not Replication.parse(info).primary:
+                raise LinkError(f"{self.address}: it is not the primary")
+        except BaseException:
+            connection.close()
+            raise
+        if isinstance(client, bytes) and (match := re.match(rb"id=(\d+) addr=(\S+)", client)):
+            self._identities[lane] = match[1], match[2]
+        self._connections[lane] = connection
+        return connection
+
+    def refused(self, lane: str, code: str) -> None:
+        """Prepare the lane for the next attempt."""
+        connection = self._connections[lane]
+        # Whatever the refusal, it may have met the call that carried a script's source.
+        connection.scripts.clear()
+        if code in ("READONLY", "MASTERDOWN", "NOAUTH"):
+            connection.close()
+
+    def retire(self) -> None:
+        """Fail whatever is waiting on this server, so that it goes to the new primary at once."""
+        self._retired = True
+        for connection in self._connections.values():
+            connection.close("it is no longer the primary")

@@ -1,0 +1,155 @@
+"""This broker's copy of one virtual host's topology."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from redmq_client.protocol.errors import NotFound
+from redmq_server.model.arguments import policy_alternate, policy_options, queue_type
+from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, Given, Options, parse_options
+from redmq_server.model.patterns import matches
+from redmq_server.model.records import (
+    UNROUTABLE,
+    BindingRecord,
+    ChannelRecord,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    VhostRecord,
+)
+from redmq_server.routing import VhostRouter
+
+Bindings = dict[tuple[Any, ...], BindingRecord]
+
+UNROUTABLE_OPTIONS = Options(
+    max_attempts=None, dead_letter=False, max_length=1000, max_bytes=32 * 2**20, overflow="drop-oldest", max_priority=0
+)
+# Where a policy and the channel itself both set one of these, the lower holds, as in RabbitMQ.
+_LOWER_HOLDS = ("ttl", "max_length", "max_bytes", "expires", "max_attempts")
+
+
+class Vhost:
+    """Only `Topology` changes it. Everyone else reads."""
+
+    def __init__(self, record: VhostRecord, router: VhostRouter) -> None:
+        self.record = record
+        self.name = record.name
+        self.router = router
+        self.channels: dict[str, ChannelRecord] = {}
+        # Those that were declared. The router also has the built-in ones.
+        self.exchanges: dict[str, ExchangeRecord] = {}
+        self.grants: dict[str, GrantRecord] = {}
+        self.policies: dict[str, PolicyRecord] = {}
+        # Bindings and taps, by exchange and by the kind and name of their destination.
+        self.bindings_from: dict[str, Bindings] = {}
+        self.bindings_to: dict[tuple[str, str], Bindings] = {}
+        self.taps: dict[str, BindingRecord] = {}
+        self.tap_counts: Counter[str] = Counter()
+        self.built_in = {exchange.name: exchange for exchange in router.exchanges()}
+        router.has_channel = self.channels.__contains__
+
+    def channel(self, name: str) -> ChannelRecord:
+        try:
+            return self.channels[name]
+        except KeyError:
+            raise NotFound(f"no channel {name!r} in virtual host {self.name!r}") from None
+
+    def exchange(self, name: str) -> ExchangeRecord | None:
+        """As it was declared, with no policy applied."""
+        return self.exchanges.get(name) or self.built_in.get(name)
+
+    def has_binding(self, record: BindingRecord) -> bool:
+        return record.identity() in self.bindings_from.get(record.exchange, ())
+
+    def bindings(self) -> Iterator[BindingRecord]:
+        for bindings in self.bindings_from.values():
+            yield from bindings.values()
+
+    def records(self) -> Iterator[Record]:
+        """Everything in it, each before the records that need it."""
+        yield self.record
+        yield from self.policies.values()
+        yield from self.exchanges.values()
+        yield from self.channels.values()
+        yield from self.bindings()
+        yield from self.grants.values()
+
+    def policy(self, record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
+        """The one policy that applies."""
+        kinds = ["all", "exchanges"]
+        if isinstance(record, ChannelRecord):
+            kinds = ["all", "queues", f"{queue_type(record.declared)}_queues"]
+        found = [p for p in self.policies.values() if p.apply_to in kinds and matches(p.pattern, record.name)]
+        if isinstance(record, ChannelRecord) and not record.amqp and record.name.endswith(DEAD_SUFFIX):
+            # The limits that made a dead letter would move it on again, through ever more `.dead` channels.
+            found = [p for p in found if not matches(p.pattern, record.name.removesuffix(DEAD_SUFFIX))]
+        return max(found, key=lambda policy: (policy.priority, policy.name), default=None)
+
+    def options(self, record: ChannelRecord) -> Options:
+        """The options in force: the channel's own, over its policy's, over the defaults for its kind."""
+        if record.name == UNROUTABLE:
+            return UNROUTABLE_OPTIONS
+        given: Given = dict(AMQP_DEFAULTS) if record.amqp else {}
+        if record.owner:
+            given["dead_letter"] = False
+        if record.name.endswith(DEAD_SUFFIX):
+            given |= {"max_attempts": None, "max_priority": 0}
+        policy = self.policy(record)
+        by_policy = policy_options(policy.definition) if policy else {}
+        given |= by_policy | record.options
+        for name in _LOWER_HOLDS:
+            if by_policy.get(name) is not None and record.options.get(name) is not None:
+                given[name] = min(by_policy[name], record.options[name])
+        return parse_options(given)
+
+    def put_exchange(self, record: ExchangeRecord) -> None:
+        self.exchanges[record.name] = record
+        self._show_router(record)
+
+    def remove_exchange(self, name: str) -> None:
+        if self.exchanges.pop(name, None) is None:
+            return
+        if name in self.built_in:
+            self._show_router(self.built_in[name])
+        else:
+            self.router.remove_exchange(name)
+
+    def put_binding(self, record: BindingRecord) -> None:
+        identity = record.identity()
+        bindings = self.bindings_from.setdefault(record.exchange, {})
+        if identity not in bindings:
+            bindings[identity] = record
+            self.bindings_to.setdefault((record.kind, record.destination), {})[identity] = record
+            if record.owner:
+                self.taps[record.destination] = record
+                self.tap_counts[record.exchange] += 1
+            self.router.add_binding(record)
+
+    def remove_binding(self, record: BindingRecord) -> None:
+        identity, destination = record.identity(), (record.kind, record.destination)
+        found = self.bindings_from.get(record.exchange, {}).pop(identity, None)
+        if found is None:
+            return
+        del self.bindings_to[destination][identity]
+        if not self.bindings_from[record.exchange]:
+            del self.bindings_from[record.exchange]
+        if not self.bindings_to[destination]:
+            del self.bindings_to[destination]
+        if self.taps.get(found.destination) is found:
+            del self.taps[found.destination]
+            self.tap_counts -= Counter([found.exchange])
+        self.router.remove_binding(found)
+
+    def apply_policies(self) -> None:
+        for record in (self.built_in | self.exchanges).values():
+            if record.name:
+                self._show_router(record)
+
+    def _show_router(self, record: ExchangeRecord) -> None:
+        if record.alternate is None and (policy := self.policy(record)):
+            record = replace(record, alternate=policy_alternate(policy.definition))
+        if self.router.exchange(record.name) != record:
+            self.router.put_exchange(record)
