@@ -11,6 +11,8 @@ from redmq_client.protocol.names import split_address
 
 MAX_SECONDS = 100 * 365 * 86_400
 DEAD_SUFFIX = ".dead"
+# The built-in channel for messages that failed with no sender to tell. It has no cap, so it loses none.
+FAILED = "redmq.failed"
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from redmq_server.clock import Clock
 from redmq_server.model.limits import Limits
 from redmq_server.plugins.loading import Plugins, unfit
 from redmq_server.routing.handler import Handler, instantiate
@@ -16,9 +17,15 @@ class Routers:
     """`redis` and `async_redis` make the plugins' clients, and are called when a plugin first wants one."""
 
     def __init__(
-        self, plugins: Plugins, limits: Limits, redis: Callable[[], Any], async_redis: Callable[[], Any]
+        self,
+        plugins: Plugins,
+        limits: Limits,
+        redis: Callable[[], Any],
+        async_redis: Callable[[], Any],
+        clock: Clock | None = None,
     ) -> None:
         self._limits = limits
+        self.clock = clock or Clock()
         self._clients: dict[str, Callable[[], Any]] = {"redis": cache(redis), "async_redis": cache(async_redis)}
         self._handlers = {name: Handler(name, cls, limits.route_seconds) for name, cls in plugins.routes.items()}
         self._routers: dict[str, VhostRouter] = {}

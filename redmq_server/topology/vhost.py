@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.arguments import policy_alternate, policy_options, queue_type
-from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, Given, Options, parse_options
+from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, FAILED, Given, Options, parse_options
 from redmq_server.model.patterns import matches
 from redmq_server.model.records import (
     UNROUTABLE,
@@ -92,6 +92,8 @@ class Vhost:
         """The options in force: the channel's own, over its policy's, over the defaults for its kind."""
         if record.name == UNROUTABLE:
             return UNROUTABLE_OPTIONS
+        if record.name == FAILED:
+            return Options(max_attempts=None, dead_letter=False, max_priority=0)
         given: Given = dict(AMQP_DEFAULTS) if record.amqp else {}
         if record.owner:
             given["dead_letter"] = False
@@ -104,6 +106,11 @@ class Vhost:
             if by_policy.get(name) is not None and record.options.get(name) is not None:
                 given[name] = min(by_policy[name], record.options[name])
         return parse_options(given)
+
+    def dead_letters_wait(self, record: ChannelRecord) -> bool:
+        """Whether a dead letter waits until its target takes it."""
+        arguments = record.declared.arguments if record.declared else {}
+        return queue_type(record.declared) == "quorum" and arguments.get("x-dead-letter-strategy") == "at-least-once"
 
     def put_exchange(self, record: ExchangeRecord) -> None:
         self.exchanges[record.name] = record
