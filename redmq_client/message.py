@@ -8,9 +8,9 @@ from msgspec import Struct
 from redmq_client.core.connection import Core, log
 from redmq_client.core.operation import Op
 from redmq_client.outgoing import Receipt, SendOptions, check_seconds, make_send
-from redmq_client.protocol.envelope import Death, Element, decode_body, decode_headers
+from redmq_client.protocol.envelope import Death, Element, decode_body
 from redmq_client.protocol.errors import DeliveryLost, Invalid
-from redmq_client.protocol.names import join_address
+from redmq_client.protocol.views import address_of, headers_of
 from redmq_client.protocol.wire import Verdict
 
 _MAX_ERROR_CHARACTERS = 1000
@@ -58,14 +58,12 @@ class Snapshot(Struct, eq=False):
     def headers(self) -> dict[str, Any]:
         """The sender's headers, and on a dead letter `x-death`: its `deaths` as dicts."""
         if self._headers is None:
-            self._headers = decode_headers(self._element.content.headers)
-            if self.deaths:
-                self._headers["x-death"] = [_describe(death) for death in self.deaths]
+            self._headers = headers_of(self._element.content)
         return self._headers
 
     @property
     def address(self) -> str:
-        return join_address(self.exchange, self.key)
+        return address_of(self._element.content)
 
     @property
     def exchange(self) -> str:
@@ -222,15 +220,3 @@ def _error_text(error: object) -> str | None:
         return None
     text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
     return text[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
-
-
-def _describe(death: Death) -> dict[str, Any]:
-    return {
-        "reason": death.reason,
-        "error": death.error,
-        "attempts": death.attempts,
-        "address": join_address(death.exchange, death.keys[0] if death.keys else ""),
-        "channel": death.channel,
-        "count": death.count,
-        "time": death.time,
-    }
