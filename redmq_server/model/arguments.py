@@ -13,6 +13,8 @@ from redmq_server.model.records import Declared, ExchangeRecord
 
 DELAYED_TYPE = "x-delayed-message"
 HASH_TYPE = "x-consistent-hash"
+DEAD_LETTER_KEY = "dead-letter-routing-key"
+DEAD_LETTER_STRATEGY = "dead-letter-strategy"
 OVERFLOWS = {"drop-head": "drop-oldest", "reject-publish": "reject", "reject-publish-dlx": "reject-dead-letter"}
 
 Check = Callable[[Any], Any]
@@ -81,7 +83,8 @@ SETTINGS = {
     "max-priority": Setting(_whole(0, 255), "max_priority"),
     "single-active-consumer": Setting(_flag, "single_active"),
     "dead-letter-exchange": Setting(_name),
-    "dead-letter-routing-key": Setting(_name),
+    DEAD_LETTER_KEY: Setting(_name),
+    DEAD_LETTER_STRATEGY: Setting(_choice({"at-most-once": False, "at-least-once": True})),
     "queue-type": Setting(_queue_type),
 }
 _NOT_BY_POLICY = {"max-priority", "single-active-consumer", "queue-type"}
@@ -100,19 +103,26 @@ def _options(values: Mapping[str, Any], prefix: str) -> Given:
     found = {key: _read(values, prefix + key, SETTINGS[key].check) for key in SETTINGS if prefix + key in values}
     options = {option: value for key, value in found.items() if (option := SETTINGS[key].option)}
     if "dead-letter-exchange" in found:
-        options["dead_letter"] = (found["dead-letter-exchange"], found.get("dead-letter-routing-key"))
-    elif "dead-letter-routing-key" in found:
-        raise Invalid(f"invalid arg '{prefix}dead-letter-routing-key': it needs '{prefix}dead-letter-exchange'")
+        options["dead_letter"] = (found["dead-letter-exchange"], found.get(DEAD_LETTER_KEY))
     return options
 
 
 def channel_options(arguments: Mapping[str, Any]) -> Given:
     """The options that a queue's arguments ask for."""
-    return _options(arguments, "x-")
+    if f"x-{DEAD_LETTER_KEY}" in arguments and "x-dead-letter-exchange" not in arguments:
+        raise Invalid(f"invalid arg 'x-{DEAD_LETTER_KEY}': it needs 'x-dead-letter-exchange'")
+    # The strategy is no option, and a stored queue may hold one that was never checked.
+    return _options({key: value for key, value in arguments.items() if key != f"x-{DEAD_LETTER_STRATEGY}"}, "x-")
+
+
+def check_queue_arguments(arguments: Mapping[str, Any]) -> None:
+    """Raise `Invalid` unless a queue may be declared with these."""
+    channel_options(arguments)
+    _read(arguments, f"x-{DEAD_LETTER_STRATEGY}", SETTINGS[DEAD_LETTER_STRATEGY].check)
 
 
 def policy_options(definition: Mapping[str, Any]) -> Given:
-    """The options that a policy gives to the channels that it matches."""
+    """The options that a policy gives to the channels that it matches. A dead-letter key alone gives none."""
     return _options({key: value for key, value in definition.items() if key in POLICY_KEYS}, "")
 
 

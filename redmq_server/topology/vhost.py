@@ -7,11 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import NotFound
-from redmq_server.model.arguments import policy_alternate, policy_options, queue_type
-from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, FAILED, Given, Options, parse_options
-from redmq_server.model.patterns import matches
+from redmq_server.model.arguments import policy_alternate
+from redmq_server.model.options import Options
 from redmq_server.model.records import (
-    UNROUTABLE,
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
@@ -21,14 +19,9 @@ from redmq_server.model.records import (
     VhostRecord,
 )
 from redmq_server.routing import VhostRouter
+from redmq_server.topology.policies import Definition, choose_policy, dead_letters_wait, resolve_options
 
 Bindings = dict[tuple[Any, ...], BindingRecord]
-
-UNROUTABLE_OPTIONS = Options(
-    max_attempts=None, dead_letter=False, max_length=1000, max_bytes=32 * 2**20, overflow="drop-oldest", max_priority=0
-)
-# Where a policy and the channel itself both set one of these, the lower holds, as in RabbitMQ.
-_LOWER_HOLDS = ("ttl", "max_length", "max_bytes", "expires", "max_attempts")
 
 
 class Vhost:
@@ -79,38 +72,20 @@ class Vhost:
 
     def policy(self, record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
         """The one policy that applies."""
-        kinds = ["all", "exchanges"]
-        if isinstance(record, ChannelRecord):
-            kinds = ["all", "queues", f"{queue_type(record.declared)}_queues"]
-        found = [p for p in self.policies.values() if p.apply_to in kinds and matches(p.pattern, record.name)]
-        if isinstance(record, ChannelRecord) and not record.amqp and record.name.endswith(DEAD_SUFFIX):
-            # The limits that made a dead letter would move it on again, through ever more `.dead` channels.
-            found = [p for p in found if not matches(p.pattern, record.name.removesuffix(DEAD_SUFFIX))]
-        return max(found, key=lambda policy: (policy.priority, policy.name), default=None)
+        return choose_policy(self.policies.values(), record)
+
+    def definition(self, record: ChannelRecord | ExchangeRecord) -> Definition:
+        """What policies set for it, under RabbitMQ's keys."""
+        policy = self.policy(record)
+        return policy.definition if policy else {}
 
     def options(self, record: ChannelRecord) -> Options:
-        """The options in force: the channel's own, over its policy's, over the defaults for its kind."""
-        if record.name == UNROUTABLE:
-            return UNROUTABLE_OPTIONS
-        if record.name == FAILED:
-            return Options(max_attempts=None, dead_letter=False, max_priority=0)
-        given: Given = dict(AMQP_DEFAULTS) if record.amqp else {}
-        if record.owner:
-            given["dead_letter"] = False
-        if record.name.endswith(DEAD_SUFFIX):
-            given |= {"max_attempts": None, "max_priority": 0}
-        policy = self.policy(record)
-        by_policy = policy_options(policy.definition) if policy else {}
-        given |= by_policy | record.options
-        for name in _LOWER_HOLDS:
-            if by_policy.get(name) is not None and record.options.get(name) is not None:
-                given[name] = min(by_policy[name], record.options[name])
-        return parse_options(given)
+        """The options in force."""
+        return resolve_options(record, self.definition(record))
 
     def dead_letters_wait(self, record: ChannelRecord) -> bool:
         """Whether a dead letter waits until its target takes it."""
-        arguments = record.declared.arguments if record.declared else {}
-        return queue_type(record.declared) == "quorum" and arguments.get("x-dead-letter-strategy") == "at-least-once"
+        return dead_letters_wait(record, self.definition(record))
 
     def put_exchange(self, record: ExchangeRecord) -> None:
         self.exchanges[record.name] = record
@@ -156,7 +131,7 @@ class Vhost:
                 self._show_router(record)
 
     def _show_router(self, record: ExchangeRecord) -> None:
-        if record.alternate is None and (policy := self.policy(record)):
-            record = replace(record, alternate=policy_alternate(policy.definition))
+        if record.alternate is None and (definition := self.definition(record)):
+            record = replace(record, alternate=policy_alternate(definition))
         if self.router.exchange(record.name) != record:
             self.router.put_exchange(record)
