@@ -57,7 +57,7 @@ class IRouteHooks(Interface):
 
 
 class IRouter(Interface):
-    """A handler's `self.router`: the topology of one virtual host. It is safe to use from any thread."""
+    """A plugin's `self.router`: the topology of one virtual host. It is safe to use from any thread."""
 
     vhost = Attribute("The name of the virtual host.")
 
@@ -71,8 +71,8 @@ class IRouter(Interface):
 class ICommand(Interface):
     """A command of the native protocol. Its class name, in upper case, is its name.
 
-    It has `self.redis` and `self.async_redis`, as a handler does. With `binary = True` on the class, its arguments
-    are bytes rather than text.
+    As with a handler, each virtual host has its own instance, with `self.router`, `self.redis` and
+    `self.async_redis`. With `binary = True` on the class, its arguments are bytes rather than text.
     """
 
     def run(connection: Any, *args: Any) -> Any:

@@ -15,7 +15,7 @@ from redmq_server.model.records import BindingRecord, DestinationKind
 Naming = Literal["bound", "exact", "loose"]
 # A destination as a plain value, which hashes at C's speed: its kind, its name, how it was named, the key that an
 # exchange goes on with, and the address that receivers see. None leaves either of the last two as it is.
-Pick = tuple[DestinationKind, str, Naming, str | None, tuple[str, str] | None]
+DestinationSpec = tuple[DestinationKind, str, Naming, str | None, tuple[str, str] | None]
 
 _NO_ARGUMENTS = ReadOnlyDict()
 
@@ -30,27 +30,27 @@ def _text(name: object, kind: str) -> str:
 class Destination:
     """The base of `Channel`, `Broadcast` and `Exchange`. Two are equal when they name the same place."""
 
-    __slots__ = ("pick", "record")
+    __slots__ = ("record", "spec")
 
     kind: ClassVar[DestinationKind]
-    pick: Pick
+    spec: DestinationSpec
     # Only the destination of a binding has this.
     record: BindingRecord
 
     @property
     def name(self) -> str:
-        return self.pick[1]
+        return self.spec[1]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Destination):
             return NotImplemented
-        return (self.kind, self.name, self.pick[3]) == (other.kind, other.name, other.pick[3])
+        return (self.kind, self.name, self.spec[3]) == (other.kind, other.name, other.spec[3])
 
     def __hash__(self) -> int:
-        return hash(self.pick[:2])
+        return hash(self.spec[:2])
 
     def __repr__(self) -> str:
-        key = self.pick[3]
+        key = self.spec[3]
         return f"{type(self).__name__}({(self.name if key is None else (self.name, key))!r})"
 
 
@@ -61,15 +61,15 @@ class _Endpoint(Destination):
         kind = self.kind
         if type(name) is not str:
             if isinstance(name, Address):
-                self.pick = (kind, name.key, "exact", None, None)
+                self.spec = (kind, name.key, "exact", None, None)
                 return
             name = _text(name, kind)
         if "@" not in name:
-            self.pick = (kind, name, "exact", None, None)
+            self.spec = (kind, name, "exact", None, None)
         elif name.startswith(f"{kind}@"):
-            self.pick = (kind, name[len(kind) + 1 :], "exact", None, None)
+            self.spec = (kind, name[len(kind) + 1 :], "exact", None, None)
         else:
-            self.pick = (kind, name, "loose", None, None)
+            self.spec = (kind, name, "loose", None, None)
 
 
 class Channel(_Endpoint):
@@ -100,10 +100,10 @@ class Exchange(Destination):
         if isinstance(address, Address):
             address = (address.exchange, address.key)
         if isinstance(address, tuple) and len(address) == 2:
-            self.pick = ("exchange", _text(address[0], "destination"), "exact", _text(address[1], "key"), None)
+            self.spec = ("exchange", _text(address[0], "destination"), "exact", _text(address[1], "key"), None)
         else:
             name, at, key = _text(address, "destination").partition("@")
-            self.pick = ("exchange", name, "exact", key if at else None, None)
+            self.spec = ("exchange", name, "exact", key if at else None, None)
 
 
 _CLASSES: dict[str, type[Destination]] = {"channel": Channel, "broadcast": Broadcast, "exchange": Exchange}
@@ -120,7 +120,7 @@ class Binding(Struct, frozen=True, eq=False, gc=False):
     @classmethod
     def of(cls, record: BindingRecord) -> "Binding":
         destination = object.__new__(_CLASSES[record.kind])
-        destination.pick = (record.kind, record.destination, "bound", None, None)
+        destination.spec = (record.kind, record.destination, "bound", None, None)
         destination.record = record
         return cls(record.exchange, record.key, read_only(record.arguments), destination)
 

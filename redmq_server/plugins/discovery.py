@@ -21,7 +21,7 @@ from zope.interface import implementedBy
 from redmq_server.interfaces import ICommand, IRoute
 from redmq_server.model.errors import StartupError
 from redmq_server.plugins.decorators import collecting
-from redmq_server.routing.wording import describe, error_text
+from redmq_server.plugins.errors import describe, error_text
 
 log = logging.getLogger(__name__)
 

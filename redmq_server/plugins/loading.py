@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
@@ -13,6 +14,8 @@ from redmq_server.plugins.decorators import traits
 from redmq_server.plugins.discovery import installed_plugins, plugins_under
 
 _PACKAGE = Path(__file__).parent.parent
+# The built-in handlers are plugins too, so they are found at run time, and this package needs nothing of routing.
+_BUILT_IN = "redmq_server.routing.handlers:BUILT_IN"
 
 
 @dataclass
@@ -25,11 +28,9 @@ class Plugins:
 
 def load_plugins(paths: Sequence[str], extra: Sequence[type] = ()) -> Plugins:
     """The built-in handlers, the `extra` classes, and what twisted/plugins and `paths` hold."""
-    # The handlers import the public names, which lead back to this package.
-    from redmq_server.routing.handlers import BUILT_IN
-
+    built_in = resolve_name(_BUILT_IN)
     plugins = Plugins()
-    for cls in [*BUILT_IN, *extra, *installed_plugins(), *(cls for path in paths for cls in plugins_under(str(path)))]:
+    for cls in [*built_in, *extra, *installed_plugins(), *(cls for path in paths for cls in plugins_under(str(path)))]:
         kinds = [kind for kind in (IRoute, ICommand) if kind.providedBy(cls) or kind.implementedBy(cls)]
         kinds = kinds or [ICommand if hasattr(cls, "run") and not hasattr(cls, "route") else IRoute]
         if IRoute in kinds:

@@ -6,11 +6,11 @@ from typing import Any
 
 from redmq_server.clock import Clock
 from redmq_server.model.limits import Limits
+from redmq_server.plugins.errors import describe
+from redmq_server.plugins.instances import Clients
 from redmq_server.plugins.loading import Plugins, unfit
-from redmq_server.routing.handler import Handler, instantiate
-from redmq_server.routing.topology import View
-from redmq_server.routing.vhost import VhostRouter
-from redmq_server.routing.wording import describe
+from redmq_server.routing.loaded_handler import LoadedHandler
+from redmq_server.routing.router import VhostRouter
 
 
 class Routers:
@@ -26,8 +26,10 @@ class Routers:
     ) -> None:
         self._limits = limits
         self.clock = clock or Clock()
-        self._clients: dict[str, Callable[[], Any]] = {"redis": cache(redis), "async_redis": cache(async_redis)}
-        self._handlers = {name: Handler(name, cls, limits.route_seconds) for name, cls in plugins.routes.items()}
+        self._clients: Clients = {"redis": cache(redis), "async_redis": cache(async_redis)}
+        self._handlers = {
+            name: LoadedHandler(name, cls, limits.route_seconds, self.clock) for name, cls in plugins.routes.items()
+        }
         self._routers: dict[str, VhostRouter] = {}
         # A handler that cannot be made should stop start-up, not the first send to it.
         for handler in self._handlers.values():
@@ -38,15 +40,11 @@ class Routers:
 
     def router(self, vhost: str) -> VhostRouter:
         if vhost not in self._routers:
-            self._routers[vhost] = VhostRouter(vhost, self._handlers, self._clients, self._limits)
+            self._routers[vhost] = VhostRouter(vhost, self._handlers, self._clients, self._limits, self.clock)
         return self._routers[vhost]
 
     def drop(self, vhost: str) -> None:
         self._routers.pop(vhost, None)
-
-    def instantiate(self, cls: type, vhost: str) -> Any:
-        """Make a command with the `self.router`, `self.redis` and `self.async_redis` that a handler has."""
-        return instantiate(cls, View(self.router(vhost)), self._clients)
 
     def statistics(self) -> list[dict[str, Any]]:
         """For each handler: name, mode, source, calls, errors, seconds and last_error."""
@@ -54,5 +52,4 @@ class Routers:
 
     def close(self) -> None:
         for handler in self._handlers.values():
-            if handler.pool:
-                handler.pool.close()
+            handler.executor.close()

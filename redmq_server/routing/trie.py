@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from redmq_server.routing.bag import Bag, with_item, without_item
-from redmq_server.routing.wording import distance, quote, spellings, wanted
+from redmq_server.routing.multimap import SmallSet, with_item, without_item
+from redmq_server.routing.near_misses import distance, quote, spellings, wanted
 
 T = TypeVar("T", bound=Hashable)
 
@@ -27,7 +27,7 @@ class _Node(Struct, eq=False, gc=False):
     words: dict[str, "_Node"]
     star: "_Node | None" = None
     rest: "_Node | None" = None
-    items: Bag[Any] = ()
+    items: SmallSet[Any] = ()
 
     def child(self, word: str) -> "_Node | None":
         return self.star if word == "*" else self.rest if word == "#" else self.words.get(word)

@@ -32,6 +32,5 @@ def removal(vhost: Vhost, records: Iterable[BindingRecord | ChannelRecord | Exch
 
 
 def has_bindings(vhost: Vhost, exchange: str, unbound: Counter[str] | None = None) -> bool:
-    """Whether the exchange has more bindings than `unbound` counts for it. Taps only watch, so they do not count."""
-    bindings = vhost.bindings_from.get(exchange, {})
-    return len(bindings) - vhost.tap_counts[exchange] > (unbound[exchange] if unbound else 0)
+    """Whether the exchange has more bindings than `unbound` counts for it."""
+    return vhost.binding_count(exchange) > (unbound[exchange] if unbound else 0)

@@ -1,8 +1,6 @@
 """This broker's copy of one virtual host's topology."""
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -19,9 +17,8 @@ from redmq_server.model.records import (
     VhostRecord,
 )
 from redmq_server.routing import VhostRouter
+from redmq_server.routing.bindings import Bindings
 from redmq_server.topology.policies import Definition, choose_policy, dead_letters_wait, resolve_options
-
-Bindings = dict[tuple[Any, ...], BindingRecord]
 
 
 class Vhost:
@@ -36,11 +33,10 @@ class Vhost:
         self.exchanges: dict[str, ExchangeRecord] = {}
         self.grants: dict[str, GrantRecord] = {}
         self.policies: dict[str, PolicyRecord] = {}
-        # Bindings and taps, by exchange and by the kind and name of their destination.
-        self.bindings_from: dict[str, Bindings] = {}
-        self.bindings_to: dict[tuple[str, str], Bindings] = {}
-        self.taps: dict[str, BindingRecord] = {}
-        self.tap_counts: Counter[str] = Counter()
+        # Views of the router's index: bindings and taps, by exchange and by the kind and name of their destination.
+        self.bindings_from: Mapping[str, Bindings] = router.index.by_source
+        self.bindings_to: Mapping[tuple[str, str], Bindings] = router.index.by_destination
+        self.taps: Mapping[str, BindingRecord] = router.index.taps
         self.built_in = {exchange.name: exchange for exchange in router.exchanges()}
         router.has_channel = self.channels.__contains__
 
@@ -56,6 +52,11 @@ class Vhost:
 
     def has_binding(self, record: BindingRecord) -> bool:
         return record.identity() in self.bindings_from.get(record.exchange, ())
+
+    def binding_count(self, exchange: str) -> int:
+        """Taps only watch, so they do not count."""
+        source = self.router.index.by_source.get(exchange)
+        return len(source) - source.tap_count if source else 0
 
     def bindings(self) -> Iterator[BindingRecord]:
         for bindings in self.bindings_from.values():
@@ -100,30 +101,10 @@ class Vhost:
             self.router.remove_exchange(name)
 
     def put_binding(self, record: BindingRecord) -> None:
-        identity = record.identity()
-        bindings = self.bindings_from.setdefault(record.exchange, {})
-        if identity not in bindings:
-            bindings[identity] = record
-            self.bindings_to.setdefault((record.kind, record.destination), {})[identity] = record
-            if record.owner:
-                self.taps[record.destination] = record
-                self.tap_counts[record.exchange] += 1
-            self.router.add_binding(record)
+        self.router.add_binding(record)
 
     def remove_binding(self, record: BindingRecord) -> None:
-        identity, destination = record.identity(), (record.kind, record.destination)
-        found = self.bindings_from.get(record.exchange, {}).pop(identity, None)
-        if found is None:
-            return
-        del self.bindings_to[destination][identity]
-        if not self.bindings_from[record.exchange]:
-            del self.bindings_from[record.exchange]
-        if not self.bindings_to[destination]:
-            del self.bindings_to[destination]
-        if self.taps.get(found.destination) is found:
-            del self.taps[found.destination]
-            self.tap_counts -= Counter([found.exchange])
-        self.router.remove_binding(found)
+        self.router.remove_binding(record)
 
     def apply_policies(self) -> None:
         for record in (self.built_in | self.exchanges).values():

@@ -49,3 +49,12 @@ class spread:
 class exits:
     def route(self, address, message):
         sys.exit(1)
+
+
+@router.command
+class bound:
+    def __init__(self):
+        self.home = self.router.vhost
+
+    def run(self, connection, exchange):
+        return [self.home, *(binding.key for binding in self.router.bindings(exchange))]

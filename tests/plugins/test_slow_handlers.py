@@ -4,18 +4,18 @@ import asyncio
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
 
 from redmq_client.protocol.errors import RouteError
 from redmq_server import Channel, Exchange
-from redmq_server.routing import tasks, threads
+from redmq_server.plugins import tasks, threads
 from tests.routing.rig import make_send, names
 from tests.support.wait import wait_until
 
-LIMIT = 0.5
+# Far longer than any test runs, so only moving the clock reaches it.
+LIMIT = 500
 
 
 @pytest.fixture
@@ -26,22 +26,44 @@ def release():
 
 
 @pytest.fixture(params=["threads", "async"])
-def sleepy(request, make_rig):
-    """A rig whose handler `p` waits for as many seconds as the key says, and then routes on to any `then` header."""
+def gated(request, make_rig, release):
+    """A rig whose handler `p` waits if the key starts with `wait`, and then routes on to any `then` header.
+
+    Each call that waits puts an event in `rig.waiting`. Setting that lets it go on.
+    """
+    waiting = []
+
+    def gate(address):
+        if release.is_set() or not address.key.startswith("wait"):
+            return None
+        waiting.append(event := threading.Event())
+        return event
 
     def result(address, message):
         then = message.headers.get("then")
         return {address: [Exchange(f"p@{address.key}0") if then else Channel(address)]}
 
     def blocking(self, address, message):
-        time.sleep(float(address.key))
+        event = gate(address)
+        while event and not (event.wait(0.01) or release.is_set()):
+            pass
         return result(address, message)
 
     async def awaiting(self, address, message):
-        await asyncio.sleep(float(address.key))
+        event = gate(address)
+        while event and not event.is_set():
+            await asyncio.sleep(0.001)
         return result(address, message)
 
-    return make_rig(type("p", (), {"route": awaiting if request.param == "async" else blocking}), route_seconds=LIMIT)
+    rig = make_rig(type("p", (), {"route": awaiting if request.param == "async" else blocking}), route_seconds=LIMIT)
+    rig.waiting = waiting
+    return rig
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.001)
 
 
 def outcomes(routes):
@@ -52,21 +74,44 @@ def route_threads(name):
     return [thread for thread in threading.enumerate() if thread.name == f"route-{name}"]
 
 
-def test_a_call_that_overruns_fails_alone(sleepy):
-    routes = sleepy.run(sleepy.route_batch([make_send(f"p@{key}") for key in ("0", "3", "0.0", "3", "0.01")]))
-    late = "the handler 'p' took over 0.5 s"
-    assert outcomes(routes) == ["0", late, "0.0", late, "0.01"]
-    assert sleepy.reaches("p@0") == ["0"]
+def test_a_call_that_overruns_fails_alone(gated):
+    async def overrun():
+        sends = [make_send(f"p@{key}") for key in ("wait", "wait.a", "wait")]
+        routing = asyncio.create_task(gated.route_batch([make_send("p@first"), *sends]))
+        await until(lambda: len(gated.waiting) == 3)
+        gated.clock.advance(LIMIT + 1)
+        return await routing
+
+    assert outcomes(gated.run(overrun())) == ["first", *["the handler 'p' took over 500 s"] * 3]
+    assert gated.reaches("p@a") == ["a"]
 
 
-def test_the_limit_is_for_each_message_not_for_the_batch(sleepy):
-    routes = sleepy.run(sleepy.route_batch([make_send("p@0.05")] * 800))
-    assert set(outcomes(routes)) == {"0.05"}
+def test_the_limit_is_for_each_message_not_for_the_batch(gated):
+    """More calls than may run at once, so the batch lasts for longer than the limit, and no call does."""
+    at_once = {"threads": threads.WORKING_THREADS, "async": tasks.WORKING_TASKS}[gated.statistics("p")["mode"]]
+
+    async def in_waves():
+        routing = asyncio.create_task(gated.route_batch([make_send("p@wait")] * 3 * at_once))
+        for _ in range(3):
+            await until(lambda: len(gated.waiting) == at_once)
+            gated.clock.advance(0.6 * LIMIT)
+            for event in [gated.waiting.pop() for _ in range(at_once)]:
+                event.set()
+        return await routing
+
+    assert set(outcomes(gated.run(in_waves()))) == {"wait"}
 
 
-def test_the_limit_covers_all_of_a_handlers_calls_for_one_message(sleepy):
-    with pytest.raises(RouteError, match=r"took over 0\.5 s"):
-        sleepy.route("p@0.2", headers={"then": True})
+def test_the_limit_covers_all_of_a_handlers_calls_for_one_message(gated):
+    async def twice():
+        routing = asyncio.create_task(gated.route_batch([make_send("p@wait", headers={"then": True})]))
+        for _ in range(2):
+            await until(lambda: gated.waiting)
+            gated.clock.advance(0.6 * LIMIT)
+            gated.waiting.pop().set()
+        return await routing
+
+    assert outcomes(gated.run(twice())) == ["the handler 'p' took over 500 s"]
 
 
 def test_the_calls_of_one_batch_wait_side_by_side(make_rig):
@@ -82,17 +127,20 @@ def test_the_calls_of_one_batch_wait_side_by_side(make_rig):
     assert outcomes(rig.run(rig.route_batch([make_send(f"p@{key}") for key in keys]))) == keys
 
 
-def test_a_long_batch_does_not_hold_up_another_connections_send(sleepy):
+def test_a_long_batch_does_not_hold_up_another_connections_send(gated):
     async def overtake():
-        long = asyncio.create_task(sleepy.route_batch([make_send("p@0.05")] * 20_000))
-        await asyncio.sleep(0.1)
-        routes = await sleepy.route_batch([make_send("p@0")])
+        long = asyncio.create_task(gated.route_batch([make_send("p@wait")] * 20_000))
+        await until(lambda: gated.waiting)
+        short = asyncio.create_task(gated.route_batch([make_send("p@a")]))
+        while not await gated.clock.wait(short, 0.01):
+            if gated.waiting:
+                gated.waiting.pop().set()
         assert not long.done()
         long.cancel()
         await asyncio.wait([long])
-        return routes
+        return short.result()
 
-    assert outcomes(sleepy.run(overtake())) == ["0"]
+    assert outcomes(gated.run(overtake())) == ["a"]
 
 
 def test_stuck_threads_are_bounded_and_stop_no_other_handler_and_the_handler_recovers(make_rig, release):
@@ -106,10 +154,10 @@ def test_stuck_threads_are_bounded_and_stop_no_other_handler_and_the_handler_rec
             return {address: [Channel(address)]}
 
     rig = make_rig(stuck, fine, route_seconds=LIMIT)
-    errors = outcomes(rig.run(rig.route_batch([make_send("stuck@a")] * 500)))
+    errors = outcomes(rig.run_hurried(rig.route_batch([make_send("stuck@a")] * 500), lambda: True, LIMIT))
     assert set(errors) == {
-        "the handler 'stuck' took over 0.5 s",
-        "the handler 'stuck' has 64 threads stuck in calls that took over 0.5 s",
+        "the handler 'stuck' took over 500 s",
+        "the handler 'stuck' has 64 threads stuck in calls that took over 500 s",
     }
     assert len(route_threads("stuck")) == threads.MAX_THREADS
     assert rig.reaches("fine@a") == ["a"]
@@ -132,13 +180,12 @@ def test_an_endless_loop_gives_way_to_the_reactor_and_is_ended(make_rig, release
             finally:
                 ended.set()
 
-    rig = make_rig(spins, route_seconds=1)
-    with pytest.raises(RouteError, match="took over"):
-        rig.route("spins@a")
+    rig = make_rig(spins, route_seconds=LIMIT)
+    routes = rig.run_hurried(rig.route_batch([make_send("spins@a")]), lambda: intervals - {usual}, LIMIT)
+    assert outcomes(routes) == ["the handler 'spins' took over 500 s"]
     assert ended.wait(30)
     assert min(intervals) < usual
-    rig.run(asyncio.sleep(5 * threads.WATCH_SECONDS))
-    assert sys.getswitchinterval() == usual
+    rig.run(until(lambda: sys.getswitchinterval() == usual))
 
 
 def test_tasks_that_ignore_cancellation_are_bounded(make_rig, release, monkeypatch):
@@ -152,10 +199,10 @@ def test_tasks_that_ignore_cancellation_are_bounded(make_rig, release, monkeypat
                 except asyncio.CancelledError:
                     pass
 
-    rig = make_rig(deaf, route_seconds=0.05)
-    errors = outcomes(rig.run(rig.route_batch([make_send("deaf@a")] * 200)))
+    rig = make_rig(deaf, route_seconds=LIMIT)
+    errors = outcomes(rig.run_hurried(rig.route_batch([make_send("deaf@a")] * 200), lambda: True, LIMIT))
     release.set()
-    assert errors.count("the handler 'deaf' took over 0.05 s") == tasks.WORKING_TASKS + 10
+    assert errors.count("the handler 'deaf' took over 500 s") == tasks.WORKING_TASKS + 10
     assert "will not stop" in errors[-1]
 
 
@@ -168,8 +215,8 @@ class stuck:
     def route(self, address, message):
         time.sleep(1000)
 
-with Rig(stuck, route_seconds=0.05) as rig:
-    print(*rig.run(rig.route_batch([make_send("stuck@a")])))
+with Rig(stuck) as rig:
+    print(*rig.run_hurried(rig.route_batch([make_send("stuck@a")]), lambda: True, 5))
 """
     root = Path(__file__).parents[2]
     ended = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, timeout=60, check=True)

@@ -10,6 +10,7 @@ import pytest
 
 from redmq_client import Client, RouteError, Unroutable
 from redmq_client.protocol.errors import Invalid, UnknownHandler
+from tests.protocols.http.api import EVERYTHING, Api
 from tests.support.server import Server
 from tests.support.wait import wait_until
 
@@ -109,6 +110,19 @@ def test_the_content_example_is_an_exchange_type(client, name):
 
 def test_the_installed_example_adds_a_command(client):
     assert client.call("WHOAMI") == "guest"
+
+
+def test_a_command_sees_the_virtual_host_of_its_caller_even_after_that_is_made_again(server, client, name):
+    client.bind("direct@secret", channel=name)
+    api = Api(server, name)
+    for key in ("first", "second"):
+        api.put("vhosts/~")
+        api.put("permissions/~/guest", **EVERYTHING)
+        with Client(api.url) as tenant:
+            tenant.bind(f"direct@{key}", channel="q")
+            assert tenant.call("BOUND", "direct") == [name, key]
+        api.delete("vhosts/~")
+    assert "secret" in client.call("BOUND", "direct")
 
 
 def test_a_broken_plugin_stops_start_up_in_one_line(tmp_path):

@@ -7,6 +7,7 @@ import msgspec
 from redmq_client.protocol.envelope import NO_HEADERS, Send
 from redmq_client.protocol.errors import RedMQError
 from redmq_client.protocol.names import split_address
+from redmq_server.clock import AdjustableClock
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import BindingRecord, Declared, ExchangeRecord, Owner
 from redmq_server.routing import Routers, load_plugins
@@ -28,7 +29,8 @@ def names(route):
 
 class Rig:
     def __init__(self, *classes, paths=(), redis=None, **limits):
-        self.routers = Routers(load_plugins(paths, classes), Limits(**limits), lambda: redis, lambda: redis)
+        self.clock = AdjustableClock()
+        self.routers = Routers(load_plugins(paths, classes), Limits(**limits), lambda: redis, lambda: redis, self.clock)
         self.router = self.routers.router("/")
         self.channels = set()
         self.loop = None
@@ -46,6 +48,18 @@ class Rig:
     def run(self, coroutine):
         self.loop = self.loop or asyncio.new_event_loop()
         return self.loop.run_until_complete(coroutine)
+
+    def run_hurried(self, coroutine, ready, seconds):
+        """Run it, and move the clock on by `seconds` each time that `ready()` is true."""
+
+        async def hurry():
+            task = asyncio.ensure_future(coroutine)
+            while not await self.clock.wait(task, 0.002):
+                if ready():
+                    self.clock.advance(seconds)
+            return task.result()
+
+        return self.run(asyncio.wait_for(hurry(), 60))
 
     def declare(self, name, handler, alternate=None, arguments=None):
         record = ExchangeRecord("/", name, handler, alternate, declared=Declared(arguments=arguments or {}))

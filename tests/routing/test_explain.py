@@ -4,7 +4,7 @@ from msgspec.msgpack import Ext
 
 from redmq_client.protocol.errors import UnknownExchange
 from redmq_server import Channel, Exchange, router
-from redmq_server.routing import Explanation, allowance
+from redmq_server.routing import Explanation
 from tests.routing.rig import make_send
 
 
@@ -113,12 +113,10 @@ def test_the_nearest_miss_is_sought_beyond_a_bound_exchange(rig):
     assert rig.router.nearest_miss(make_send("fanout@a.B")) == reason
 
 
-def test_a_flood_of_unroutable_sends_goes_without_hints_for_a_while(rig, monkeypatch):
-    now = [1000.0]
-    monkeypatch.setattr(allowance, "monotonic", lambda: now[0])
+def test_a_flood_of_unroutable_sends_goes_without_hints_for_a_while(rig):
     rig.bind("topic@a", "q")
     send = make_send("topic@b")
     assert rig.router.nearest_miss(send)
     assert any(rig.router.nearest_miss(send) is None for _ in range(1_000_000))
-    now[0] += 60
+    rig.clock.advance(60)
     assert rig.router.nearest_miss(send)

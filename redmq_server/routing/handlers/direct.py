@@ -5,8 +5,8 @@ from itertools import islice
 
 from redmq_server import Address, Message, router
 from redmq_server.interfaces import Binding, NearMiss, Result
-from redmq_server.routing.bag import Index
-from redmq_server.routing.wording import distance, quote, spellings, wanted
+from redmq_server.routing.multimap import MultiMap
+from redmq_server.routing.near_misses import distance, quote, spellings, wanted
 
 MAX_KEYS_COMPARED = 200
 
@@ -14,10 +14,10 @@ MAX_KEYS_COMPARED = 200
 @router.route(cache=True, bindings="each")
 class direct:
     def __init__(self) -> None:
-        self._indexes: dict[str, Index[str, Binding]] = {}
+        self._indexes: dict[str, MultiMap[str, Binding]] = {}
 
     def binding_added(self, binding: Binding) -> None:
-        self._indexes.setdefault(binding.exchange, Index()).add(binding.key, binding)
+        self._indexes.setdefault(binding.exchange, MultiMap()).add(binding.key, binding)
 
     def binding_removed(self, binding: Binding) -> None:
         index = self._indexes[binding.exchange]
@@ -30,7 +30,7 @@ class direct:
         return {address: [binding.destination for binding in index.get(address.key, ())] if index else []}
 
     def explain(self, address: Address, message: Message) -> Iterator[NearMiss]:
-        key, index = address.key, self._indexes.get(address.exchange, Index())
+        key, index = address.key, self._indexes.get(address.exchange, MultiMap())
         candidates = dict.fromkeys([*spellings(key), *islice(index, MAX_KEYS_COMPARED)])
         others = [other for other in candidates if other != key and other in index]
         for other in sorted(others, key=lambda other: distance(key, other)):

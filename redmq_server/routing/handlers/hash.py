@@ -28,19 +28,19 @@ def _factor(data: bytes) -> int:
     return _digest(data) % (PRIME - 1) + 1
 
 
-class Lottery:
+class Rendezvous:
     """One exchange's bindings, and the winners of the slots that have been drawn since they last changed."""
 
     def __init__(self) -> None:
-        self.entrants: dict[Binding, tuple[int, float]] = {}
+        self.candidates: dict[Binding, tuple[int, float]] = {}
         self.winners: dict[int, Binding] = {}
 
     def winner(self, data: bytes) -> Binding:
         slot = _digest(data) % SLOTS
         if slot not in self.winners:
             draw = _factor(slot.to_bytes(4))
-            lots = [log(seed * draw % PRIME / PRIME) / weight for seed, weight in self.entrants.values()]
-            self.winners[slot] = list(self.entrants)[lots.index(max(lots))]
+            lots = [log(seed * draw % PRIME / PRIME) / weight for seed, weight in self.candidates.values()]
+            self.winners[slot] = list(self.candidates)[lots.index(max(lots))]
         return self.winners[slot]
 
 
@@ -49,7 +49,7 @@ class hash:  # noqa: A001 (the class's name is the handler's)
     router: IRouter
 
     def __init__(self) -> None:
-        self._lotteries: dict[str, Lottery] = {}
+        self._exchanges: dict[str, Rendezvous] = {}
 
     def check_exchange(self, name: str, arguments: Mapping[str, Any]) -> None:
         if "hash-header" in arguments and "hash-property" in arguments:
@@ -66,24 +66,27 @@ class hash:  # noqa: A001 (the class's name is the handler's)
     def binding_added(self, binding: Binding) -> None:
         self.check_binding(binding)
         destination = binding.destination
-        lottery = self._lotteries.setdefault(binding.exchange, Lottery())
-        lottery.entrants[binding] = (_factor(f"{destination.kind}@{destination.name}".encode()), float(binding.key))
-        lottery.winners.clear()
+        rendezvous = self._exchanges.setdefault(binding.exchange, Rendezvous())
+        rendezvous.candidates[binding] = (
+            _factor(f"{destination.kind}@{destination.name}".encode()),
+            float(binding.key),
+        )
+        rendezvous.winners.clear()
 
     def binding_removed(self, binding: Binding) -> None:
-        lottery = self._lotteries[binding.exchange]
-        del lottery.entrants[binding]
-        lottery.winners.clear()
-        if not lottery.entrants:
-            del self._lotteries[binding.exchange]
+        rendezvous = self._exchanges[binding.exchange]
+        del rendezvous.candidates[binding]
+        rendezvous.winners.clear()
+        if not rendezvous.candidates:
+            del self._exchanges[binding.exchange]
 
     def route(self, address: Address, message: Message) -> Result:
-        lottery = self._lotteries.get(address.exchange)
-        if lottery is None:
+        rendezvous = self._exchanges.get(address.exchange)
+        if rendezvous is None:
             return {}
         value = self._hashed(address, message)
         data = value.encode() if isinstance(value, str) else msgspec.msgpack.encode(value, order="deterministic")
-        return {address: [lottery.winner(data).destination]}
+        return {address: [rendezvous.winner(data).destination]}
 
     def explain(self, address: Address, message: Message) -> Iterator[NearMiss]:
         if self._hashed(address, message) is None:

@@ -8,8 +8,8 @@ from msgspec.msgpack import Ext
 
 from redmq_server import Address, Message, router
 from redmq_server.interfaces import Binding, NearMiss, Result
-from redmq_server.routing.bag import Index
-from redmq_server.routing.wording import distance, quote, value_parts
+from redmq_server.routing.multimap import MultiMap
+from redmq_server.routing.near_misses import distance, quote, value_parts
 
 MODES = ("all", "any", "all-with-x", "any-with-x")
 MAX_BINDINGS_COMPARED = 200
@@ -51,7 +51,7 @@ class Rules:
 
     def __init__(self) -> None:
         self.rules: dict[Binding, Rule] = {}
-        self.index: Index[Fact, Binding] = Index()
+        self.index: MultiMap[Fact, Binding] = MultiMap()
 
     def add(self, binding: Binding) -> None:
         mode = binding.arguments.get("x-match", "all")

@@ -8,14 +8,17 @@ from typing import Any
 from zope.interface import implementer
 
 from redmq_client.protocol.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_server.clock import Clock
 from redmq_server.interfaces import IRouter
 from redmq_server.model.destinations import Binding, read_only
 from redmq_server.model.records import BindingRecord, ExchangeRecord
-from redmq_server.routing.allowance import Allowance
-from redmq_server.routing.exchanges import ExchangeState
-from redmq_server.routing.handler import Handler, instantiate
-from redmq_server.routing.memo import Memo
-from redmq_server.routing.wording import error_text
+from redmq_server.plugins.errors import error_text
+from redmq_server.plugins.instances import Clients, instantiate
+from redmq_server.routing.bindings import BindingIndex
+from redmq_server.routing.cache import RouteCache
+from redmq_server.routing.exchange import ExchangeState
+from redmq_server.routing.hints import HintLimiter
+from redmq_server.routing.loaded_handler import LoadedHandler
 
 AMQP_EXCHANGES = {
     "": "channel",
@@ -29,12 +32,18 @@ MAX_NAMES_COMPARED = 200
 
 
 @implementer(IRouter)
-class View:
+class RouterView:
     """A plugin's `self.router`. One that is `watching` shows the taps in place of the bindings."""
 
-    def __init__(self, topology: "Topology", handler: Handler | None = None, watching: bool = False) -> None:
-        self.vhost = topology.vhost
-        self._states = topology.states
+    def __init__(
+        self,
+        vhost: str,
+        states: Mapping[str, ExchangeState],
+        handler: LoadedHandler | None = None,
+        watching: bool = False,
+    ) -> None:
+        self.vhost = vhost
+        self._states = states
         self._handler = handler
         self._watching = watching
 
@@ -42,25 +51,27 @@ class View:
         if self._handler and self._handler.binding_use is None:
             self._handler.binding_use = "each"
         state = self._states.get(exchange)
-        return (state.taps if self._watching else state.table).snapshot() if state else ()
+        return (state.taps if self._watching else state.bindings).snapshot() if state else ()
 
     def arguments(self, exchange: str) -> Mapping[str, Any]:
         state = self._states.get(exchange)
         return state.arguments if state else read_only({})
 
 
-class Topology:
+class RoutingTable:
     """Changes arrive as records that are already stored, so applying one never raises."""
 
-    def __init__(self, vhost: str, handlers: dict[str, Handler], clients: dict[str, Callable[[], Any]]) -> None:
+    def __init__(self, vhost: str, handlers: dict[str, LoadedHandler], clients: Clients, clock: Clock) -> None:
         self.vhost = vhost
         self.handlers = handlers
         self.states: dict[str, ExchangeState] = {}
-        self.memo = Memo()
+        self.index = BindingIndex()
+        self.cache = RouteCache()
         self.has_channel: Callable[[str], bool] = lambda name: False
-        self._allowance = Allowance()
+        self._hints = HintLimiter(clock)
         self._clients = clients
         self._plugins: dict[tuple[str, bool], Any] = {}
+        self._commands: dict[type, Any] = {}
         implicit = {name: name for name in handlers} | AMQP_EXCHANGES
         self._implicit = {name: ExchangeRecord(vhost, name, handler) for name, handler in implicit.items()}
         for record in self._implicit.values():
@@ -77,10 +88,10 @@ class Topology:
     def require_exchange(self, name: str) -> ExchangeRecord:
         if record := self.exchange(name):
             return record
-        hint = self._allowance.hint(lambda: _suggest(name, self._names_like(name))) or ""
+        hint = self._hints.hint(lambda: _suggest(name, self._names_like(name))) or ""
         raise UnknownExchange(f"no exchange is named {name!r:.300} in virtual host {self.vhost!r}{hint}")
 
-    def handler(self, record: ExchangeRecord) -> Handler:
+    def handler(self, record: ExchangeRecord) -> LoadedHandler:
         if handler := self.handlers.get(record.handler):
             return handler
         raise UnknownHandler(
@@ -88,20 +99,26 @@ class Topology:
             + _suggest(record.handler, self.handlers)
         )
 
-    def plugin(self, handler: Handler, watching: bool = False) -> Any:
+    def plugin(self, handler: LoadedHandler, watching: bool = False) -> Any:
         """The handler's instance for this virtual host, or the one for its taps."""
         plugin = self._plugins.get((handler.name, watching))
         if plugin is None:
             try:
                 plugin = self.make_plugin(handler, watching)
             except BaseException as error:
-                raise handler.blame(error, "__init__") from error
+                raise handler.report(error, "__init__") from error
         return plugin
 
-    def make_plugin(self, handler: Handler, watching: bool = False) -> Any:
-        plugin = instantiate(handler.cls, View(self, handler, watching), self._clients)
+    def make_plugin(self, handler: LoadedHandler, watching: bool = False) -> Any:
+        plugin = instantiate(handler.cls, RouterView(self.vhost, self.states, handler, watching), self._clients)
         self._plugins[handler.name, watching] = plugin
         return plugin
+
+    def command(self, cls: type) -> Any:
+        """The command's instance for this virtual host."""
+        if cls not in self._commands:
+            self._commands[cls] = instantiate(cls, RouterView(self.vhost, self.states), self._clients)
+        return self._commands[cls]
 
     def check_exchange(self, record: ExchangeRecord) -> None:
         handler = self.handler(record)
@@ -126,27 +143,27 @@ class Topology:
 
     def remove_exchange(self, name: str) -> None:
         if state := self.states.get(name):
-            for record in [*state.table.records(), *state.taps.records()]:
-                self.remove_binding(record)
+            for binding in (*state.bindings.snapshot(), *state.taps.snapshot()):
+                self.remove_binding(binding.destination.record)
             self._describe(state, self._implicit.get(name))
             self._prune(state)
 
     def add_binding(self, record: BindingRecord) -> None:
         state = self._state(record.exchange)
-        if binding := (state.taps if record.owner else state.table).add(record):
-            self.memo.forget()
+        if binding := self.index.add(record, state.bindings, state.taps):
+            self.cache.clear()
             self._tell(state, "binding_added", binding)
 
     def remove_binding(self, record: BindingRecord) -> None:
-        state = self.states.get(record.exchange)
-        if state and (binding := (state.taps if record.owner else state.table).remove(record)):
-            self.memo.forget()
+        if binding := self.index.remove(record):
+            state = self.states[record.exchange]
+            self.cache.clear()
             self._tell(state, "binding_removed", binding)
             self._prune(state)
 
     def channels_changed(self) -> None:
-        if self.memo.knows_channels:
-            self.memo.forget()
+        if self.cache.knows_channels:
+            self.cache.clear()
 
     def _names_like(self, name: str) -> list[str]:
         start = name[:2].lower()
@@ -160,13 +177,13 @@ class Topology:
         return self.states[name]
 
     def _prune(self, state: ExchangeState) -> None:
-        if not (state.record or state.table.bindings or state.taps.bindings):
+        if not (state.record or state.bindings.members or state.taps.members):
             self.states.pop(state.name, None)
 
     def _describe(self, state: ExchangeState, record: ExchangeRecord | None) -> None:
-        self.memo.forget()
+        self.cache.clear()
         same_handler = state.record and record and state.record.handler == record.handler
-        moved = () if same_handler else (*state.table.snapshot(), *state.taps.snapshot())
+        moved = () if same_handler else (*state.bindings.snapshot(), *state.taps.snapshot())
         for binding in moved:
             self._tell(state, "binding_removed", binding)
         state.describe(record)
@@ -176,7 +193,7 @@ class Topology:
     def _tell(self, state: ExchangeState, hook: str, binding: Binding) -> None:
         handler = self.handlers.get(state.record.handler) if state.record else None
         watching = binding.destination.record.owner is not None
-        broken = (state.taps if watching else state.table).broken
+        broken = (state.taps if watching else state.bindings).broken
         if broken.pop(binding, None) or not handler or not hasattr(handler.cls, hook):
             return
         if watching and handler.binding_use != "each":
@@ -184,11 +201,11 @@ class Topology:
         try:
             getattr(self.plugin(handler, watching), hook)(binding)
         except BaseException as error:
-            failure = error if isinstance(error, RouteError) else handler.blame(error, hook)
+            failure = error if isinstance(error, RouteError) else handler.report(error, hook)
             if hook == "binding_added":
                 broken[binding] = f"{failure}; remove the binding with the key {binding.key!r} or mend the handler"
 
-    def _check(self, handler: Handler, hook: str, subject: str, *arguments: Any) -> None:
+    def _check(self, handler: LoadedHandler, hook: str, subject: str, *arguments: Any) -> None:
         if hasattr(handler.cls, hook):
             plugin = self.plugin(handler)
             try:
@@ -196,7 +213,7 @@ class Topology:
             except ValueError as error:
                 raise Invalid(f"the handler {handler.name!r} refuses {subject}: {error_text(error)}") from None
             except BaseException as error:
-                raise handler.blame(error, hook) from None
+                raise handler.report(error, hook) from None
 
 
 def _suggest(name: str, names: Iterable[str]) -> str:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from redmq_client.protocol.errors import RedMQError
 from redmq_client.protocol.names import join_address
 from redmq_server.model.records import BindingRecord, DestinationKind
-from redmq_server.routing.topology import Topology
-from redmq_server.routing.walk import Trace, Via, Visit, Walk
-from redmq_server.routing.wording import printable
+from redmq_server.plugins.errors import printable
+from redmq_server.routing.table import RoutingTable
+from redmq_server.routing.traversal import Trace, Traversal, Via, Visit
 
 MAX_MISSES = 10
 # A message may have thousands of further keys, and looking for near misses is slow.
@@ -68,48 +68,48 @@ class Explanation(Struct, frozen=True):
     error: str | None = None
 
 
-def explanation(topology: Topology, walk: Walk, error: RedMQError | None) -> Explanation:
-    """Tell what a traced walk did."""
-    send = walk.send
+def explanation(table: RoutingTable, traversal: Traversal, error: RedMQError | None) -> Explanation:
+    """Tell what a traced traversal did."""
+    send = traversal.send
     hops, destinations = [], []
-    for visit, trace in (walk.traces or {}).items():
+    for visit, trace in (traversal.traces or {}).items():
         exchange = visit.exchange
         matched = list({id(record): _bound(record) for record in trace.matched}.values())
         handler = exchange.record.handler if exchange.record else ""
         source = visit.source.exchange.name if visit.source else None
-        misses = _misses(topology, walk, visit, trace, MAX_MISSES)
+        misses = _misses(table, traversal, visit, trace, MAX_MISSES)
         hops.append(Hop(exchange.name, handler, visit.keys[0], visit.via, source, matched, misses))
         for place in () if error else trace.reached:
-            target = walk.targets[place]
+            target = traversal.targets[place]
             address = join_address(*(target.address or (send.exchange, send.key)))
-            created = target.create and not topology.has_channel(target.name)
+            created = target.create and not table.has_channel(target.name)
             kind: DestinationKind = "broadcast" if target.live else "channel"
             destinations.append(Reached(kind, target.name, address, exchange.name, target.named, created))
     return Explanation(join_address(send.exchange, send.key), hops, destinations, str(error) if error else None)
 
 
-def nearest_miss(topology: Topology, walk: Walk) -> str | None:
-    """The best reason from the first few exchanges at which a traced walk went no further."""
-    dead_ends = ((visit, trace) for visit, trace in (walk.traces or {}).items() if not trace.routed)
+def nearest_miss(table: RoutingTable, traversal: Traversal) -> str | None:
+    """The best reason from the first few exchanges at which a traced traversal went no further."""
+    dead_ends = ((visit, trace) for visit, trace in (traversal.traces or {}).items() if not trace.routed)
     for visit, trace in islice(dead_ends, 4):
-        for miss in _misses(topology, walk, visit, trace, 1):
+        for miss in _misses(table, traversal, visit, trace, 1):
             if miss.binding is None:
                 return miss.reason
             return f"the nearest binding is {visit.exchange.prefix + miss.binding.key!r}: {miss.reason}"
     return None
 
 
-def _misses(topology: Topology, walk: Walk, visit: Visit, trace: Trace, most: int) -> list[Miss]:
+def _misses(table: RoutingTable, traversal: Traversal, visit: Visit, trace: Trace, most: int) -> list[Miss]:
     exchange = visit.exchange
-    handler = topology.handlers.get(exchange.record.handler) if exchange.record else None
+    handler = table.handlers.get(exchange.record.handler) if exchange.record else None
     misses = []
-    if handler and handler.binding_use in ("each", "one") and not exchange.table.bindings and not trace.routed:
+    if handler and handler.binding_use in ("each", "one") and not exchange.bindings.members and not trace.routed:
         misses.append(Miss(f"the exchange {exchange.name!r} has no bindings"))
     elif handler and hasattr(handler.cls, "explain"):
         told = set(map(id, trace.matched))
         try:
             for key in visit.keys[: MAX_EXPLAINED_KEYS if handler.each_key else 1]:
-                found = topology.plugin(handler).explain(exchange.address(key), walk.message())
+                found = table.plugin(handler).explain(exchange.address(key), traversal.message())
                 for binding, reason in islice(found or (), len(trace.matched) + most):
                     record = binding.destination.record if binding else None
                     if record is None or id(record) not in told:
@@ -118,7 +118,7 @@ def _misses(topology: Topology, walk: Walk, visit: Visit, trace: Trace, most: in
                     if len(misses) >= most:
                         break
         except BaseException as error:
-            misses.append(Miss(str(handler.blame(error, "explain"))))
+            misses.append(Miss(str(handler.report(error, "explain"))))
     return misses[:most] + [Miss(remark) for remark in trace.remarks[:most]]
 
 

@@ -9,15 +9,16 @@ from msgspec import Struct
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import Invalid, RouteError, UnknownExchange, UnknownHandler
 from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
-from redmq_server.model.destinations import Pick
+from redmq_server.model.destinations import DestinationSpec
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
 from redmq_server.model.records import BindingRecord
 from redmq_server.model.sending import AmqpExtras, Route, Target
-from redmq_server.routing.calls import Call, Choice, Fault, too_slow
-from redmq_server.routing.exchanges import ExchangeState
-from redmq_server.routing.handler import Handler
-from redmq_server.routing.topology import Topology
+from redmq_server.plugins.errors import PluginFault, timed_out
+from redmq_server.routing.calls import Decision, RouteCall
+from redmq_server.routing.exchange import ExchangeState
+from redmq_server.routing.loaded_handler import LoadedHandler
+from redmq_server.routing.table import RoutingTable
 
 # Addresses that handlers may make up for one message. Those that bindings give are bounded by the topology.
 MAX_INVENTED = 1000
@@ -28,8 +29,8 @@ CALL_WORK = 20
 NEVER_CREATED = (PRIVATE_PREFIX, "amq.")
 
 Via = Literal["send", "binding", "handler", "alternate"]
-Ask = tuple[Handler, Call]
-Steps = Generator[Ask, None, None]
+PendingCall = tuple[LoadedHandler, RouteCall]
+Steps = Generator[PendingCall, None, None]
 
 
 class Visit(Struct, eq=False):
@@ -59,13 +60,20 @@ def keys_of(send: Send) -> tuple[str, ...]:
     return (send.key,)
 
 
-class Walk:
+class Traversal:
     """Breadth first, so that the shortest way to a destination gives its address."""
 
     def __init__(
-        self, topology: Topology, limits: Limits, send: Send, user: str, origin: bytes, number: int, trace: bool = False
+        self,
+        table: RoutingTable,
+        limits: Limits,
+        send: Send,
+        user: str,
+        origin: bytes,
+        number: int,
+        trace: bool = False,
     ) -> None:
-        self._topology = topology
+        self._table = table
         self._limits = limits
         self.send = send
         self._identity = (user, origin, number)
@@ -77,10 +85,10 @@ class Walk:
         self._visited: set[tuple[str, str, int]] = set()
         self._invented = 0
         self._work = 0
-        self._spent: dict[Handler, float] = {}
-        # Whether the same key always leads here, whether the same first choice does, and whether channels had a say.
+        self._spent: dict[LoadedHandler, float] = {}
+        # Whether the same key always leads here, whether the same first decision does, and whether channels had a say.
         self.follows_key = True
-        self.follows_choice = True
+        self.follows_decision = True
         self.knows_channels = False
 
     def message(self) -> Message:
@@ -89,45 +97,47 @@ class Walk:
     def route(self) -> Route:
         return Route(tuple(self.targets.values()), tuple(self._taps.values()), tuple(self._named_exchanges))
 
-    def steps(self, start: ExchangeState, first: Call | None = None) -> Steps:
+    def steps(self, start: ExchangeState, first: RouteCall | None = None) -> Steps:
         """Raises a `RedMQError` if the send fails. `first` is the first call, if the driver has run it already."""
         keys = keys_of(self.send)
-        self.follows_key = self.follows_choice = len(keys) == 1
+        self.follows_key = self.follows_decision = len(keys) == 1
         self._enter(Visit(start, keys))
         while self._waiting:
             visit = self._waiting.popleft()
             exchange = visit.exchange
             trace = None if self.traces is None else self.traces.setdefault(visit, Trace())
-            record = exchange.record or self._topology.require_exchange(exchange.name)
-            handler = self._topology.handler(record)
-            if exchange.table.broken:
-                raise RouteError(next(iter(exchange.table.broken.values())))
+            record = exchange.record or self._table.require_exchange(exchange.name)
+            handler = self._table.handler(record)
+            if exchange.bindings.broken:
+                raise RouteError(next(iter(exchange.bindings.broken.values())))
             routed, previous = False, None
             for key in self._keys(visit, handler):
                 call, first = first, None
                 if call is None:
-                    plugin = self._topology.plugin(handler)
-                    call = Call(plugin.route, exchange.address(key), self.message(), trace.matched if trace else None)
+                    plugin = self._table.plugin(handler)
+                    call = RouteCall(
+                        plugin.route, exchange.address(key), self.message(), trace.matched if trace else None
+                    )
                     yield handler, call
                 self._note(handler, call)
                 try:
-                    choice = self._choice(handler, call)
-                    if choice != previous:
-                        for pick in choice:
-                            routed |= self._follow(visit, key, pick, trace)
-                    previous = choice
+                    decision = self._decision(handler, call)
+                    if decision != previous:
+                        for spec in decision:
+                            routed |= self._follow(visit, key, spec, trace)
+                    previous = decision
                 except Invalid as error:
-                    raise handler.blame(Fault(f"returned a bad name: {error}")) from None
-                except Fault as fault:
-                    raise handler.blame(fault) from None
-            if exchange.taps.bindings and trace is None:
+                    raise handler.report(PluginFault(f"returned a bad name: {error}")) from None
+                except PluginFault as fault:
+                    raise handler.report(fault) from None
+            if exchange.taps.members and trace is None:
                 yield from self._watch(visit, handler)
             if trace:
                 trace.routed = routed
             if not routed and record.alternate is not None:
                 self._take_alternate(visit, record.alternate, trace)
 
-    def _keys(self, visit: Visit, handler: Handler) -> Iterator[str]:
+    def _keys(self, visit: Visit, handler: LoadedHandler) -> Iterator[str]:
         """The keys to ask the handler about, for as long as the message may cost any more."""
         yield visit.keys[0]
         for key in visit.keys[1:] if handler.each_key else ():
@@ -135,23 +145,23 @@ class Walk:
                 raise RouteError(f"the message's {len(visit.keys):,} routing keys match too much to route together")
             yield key
 
-    def _note(self, handler: Handler, call: Call) -> None:
-        self._work += CALL_WORK + len(call.choice)
+    def _note(self, handler: LoadedHandler, call: RouteCall) -> None:
+        self._work += CALL_WORK + len(call.decision)
         if not handler.cache or call.message._seen or call.error is not None:
             self.follows_key = False
 
-    def _choice(self, handler: Handler, call: Call) -> Choice:
+    def _decision(self, handler: LoadedHandler, call: RouteCall) -> Decision:
         if call.error is not None:
-            raise handler.blame(call.error)
+            raise handler.report(call.error)
         if call.seconds:
             self._spent[handler] = spent = self._spent.get(handler, 0.0) + call.seconds
             if spent > self._limits.route_seconds:
-                raise too_slow(self._limits.route_seconds)
-        return call.choice
+                raise timed_out(self._limits.route_seconds)
+        return call.decision
 
-    def _follow(self, visit: Visit, key: str, pick: Pick, trace: Trace | None) -> bool:
+    def _follow(self, visit: Visit, key: str, spec: DestinationSpec, trace: Trace | None) -> bool:
         """Take up one destination, and say whether it counts as one."""
-        kind, name, naming, next_key, address = pick
+        kind, name, naming, next_key, address = spec
         named = naming != "bound"
         shown = self._shown(visit, address)
         if kind == "exchange":
@@ -172,7 +182,7 @@ class Walk:
             create = not live and visit.exchange.name != "" and not name.startswith(NEVER_CREATED)
             if not live and not create:
                 self.knows_channels = True
-                if not self._topology.has_channel(name):
+                if not self._table.has_channel(name):
                     if trace:
                         trace.remarks.append(f"no channel is named {name!r}, and a send here does not create it")
                     return False
@@ -194,22 +204,22 @@ class Walk:
         check_name(key, "key", may_be_empty=True)
         self._invented += 1
         if self._invented > MAX_INVENTED:
-            raise Fault(f"routed one message on to over {MAX_INVENTED:,} addresses")
+            raise PluginFault(f"routed one message on to over {MAX_INVENTED:,} addresses")
 
     def _next_exchange(self, name: str, named: bool) -> ExchangeState:
         try:
-            self._topology.require_exchange(name)
+            self._table.require_exchange(name)
         except UnknownExchange as error:
             if named:
-                raise Fault(f"routed on, but {error}") from None
+                raise PluginFault(f"routed on, but {error}") from None
             # Deleting an exchange deletes the bindings to it, so this is a handler's own, known to other brokers.
             raise UnknownHandler(f"a binding leads to the handler {name!r}, which this broker has not loaded") from None
-        return self._topology.states[name]
+        return self._table.states[name]
 
     def _enter(self, visit: Visit, trace: Trace | None = None) -> bool:
         """Queue the visit unless the message has been there with the same keys, which is what cuts loops."""
         name, source = visit.exchange.name, visit.source
-        self.follows_choice &= source is None
+        self.follows_decision &= source is None
         # The keys travel together, so the first stands for them all.
         place = (name, visit.keys[0], len(visit.keys))
         if place in self._visited:
@@ -227,36 +237,36 @@ class Walk:
         return True
 
     def _take_alternate(self, visit: Visit, name: str, trace: Trace | None) -> None:
-        if self._topology.exchange(name):
-            state = self._topology.states[name]
+        if self._table.exchange(name):
+            state = self._table.states[name]
             self._enter(Visit(state, visit.keys, visit.shown, "alternate", visit, visit.depth + 1), trace)
         elif trace:
             trace.remarks.append(f"the alternate exchange {name!r} does not exist")
 
-    def _watch(self, visit: Visit, handler: Handler) -> Steps:
+    def _watch(self, visit: Visit, handler: LoadedHandler) -> Steps:
         """Find the taps that see the message. Nothing that goes wrong here fails the send."""
-        self.follows_choice = False
+        self.follows_decision = False
         taps = visit.exchange.taps
         if handler.binding_use == "one":
-            self._tap(visit, [tap.destination.pick for tap in taps.snapshot()])
+            self._tap(visit, [tap.destination.spec for tap in taps.snapshot()])
         elif handler.binding_use != "each":
-            self._tap(visit, [tap.destination.pick for key in (*visit.keys, "#") for tap in taps.by_key.get(key, ())])
+            self._tap(visit, [tap.destination.spec for key in (*visit.keys, "#") for tap in taps.by_key.get(key, ())])
         else:
             try:
-                plugin = self._topology.plugin(handler, watching=True)
+                plugin = self._table.plugin(handler, watching=True)
             except RouteError:
                 self.follows_key = False
                 return
             for key in self._keys(visit, handler):
-                call = Call(plugin.route, visit.exchange.address(key), self.message())
+                call = RouteCall(plugin.route, visit.exchange.address(key), self.message())
                 yield handler, call
                 self._note(handler, call)
                 if call.error is not None:
-                    handler.blame(call.error, "a call for taps")
+                    handler.report(call.error, "a call for taps")
                     return
-                self._tap(visit, call.choice)
+                self._tap(visit, call.decision)
 
-    def _tap(self, visit: Visit, picks: Iterable[Pick]) -> None:
-        for kind, name, naming, _, address in picks:
+    def _tap(self, visit: Visit, specs: Iterable[DestinationSpec]) -> None:
+        for kind, name, naming, _, address in specs:
             if kind == "broadcast" and naming == "bound" and name not in self._taps:
                 self._taps[name] = Target(name, live=True, address=self._shown(visit, address))

@@ -1,9 +1,11 @@
-"""The tasks that run one handler's `async def route`."""
+"""The tasks that run one plugin's batches of async calls."""
 
 import asyncio
-from time import monotonic
+from collections.abc import Sequence
 
-from redmq_server.routing.calls import Call, Fault, too_slow
+from redmq_server.clock import Clock
+from redmq_server.plugins.calls import PluginCall
+from redmq_server.plugins.errors import PluginFault, timed_out
 
 WORKING_TASKS = 64
 # Tasks that ran out of time and carry on although they were cancelled.
@@ -11,13 +13,14 @@ MAX_STUCK_TASKS = 1024
 
 
 class TaskPool:
-    def __init__(self, limit: float) -> None:
+    def __init__(self, limit: float, clock: Clock) -> None:
+        self._clock = clock
         self._limit = limit
         self._slots = asyncio.Semaphore(WORKING_TASKS)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(self, calls: list[Call]) -> None:
-        """Return once every call has a choice or an error. A call's time starts when it does."""
+    async def run(self, calls: Sequence[PluginCall]) -> None:
+        """Return once every call has a result or an error. A call's time starts when it does."""
         endings = []
         for call in calls:
             # One at a time, so that another connection's batch gets every other slot.
@@ -26,7 +29,9 @@ class TaskPool:
                 endings.append(self._start(call))
             else:
                 self._slots.release()
-                call.fail(Fault(f"has {MAX_STUCK_TASKS} calls that took over {self._limit:g} s and will not stop"))
+                call.fail(
+                    PluginFault(f"has {MAX_STUCK_TASKS} calls that took over {self._limit:g} s and will not stop")
+                )
         for ending in endings:
             await ending
 
@@ -34,7 +39,7 @@ class TaskPool:
         for task in self._tasks:
             task.cancel()
 
-    def _start(self, call: Call) -> asyncio.Future[None]:
+    def _start(self, call: PluginCall) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
         ending = loop.create_future()
 
@@ -42,12 +47,12 @@ class TaskPool:
             if call.done:
                 return
             timer.cancel()
-            call.seconds, call.done = monotonic() - call.started, True
+            call.seconds, call.done = self._clock.monotonic() - call.started, True
             if call.seconds > self._limit or not task.done():
-                call.fail(too_slow(self._limit))
+                call.fail(timed_out(self._limit))
                 task.cancel()
             elif task.cancelled():
-                call.fail(Fault("has been stopped"))
+                call.fail(PluginFault("has been stopped"))
             self._slots.release()
             if not ending.done():
                 ending.set_result(None)
@@ -56,8 +61,8 @@ class TaskPool:
             self._tasks.remove(task)
             end()
 
-        call.started = monotonic()
-        timer = loop.call_later(self._limit, end)
+        call.started = self._clock.monotonic()
+        timer = self._clock.call_later(self._limit, end)
         task = loop.create_task(call.run_async())
         task.add_done_callback(ended)
         self._tasks.add(task)

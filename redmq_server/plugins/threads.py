@@ -1,4 +1,4 @@
-"""The threads that run one handler's blocking `route`.
+"""The threads that run one plugin's blocking calls.
 
 A batch crosses to a thread once, however many calls it has. A *ticket* in the queue lets one thread work on a batch
 for a slice of time and then goes to the back, so that connections take turns. A batch starts with one ticket, and
@@ -9,12 +9,15 @@ import asyncio
 import ctypes
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import length_hint
 from queue import SimpleQueue
-from time import monotonic, process_time, thread_time
+from time import process_time, thread_time
 
-from redmq_server.routing.calls import Call, Fault, too_slow
+from redmq_server.clock import Clock, Timer
+from redmq_server.plugins.calls import PluginCall
+from redmq_server.plugins.errors import PluginFault, timed_out
 
 WORKING_THREADS = 32
 # With those that are stuck in a call that ran out of time.
@@ -24,7 +27,7 @@ WATCH_SECONDS = 0.01
 # Threads that use more of a core than this are computing, and more of them would only fight over the interpreter.
 BUSY_SHARE = 0.25
 # The reactor gives up the interpreter at each system call, and a computing thread keeps it for this long (5 ms as
-# Python has it). Frequent switches cost throughput, so this applies only while a handler computes.
+# Python has it). Frequent switches cost throughput, so this applies only while a plugin computes.
 SWITCH_SECONDS = 0.00005
 
 
@@ -55,7 +58,7 @@ class Interrupted(BaseException):
 
 
 class _Batch:
-    def __init__(self, calls: list[Call]) -> None:
+    def __init__(self, calls: Sequence[PluginCall]) -> None:
         self.calls = calls
         self.untaken = iter(calls)
         self.loop = asyncio.get_running_loop()
@@ -79,12 +82,13 @@ class _Batch:
 class _Worker(threading.Thread):
     """A daemon, so that a call that never returns cannot keep the process alive."""
 
-    def __init__(self, name: str, tickets: SimpleQueue[_Batch | None], limit: float) -> None:
-        super().__init__(name=f"route-{name}", daemon=True)
+    def __init__(self, name: str, tickets: SimpleQueue[_Batch | None], limit: float, clock: Clock) -> None:
+        super().__init__(name=name, daemon=True)
         self._tickets = tickets
         self._limit = limit
+        self._clock = clock
         self.batch: _Batch | None = None
-        self.call: Call | None = None
+        self.call: PluginCall | None = None
 
     def run(self) -> None:
         try:
@@ -97,6 +101,7 @@ class _Worker(threading.Thread):
         batch = self.batch = self._tickets.get()
         if batch is None:
             return False
+        monotonic = self._clock.monotonic
         limit, cpu, now = self._limit, thread_time(), monotonic()
         until = now + SLICE_SECONDS
         for call in batch.untaken:
@@ -124,19 +129,21 @@ class _Worker(threading.Thread):
 
 
 class ThreadPool:
-    def __init__(self, name: str, limit: float) -> None:
+    def __init__(self, name: str, limit: float, clock: Clock, interrupts: bool) -> None:
+        self._interrupts = interrupts
         self._name = name
         self._limit = limit
+        self._clock = clock
         self._queue: SimpleQueue[_Batch | None] = SimpleQueue()
         self._tickets = 0
         self._batches: set[_Batch] = set()
         self._working: list[_Worker] = []
         self._stuck: list[_Worker] = []
-        self._watch: asyncio.TimerHandle | None = None
+        self._watch: Timer | None = None
         self._closed = False
 
-    async def run(self, calls: list[Call]) -> None:
-        """Return once every call has a choice or an error. A call's time starts when it does."""
+    async def run(self, calls: Sequence[PluginCall]) -> None:
+        """Return once every call has a result or an error. A call's time starts when it does."""
         batch = _Batch(calls)
         self._batches.add(batch)
         try:
@@ -163,14 +170,17 @@ class ThreadPool:
         for _ in range(tickets):
             self._queue.put(batch)
 
-    def _staff(self) -> None:
-        """Start the threads that the tickets call for, or fail what waits if there can be none."""
+    def _staff(self, abandoned: int = 0) -> None:
+        """Start the threads that the tickets call for, or fail what waits if there can be none.
+
+        `abandoned` threads are still in calls whose callers have gone, so they are free for no ticket.
+        """
         if self._stuck:
             self._stuck = [worker for worker in self._stuck if worker.is_alive()]
         why = f"has {len(self._stuck)} threads stuck in calls that took over {self._limit:g} s" if self._stuck else ""
-        wanted = min(self._tickets, WORKING_THREADS, MAX_THREADS - len(self._stuck))
+        wanted = min(self._tickets + abandoned, WORKING_THREADS, MAX_THREADS - len(self._stuck))
         while len(self._working) < wanted and not self._closed:
-            worker = _Worker(self._name, self._queue, self._limit)
+            worker = _Worker(self._name, self._queue, self._limit, self._clock)
             try:
                 worker.start()
             except RuntimeError as error:
@@ -183,29 +193,34 @@ class ThreadPool:
     def _refuse_all(self, why: str) -> None:
         for batch in self._batches:
             for call in batch.untaken:
-                call.fail(Fault(why))
+                call.fail(PluginFault(why))
                 call.done = True
             batch.check()
         while not self._closed and not self._queue.empty():
             self._queue.get()
 
     def _watch_again(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._watch = loop.call_later(WATCH_SECONDS, self._look, monotonic(), process_time() - thread_time())
+        since, cpu = self._clock.monotonic(), process_time() - thread_time()
+        self._watch = self._clock.call_later(WATCH_SECONDS, lambda: self._look(since, cpu))
 
     def _look(self, since: float, cpu_before: float) -> None:
         self._watch = None
-        now = monotonic()
+        now, abandoned = self._clock.monotonic(), 0
         for worker in list(self._working):
             batch, call = worker.batch, worker.call
-            if batch and call and not call.done and now - call.started > self._limit:
-                call.fail(too_slow(self._limit))
+            if not batch or not call or call.done:
+                continue
+            if now - call.started > self._limit:
+                call.fail(timed_out(self._limit))
                 call.seconds, call.done = now - call.started, True
-                worker.interrupt()
+                if self._interrupts:
+                    worker.interrupt()
                 self._working.remove(worker)
                 self._stuck.append(worker)
                 self._queue.put(batch)
                 batch.check()
+            elif batch not in self._batches:
+                abandoned += 1
         if not self._batches:
             _switching.note(self, False)
             return
@@ -218,5 +233,5 @@ class ThreadPool:
             if batch.waiting is not None and waiting < len(batch.calls) and cpu < busy:
                 self._issue(batch, min(3 * batch.tickets, WORKING_THREADS - batch.tickets, waiting))
             batch.waiting, batch.cpu_seconds = waiting, 0.0
-        self._staff()
+        self._staff(abandoned)
         self._watch_again()

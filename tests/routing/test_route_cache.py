@@ -5,7 +5,7 @@ import pytest
 
 from redmq_server import Channel, router
 from redmq_server.model.records import ExchangeRecord
-from redmq_server.routing import memo
+from redmq_server.routing import cache
 from tests.routing.rig import make_send, names
 
 
@@ -35,18 +35,18 @@ def test_a_result_that_looked_at_the_message_is_not_reused(make_rig):
     assert rig.statistics("sometimes_looks")["calls"] == 5
 
 
-def test_what_is_remembered_is_bounded(rig, monkeypatch):
-    monkeypatch.setattr(memo, "MAX_KEYS", 100)
-    monkeypatch.setattr(memo, "MAX_WEIGHT", 600)
+def test_what_is_cached_is_bounded(rig, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_KEYS", 100)
+    monkeypatch.setattr(cache, "MAX_WEIGHT", 600)
     for number in range(2000):
         rig.route(f"channel@{number}")
         rig.route(f"topic@{number}")
     states = rig.router.states.values()
     assert 0 < sum(len(state.by_key) for state in states) <= 100
-    assert 0 < sum(len(state.by_choice) for state in states) <= 102
+    assert 0 < sum(len(state.by_decision) for state in states) <= 102
 
 
-def test_a_route_that_a_change_overtook_is_not_remembered(make_rig):
+def test_a_route_that_a_change_overtook_is_not_cached(make_rig):
     @router.route
     class waits:
         async def route(self, address, message):
@@ -63,8 +63,8 @@ def test_a_route_that_a_change_overtook_is_not_remembered(make_rig):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_memory_changes_no_route_as_the_topology_changes(make_rig, seed):
-    """Explaining walks afresh each time, so it is the router with its memory off."""
+def test_the_cache_changes_no_route_as_the_topology_changes(make_rig, seed):
+    """Explaining routes afresh each time, so it is the router with its cache off."""
     rig, rng = make_rig(), random.Random(seed)
     exchanges = {"t": "topic", "d": "direct", "f": "fanout", "h": "headers", "c": "hash"}
     for name, handler in exchanges.items():

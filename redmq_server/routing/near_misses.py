@@ -1,27 +1,10 @@
-"""Putting errors and near misses into words."""
+"""What the built-in handlers need to rank near misses and put them into words."""
 
 from typing import Any
 
+from redmq_server.plugins.errors import printable
+
 MAX_QUOTED = 60
-MAX_TEXT = 500
-
-
-def printable(text: str) -> str:
-    """Text from a user or a plugin, cut short and safe to show on one line."""
-    text = text[:MAX_TEXT]
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def error_text(error: BaseException) -> str:
-    try:
-        return printable(str(error))
-    except BaseException:
-        return "(its text cannot be shown)"
-
-
-def describe(error: BaseException) -> str:
-    text = error_text(error)
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def quote(text: str) -> str:
