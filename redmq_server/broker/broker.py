@@ -243,6 +243,10 @@ class Broker:
 
     def _resubscribed(self) -> None:
         """Notices may have been lost."""
+        for session in self.sessions.values():
+            for listener in session.listeners:
+                if listener.on_missed:
+                    listener.on_missed()
         self.topology.request_sync()
         for mailbox in self.mailboxes:
             if mailbox.hungry:

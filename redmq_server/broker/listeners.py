@@ -36,6 +36,7 @@ class Listener:
         self._on_end = on_end
         self.exchange = exchange
         self.key = key
+        self.on_missed: Callable[[], None] | None = None
         # The broadcast that it hears. A tap is a binding to one of its own.
         self.name = key if exchange == "broadcast" else TAP_PREFIX + secrets.token_hex(16)
         self._pubsub_name = session.broker.broadcasts.pubsub_name(session.vhost.name, self.name).encode()

@@ -176,9 +176,11 @@ class Session:
         arguments: dict[str, Any] | None,
         on_element: Callable[[bytes], None],
         on_end: Callable[[RedMQError], None] | None = None,
+        on_missed: Callable[[], None] | None = None,
     ) -> Listener:
         self._require_room()
         listener = Listener(self, exchange, key, arguments or {}, on_element, on_end)
+        listener.on_missed = on_missed
         self.listeners[listener] = None
         try:
             await listener.start()
