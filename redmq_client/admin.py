@@ -6,41 +6,41 @@ from typing import Any, Unpack
 import msgspec
 
 from redmq_client import shared
-from redmq_client.core.connection import Core
-from redmq_client.core.operation import Op, Wait, operation
-from redmq_client.core.reader import decode_elements
+from redmq_client.core.connection import Connection
+from redmq_client.core.operation import Driver, Op, Wait, operation
 from redmq_client.message import Snapshot
 from redmq_client.outgoing import Address, Receipt, SendOptions, encode_body, exact_json
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
-from redmq_client.protocol.wire import Argument
+from redmq_client.protocol.wire import Argument, decode_elements
 from redmq_client.shared import Arguments
 
 Listing = list[dict[str, Any]]
 
 
 class BaseClient:
-    _core: Core
+    _connection: Connection
+    _driver: Driver
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._core.location}>"
+        return f"<{type(self).__name__} {self._connection.location}>"
 
     @property
     def max_body_bytes(self) -> int:
         """The broker's limit, once connected."""
-        return self._core.limits.max_body_bytes
+        return self._connection.sender.limits.max_body_bytes
 
     @operation
     def call(self, command: str, *arguments: Argument) -> Op[Any]:
         """Run any command, such as a plugin's. It is not repeated if the connection is lost."""
         if not all(isinstance(argument, Argument) for argument in arguments):
             raise Invalid("a command's arguments must be text, bytes or numbers")
-        return (yield from self._core.ask(command, *arguments, repeatable=False))
+        return (yield from self._connection.calls.ask(command, *arguments, repeatable=False))
 
     @operation
     def send(self, body: Any, address: Address, **options: Unpack[SendOptions]) -> Op[Receipt]:
         """Send from no channel, and return once the message is stored."""
-        return shared.send(self._core, body, address, None, options)
+        return self._connection.sender.send(body, address, None, options)
 
     @operation
     def declare_exchange(
@@ -49,11 +49,11 @@ class BaseClient:
         """`alternate` names the exchange that gets what this one cannot route. `arguments` are for the handler."""
         encoded = exact_json(dict(arguments), "exchange's arguments") if arguments else None
         words = check_name(name, "exchange"), check_name(handler, "handler")
-        yield from self._core.ask(b"EXCHANGE", *words, *_named(alternate=alternate, arguments=encoded))
+        yield from self._connection.calls.ask(b"EXCHANGE", *words, *_named(alternate=alternate, arguments=encoded))
 
     @operation
     def delete_exchange(self, name: str) -> Op[None]:
-        yield from self._core.ask(b"DELEXCHANGE", name, repeatable=False)
+        yield from self._connection.calls.ask(b"DELEXCHANGE", name, repeatable=False)
 
     @operation
     def bind(
@@ -66,7 +66,7 @@ class BaseClient:
         broadcast: str | None = None,
     ) -> Op[None]:
         """Bind one destination to `address`. A channel is created if need be."""
-        return shared.change_binding(self._core, b"BIND", address, arguments, *_one(channel, exchange, broadcast))
+        return shared.change_binding(self._connection, b"BIND", address, arguments, *_one(channel, exchange, broadcast))
 
     @operation
     def unbind(
@@ -78,18 +78,20 @@ class BaseClient:
         exchange: str | None = None,
         broadcast: str | None = None,
     ) -> Op[None]:
-        return shared.change_binding(self._core, b"UNBIND", address, arguments, *_one(channel, exchange, broadcast))
+        return shared.change_binding(
+            self._connection, b"UNBIND", address, arguments, *_one(channel, exchange, broadcast)
+        )
 
     @operation
     def purge(self, channel: str) -> Op[int]:
         """Drop a channel's waiting messages, and return how many."""
-        return self._core.ask(b"PURGE", channel, repeatable=False)
+        return self._connection.calls.ask(b"PURGE", channel, repeatable=False)
 
     @operation
     def delete_channel(self, channel: str) -> Op[int]:
         """Delete a channel with its bindings, and return how many messages it held."""
-        self._core.lasting.pop(channel, None)
-        count: int = yield from self._core.ask(b"DELETE", channel, repeatable=False)
+        self._connection.restorer.items.pop(channel, None)
+        count: int = yield from self._connection.calls.ask(b"DELETE", channel, repeatable=False)
         return count
 
     @operation
@@ -111,7 +113,7 @@ class BaseClient:
     @operation
     def peek(self, channel: str, start: int = 0, count: int = 10) -> Op[list[Snapshot]]:
         """Look at waiting messages without taking them. A page may be shorter than asked for; the last is empty."""
-        elements = yield from self._core.ask(b"MUXPEEK", channel, start, count)
+        elements = yield from self._connection.calls.ask(b"MUXPEEK", channel, start, count)
         return [Snapshot(element) for element in decode_elements(elements)]
 
     @operation
@@ -120,12 +122,13 @@ class BaseClient:
     ) -> Op[dict[str, Any]]:
         """Send a channel's dead letters or unroutable messages on their way again: all of them, or those in `ids`.
 
+        An id that two dead letters share is refused; `ID@CHANNEL` names the one that died in that channel.
         The result, like each report to `progress`, has `total`, `seen`, `replayed`, `failed` and the last `error`.
         """
         chosen = [ids] if isinstance(ids, str) else list(ids or ())
         if ids is not None and not chosen:
             raise Invalid("`ids` is empty; leave it out to replay every message")
-        call = self._core.call(b"REPLAY", channel, *chosen)
+        call = self._connection.calls.start(b"REPLAY", channel, *chosen)
         while progress and (call.progress or not call.done):
             yield Wait(lambda: call.done or call.progress)
             latest, call.progress = call.progress, None
@@ -149,25 +152,25 @@ class BaseClient:
     @operation
     def add_user(self, name: str, password: str, *, administrator: bool = False) -> Op[None]:
         tags = [b"administrator"] if administrator else []
-        yield from self._core.ask(b"ADDUSER", name, password, *tags, repeatable=False)
+        yield from self._connection.calls.ask(b"ADDUSER", name, password, *tags, repeatable=False)
 
     @operation
     def set_password(self, name: str, password: str) -> Op[None]:
-        yield from self._core.ask(b"PASSWD", name, password)
+        yield from self._connection.calls.ask(b"PASSWD", name, password)
 
     @operation
     def grant(self, user: str, vhost: str = "/", *, configure: str = "", write: str = "", read: str = "") -> Op[None]:
         """Set a user's patterns for a virtual host. An empty one allows nothing."""
-        yield from self._core.ask(b"GRANT", user, vhost, configure, write, read)
+        yield from self._connection.calls.ask(b"GRANT", user, vhost, configure, write, read)
 
     @operation
     def revoke(self, user: str, vhost: str = "/") -> Op[None]:
         """Take away a user's access to a virtual host."""
-        yield from self._core.ask(b"REVOKE", user, vhost, repeatable=False)
+        yield from self._connection.calls.ask(b"REVOKE", user, vhost, repeatable=False)
 
     @operation
     def delete_user(self, name: str) -> Op[None]:
-        yield from self._core.ask(b"DELUSER", name, repeatable=False)
+        yield from self._connection.calls.ask(b"DELUSER", name, repeatable=False)
 
     @operation
     def vhosts(self) -> Op[Listing]:
@@ -175,11 +178,11 @@ class BaseClient:
 
     @operation
     def add_vhost(self, name: str) -> Op[None]:
-        yield from self._core.ask(b"ADDVHOST", name, repeatable=False)
+        yield from self._connection.calls.ask(b"ADDVHOST", name, repeatable=False)
 
     @operation
     def delete_vhost(self, name: str) -> Op[None]:
-        yield from self._core.ask(b"DELVHOST", name, repeatable=False)
+        yield from self._connection.calls.ask(b"DELVHOST", name, repeatable=False)
 
     @operation
     def import_definitions(self, data: bytes, dry_run: bool = False) -> Op[dict[str, Any]]:
@@ -191,7 +194,7 @@ class BaseClient:
         return self._json(b"EXPORT", *([] if vhost is None else [vhost]))
 
     def _json(self, *command: Argument) -> Op[Any]:
-        return msgspec.json.decode((yield from self._core.ask(*command)))
+        return msgspec.json.decode((yield from self._connection.calls.ask(*command)))
 
 
 def _named(**options: Argument | None) -> list[Argument]:

@@ -6,16 +6,14 @@ import ssl
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable
 from contextlib import suppress
-from time import monotonic
 from types import TracebackType
 from typing import Any, Self, Unpack, cast
 
 from redmq_client import shared
 from redmq_client.admin import BaseClient
-from redmq_client.core.connection import Core
-from redmq_client.core.operation import Awaiting, deadline_after
-from redmq_client.core.pipeline import Item, Pipeline
-from redmq_client.core.stream import Stream
+from redmq_client.core.operation import Awaiting, Op
+from redmq_client.core.read_ahead import ReadAhead
+from redmq_client.core.send_pipeline import Item
 from redmq_client.drivers.awaiting import AwaitingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
 from redmq_client.message import AsyncMessage
@@ -43,6 +41,8 @@ class _Opening(Awaiting):
 class AsyncClient(BaseClient, _Opening):
     """`Client` for asyncio. It connects when it is entered, awaited or first used, and stays on that event loop."""
 
+    _driver: AwaitingDriver
+
     def __init__(
         self,
         url: str | None = None,
@@ -54,7 +54,7 @@ class AsyncClient(BaseClient, _Opening):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._driver = AwaitingDriver(locate(url, tls, ca=ca, cert=cert, key=key), timeout)
-        self._core = self._driver.core
+        self._connection = self._driver.connection
         follow_forks(self._driver)
 
     def channel(
@@ -65,18 +65,20 @@ class AsyncClient(BaseClient, _Opening):
         create: bool = True,
         **options: Unpack[ChannelOptions],
     ) -> "AsyncChannel":
-        return AsyncChannel(self._core, name, prefetch, create, options)
+        return AsyncChannel(self._driver, self._connection, name, prefetch, create, options)
 
     def listen(self, address: Address, arguments: Arguments = None) -> "AsyncListener":
-        return AsyncListener(self._core, address, arguments)
+        return AsyncListener(self._driver, self._connection, address, arguments)
 
     async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
-        return await _send_many(self._core, None, pairs, options)
+        return await _send_many(self._driver, None, pairs, options)
 
     async def request(
         self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]
     ) -> AsyncMessage:
-        element, reader = await self._driver.run(shared.request(self._core, body, address, None, timeout, options))
+        element, reader = await self._driver.run(
+            shared.request(self._connection, body, address, None, timeout, options)
+        )
         return AsyncMessage(element, reader, 0, True)
 
     async def close(self) -> None:
@@ -86,126 +88,151 @@ class AsyncClient(BaseClient, _Opening):
         try:
             await self._driver.start()
         except BaseException:
-            self._driver.finish(shared.closed())
+            # The caller will not close what it never entered.
+            self._driver.stop_dialing()
             raise
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
-            if self._core.was_ready:
-                await self._driver.run(shared.close_client(self._core, error))
+            if self._connection.status.was_ready:
+                await self._driver.run(shared.close_client(self._connection, error))
         finally:
             self._driver.finish(shared.closed())
 
 
-class AsyncChannel(BaseChannel, _Opening):
+class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
     async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
         if not self._opened:
             await self
-        return await _send_many(self._core, self.name, pairs, options)
+        return await _send_many(self._driver, self.name, pairs, options)
 
     async def request(
         self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]
     ) -> AsyncMessage:
-        element, reader = await self._core.driver.run(self._request(body, address, timeout, options))
+        element, reader = await self._driver.run(self._request(body, address, timeout, options))
         return AsyncMessage(element, reader, 0, True)
 
     async def receive(self, timeout: float | None = None) -> AsyncMessage | None:
-        taken = await self._core.driver.run(self._once_open(self._mailbox.receive(deadline_after(timeout))))
+        taken = await self._driver.run(self._receive(timeout))
         return AsyncMessage(*taken) if taken else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> "AsyncLoop":
-        return AsyncLoop(self, Stream(self._mailbox, AsyncMessage, self._prefetch, limit, idle))
+        return AsyncLoop(self._driver, self._read_ahead(AsyncMessage, limit, idle), self._once_open)
 
     def __aiter__(self) -> "AsyncLoop":
         return self.messages()
 
     async def consume(self, callback: Callable[[AsyncMessage], object], threads: int = 1) -> None:
         """`threads` is the number of tasks that run the callback, which is usually a coroutine function."""
-        streams = [Stream(self._mailbox, AsyncMessage, self._prefetch) for _ in shared.workers(callback, threads)]
+        loops = [self.messages() for _ in shared.workers(callback, threads)]
+        # A job can raise CancelledError by itself, so only this task can tell whether `consume` was cancelled.
+        task = asyncio.current_task()
+        earlier = task.cancelling() if task else 0
+
+        def cancelled() -> bool:
+            return task is not None and task.cancelling() > earlier
 
         def stop() -> None:
-            for stream in streams:
-                stream.stop()
-            self._core.driver.flush_soon()
+            for loop in loops:
+                loop._read_ahead.stop()
+            self._driver.flush_soon()
 
-        async def work(stream: Stream[AsyncMessage]) -> None:
+        async def work(messages: AsyncLoop) -> None:
             try:
-                await self._work(stream, callback)
+                await self._work(messages, callback, cancelled)
             finally:
                 stop()
 
         with stopping_on_sigterm(stop):
-            errors = await asyncio.gather(*map(work, streams), return_exceptions=True)
+            errors = await asyncio.gather(*map(work, loops), return_exceptions=True)
         for error in filter(None, errors):
             raise error
 
     async def __aenter__(self) -> Self:
-        await self._core.driver.run(self._open())
+        await self._driver.run(self._open())
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        await self._core.driver.run(self._close(error))
+        await self._driver.run(self._close(error))
 
-    async def _work(self, stream: Stream[AsyncMessage], callback: Callable[[AsyncMessage], object]) -> None:
-        messages = AsyncLoop(self, stream)
+    async def _work(
+        self, messages: "AsyncLoop", callback: Callable[[AsyncMessage], object], cancelled: Callable[[], bool]
+    ) -> None:
+        worker = cast("asyncio.Task[None]", asyncio.current_task())
         try:
             async for message in messages:
                 try:
                     if inspect.isawaitable(result := callback(message)):
                         await result
+                    if worker.cancelling() and not cancelled():
+                        # The job has cancelled its own task. That must strike here, not in the wait for the next.
+                        await asyncio.sleep(0)
                 except BaseException as error:
-                    shared.callback_failed(self.name, message, error)
-                    continue
-                # It has been logged, and the message will come again.
-                with suppress(DeliveryLost):
-                    await message.ack()
+                    # A worker that is not running is being destroyed with its event loop.
+                    ending = cancelled() or asyncio.current_task(worker.get_loop()) is not worker
+                    shared.callback_raised(self.name, message, error, ending)
+                else:
+                    # It has been logged, and the message will come again.
+                    with suppress(DeliveryLost):
+                        await message.ack()
+                if worker.cancelling():
+                    # Even if the job has swallowed the cancellation.
+                    if cancelled():
+                        break
+                    while worker.uncancel():
+                        pass
         finally:
             await messages.aclose()
-        self._mailbox.lost = None
+        self._readers.losses.clear()
 
 
 class AsyncLoop:
     """Not an async generator, whose clean-up after `break` would come too late for the channel's next call."""
 
-    def __init__(self, channel: AsyncChannel, stream: Stream[AsyncMessage]) -> None:
-        self._channel = channel
-        self._core = channel._core
-        self._stream = stream
+    def __init__(
+        self, driver: AwaitingDriver, read_ahead: ReadAhead[AsyncMessage], once_open: Callable[[Op[bool]], Op[bool]]
+    ) -> None:
+        self._driver = driver
+        self._writer, self._clock = driver.connection.writer, driver.connection.clock
+        self._read_ahead = read_ahead
+        self._once_open = once_open
         self._turn_ends = 0.0
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> AsyncMessage:
-        core = self._core
-        if monotonic() > self._turn_ends:
+        if self._clock() > self._turn_ends:
             await asyncio.sleep(0)
-            self._turn_ends = monotonic() + _TURN_SECONDS
-        while (message := self._stream.take()) is None:
-            if not await core.driver.run(self._channel._once_open(self._stream.fill())):
+            self._turn_ends = self._clock() + _TURN_SECONDS
+        while (message := self._read_ahead.take()) is None:
+            if not await self._driver.run(self._once_open(self._read_ahead.fill())):
                 await self.aclose()
                 raise StopAsyncIteration
-        if core.output:
-            core.driver.flush()
+        if self._writer.output:
+            self._driver.flush()
         return message
 
     async def aclose(self) -> None:
-        await self._core.driver.run(self._stream.leave())
+        if self._driver.connection.status.was_ready:
+            await self._driver.run(self._read_ahead.leave())
+        else:
+            self._read_ahead.stop()
 
     def __del__(self) -> None:
-        self._core.defer(self._stream.abandon)
+        self._writer.defer(self._read_ahead.abandon)
 
 
-class AsyncListener(BaseListener, _Opening):
+class AsyncListener(BaseListener[AwaitingDriver], _Opening):
     _opened = False
 
     async def receive(self, timeout: float | None = None) -> AsyncMessage | None:
         # Opening it now would hide that it has missed whatever was sent since `listen`.
         if not self._opened:
             raise RedMQError("the listener is not open: use `async with client.listen(...)`, or await it")
-        element = await self._core.driver.run(self._tuner.receive(deadline_after(timeout)))
-        return element and AsyncMessage(element, self._tuner)
+        element = await self._driver.run(self._receive(timeout))
+        return AsyncMessage(element, self._subscription) if element else None
 
     async def messages(self, limit: int | None = None, idle: float | None = None) -> AsyncIterator[AsyncMessage]:
         for _ in range(sys.maxsize if limit is None else limit):
@@ -217,7 +244,7 @@ class AsyncListener(BaseListener, _Opening):
         return self.messages()
 
     async def __aenter__(self) -> Self:
-        await self._core.driver.run(self._tuner.open())
+        await self._driver.run(self._subscription.open())
         self._opened = True
         return self
 
@@ -225,10 +252,9 @@ class AsyncListener(BaseListener, _Opening):
         await self.close()
 
 
-async def _send_many(core: Core, sender: str | None, items: Items, options: SendOptions) -> Summary:
-    driver = cast(AwaitingDriver, core.driver)
+async def _send_many(driver: AwaitingDriver, channel: str | None, items: Items, options: SendOptions) -> Summary:
     await driver.start()
-    pipeline = Pipeline(core, sender, options)
+    pipeline = shared.send_pipeline(driver.connection, channel, options)
     try:
         if isinstance(items, AsyncIterable):
             async for item in items:

@@ -13,10 +13,10 @@ from typing import Any, Self, Unpack
 
 from redmq_client import shared
 from redmq_client.admin import BaseClient
-from redmq_client.core.connection import log
-from redmq_client.core.operation import Blocking, deadline_after
-from redmq_client.core.pipeline import Item, Pipeline
-from redmq_client.core.stream import Stream
+from redmq_client.core import log
+from redmq_client.core.operation import Blocking
+from redmq_client.core.read_ahead import ReadAhead
+from redmq_client.core.send_pipeline import Item, SendPipeline
 from redmq_client.drivers.blocking import BlockingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
 from redmq_client.message import Message
@@ -35,6 +35,8 @@ class Client(BaseClient, Blocking):
     answered for `timeout` seconds. `ca`, `cert` and `key` are PEM files for redmqs://, and `tls` replaces them.
     """
 
+    _driver: BlockingDriver
+
     def __init__(
         self,
         url: str | None = None,
@@ -46,10 +48,10 @@ class Client(BaseClient, Blocking):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self._driver = BlockingDriver(locate(url, tls, ca=ca, cert=cert, key=key), timeout)
-        self._core = self._driver.core
+        self._connection = self._driver.connection
         follow_forks(self._driver)
         try:
-            self._driver.run(self._core.first_connection())
+            self._driver.run(self._connection.first_connection())
         except BaseException:
             self._driver.finish(shared.closed())
             raise
@@ -64,23 +66,23 @@ class Client(BaseClient, Blocking):
         **options: Unpack[ChannelOptions],
     ) -> "Channel":
         """Open a channel, or with no name a private one. `options` are stored on it; those omitted stay."""
-        channel = Channel(self._core, name, prefetch, create, options)
+        channel = Channel(self._driver, self._connection, name, prefetch, create, options)
         self._driver.run(channel._open())
         return channel
 
     def listen(self, address: Address, arguments: Arguments = None) -> "Listener":
         """Hear live copies from now on: of a broadcast, or of what matches a tap such as `topic@logs.#`."""
-        listener = Listener(self._core, address, arguments)
-        self._driver.run(listener._tuner.open())
+        listener = Listener(self._driver, self._connection, address, arguments)
+        self._driver.run(listener._subscription.open())
         return listener
 
     def send_many(self, pairs: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
         """`Channel.send_many`, from no channel."""
-        return _send_many(self._driver, Pipeline(self._core, None, options), pairs)
+        return _send_many(self._driver, shared.send_pipeline(self._connection, None, options), pairs)
 
     def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
         """`Channel.request`, from no channel."""
-        element, reader = self._driver.run(shared.request(self._core, body, address, None, timeout, options))
+        element, reader = self._driver.run(shared.request(self._connection, body, address, None, timeout, options))
         return Message(element, reader, 0, True)
 
     def close(self) -> None:
@@ -94,19 +96,14 @@ class Client(BaseClient, Blocking):
         _close(self._driver, error)
 
 
-class Channel(BaseChannel, Blocking):
-    @property
-    def _driver(self) -> BlockingDriver:
-        driver: BlockingDriver = self._core.driver  # type: ignore[assignment]
-        return driver
-
+class Channel(BaseChannel[BlockingDriver], Blocking):
     def send_many(self, pairs: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
         """Send each `(body, address)` or `(body, address, options)`, in order, and return once all are stored.
 
         The first failure stops the drawing of items and is raised, with that item's `index` and the `outcomes`
         of all that were drawn from there on. `options` apply to every item.
         """
-        return _send_many(self._driver, Pipeline(self._core, self.name, options), pairs)
+        return _send_many(self._driver, shared.send_pipeline(self._connection, self.name, options), pairs)
 
     def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
         """Send, and return the first reply, which needs no ack. Raises `NoReply` after `timeout` seconds."""
@@ -115,37 +112,37 @@ class Channel(BaseChannel, Blocking):
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """One message, or None after `timeout` seconds. Nothing is read ahead."""
-        taken = self._driver.run(self._mailbox.receive(deadline_after(timeout)))
+        taken = self._driver.run(self._receive(timeout))
         return Message(*taken) if taken else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
         """Stream at most `limit` messages, until none has come for `idle` seconds."""
-        return self._loop(Stream(self._mailbox, Message, self._prefetch, limit, idle))
+        return self._iterate(self._read_ahead(Message, limit, idle))
 
     def __iter__(self) -> Generator[Message, None, None]:
         return self.messages()
 
     def consume(self, callback: Callable[[Message], object], threads: int = 1) -> None:
         """Call `callback` with each message, until SIGTERM or `stop()`. Ack on return; log and retry on exception."""
-        streams = [Stream(self._mailbox, Message, self._prefetch) for _ in shared.workers(callback, threads)]
+        loops = [self._read_ahead(Message) for _ in shared.workers(callback, threads)]
         errors: list[BaseException] = []
 
         def stop() -> None:
-            for stream in streams:
-                stream.stop()
+            for loop in loops:
+                loop.stop()
 
-        def work(stream: Stream[Message]) -> None:
+        def work(loop: ReadAhead[Message]) -> None:
             try:
-                self._work(stream, callback)
+                self._work(loop, callback)
             except BaseException as error:
                 errors.append(error)
                 stop()
 
-        others = [threading.Thread(target=work, args=(s,), name="redmq-worker", daemon=True) for s in streams[1:]]
+        others = [threading.Thread(target=work, args=(s,), name="redmq-worker", daemon=True) for s in loops[1:]]
         with stopping_on_sigterm(stop):
             for thread in others:
                 thread.start()
-            work(streams[0])
+            work(loops[0])
             for thread in others:
                 thread.join()
         if errors:
@@ -157,32 +154,32 @@ class Channel(BaseChannel, Blocking):
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._driver.run(self._close(error))
 
-    def _loop(self, stream: Stream[Message]) -> Generator[Message, None, None]:
-        core, driver, take = self._core, self._driver, stream.take
+    def _iterate(self, loop: ReadAhead[Message]) -> Generator[Message, None, None]:
+        writer, driver, take = self._connection.writer, self._driver, loop.take
         try:
             while True:
-                with core.lock:
+                with writer.lock:
                     message = take()
-                    if core.output:
+                    if writer.output:
                         driver.flush()
                 if message is not None:
                     yield message
-                elif not driver.run(stream.fill()):
+                elif not driver.run(loop.fill()):
                     return
         finally:
             # The garbage collector may end an abandoned loop in the middle of anything.
-            if core.lock._is_owned():  # type: ignore[attr-defined]
-                core.defer(stream.abandon)
+            if writer.lock._is_owned():  # type: ignore[attr-defined]
+                writer.defer(loop.abandon)
             else:
-                driver.run(stream.leave())
+                driver.run(loop.leave())
 
-    def _work(self, stream: Stream[Message], callback: Callable[[Message], object]) -> None:
-        with closing(self._loop(stream)) as messages:
+    def _work(self, loop: ReadAhead[Message], callback: Callable[[Message], object]) -> None:
+        with closing(self._iterate(loop)) as messages:
             for message in messages:
                 try:
                     result = callback(message)
                 except BaseException as error:
-                    shared.callback_failed(self.name, message, error)
+                    shared.callback_raised(self.name, message, error)
                     continue
                 if inspect.iscoroutine(result):
                     result.close()
@@ -191,14 +188,14 @@ class Channel(BaseChannel, Blocking):
                 # It has been logged, and the message will come again.
                 with suppress(DeliveryLost):
                     message.ack()
-        self._mailbox.lost = None
+        self._readers.losses.clear()
 
 
-class Listener(BaseListener, Blocking):
+class Listener(BaseListener[BlockingDriver], Blocking):
     def receive(self, timeout: float | None = None) -> Message | None:
         """The next copy, or None after `timeout` seconds. A copy needs no ack."""
-        element = self._core.driver.run(self._tuner.receive(deadline_after(timeout)))
-        return element and Message(element, self._tuner)
+        element = self._driver.run(self._receive(timeout))
+        return Message(element, self._subscription) if element else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
         """At most `limit` copies, until none has come for `idle` seconds."""
@@ -217,7 +214,7 @@ class Listener(BaseListener, Blocking):
         self.close()
 
 
-def _send_many(driver: BlockingDriver, pipeline: Pipeline, items: Iterable[Item]) -> Summary:
+def _send_many(driver: BlockingDriver, pipeline: SendPipeline, items: Iterable[Item]) -> Summary:
     iterator = iter(items)
     try:
         while not pipeline.failed and pipeline.draw(iterator):
@@ -232,7 +229,7 @@ def _send_many(driver: BlockingDriver, pipeline: Pipeline, items: Iterable[Item]
 def _close(driver: BlockingDriver, error: BaseException | None) -> None:
     _open_drivers.discard(driver)
     try:
-        driver.run(shared.close_client(driver.core, error))
+        driver.run(shared.close_client(driver.connection, error))
     finally:
         driver.finish(shared.closed())
 

@@ -5,9 +5,11 @@ from typing import Any, Literal, Protocol, Self, Unpack
 
 from msgspec import Struct
 
-from redmq_client.core.connection import Core, log
+from redmq_client.core import log
 from redmq_client.core.operation import Op
-from redmq_client.outgoing import Receipt, SendOptions, check_seconds, make_send
+from redmq_client.core.sender import Sender
+from redmq_client.interruptions import is_failure
+from redmq_client.outgoing import Receipt, SendOptions, check_seconds
 from redmq_client.protocol.envelope import Death, Element, decode_body
 from redmq_client.protocol.errors import DeliveryLost, Invalid
 from redmq_client.protocol.views import address_of, headers_of
@@ -20,7 +22,7 @@ _UNREAD: Any = object()
 class Origin(Protocol):
     """The reader or listener that a message came through."""
 
-    core: Core
+    sender: Sender
 
     def ack(self, tag: int, urgent: bool) -> None: ...
     def settle(self, verdict: Verdict) -> None: ...
@@ -132,20 +134,19 @@ class _Delivered(Snapshot, eq=False):
             self._settled = True
             self._origin.settle(Verdict(self._tag, kind, seconds, _error_text(error)))
 
-    def _fail(self, error: BaseException) -> None:
+    def _abort(self, error: BaseException, failed: bool) -> None:
         """Settle after an exception, which a second one must not hide. An interruption is not the message's fault."""
         try:
-            self._settle("retry" if isinstance(error, Exception) else "release", None, error)
+            self._settle("retry" if failed else "release", None, error)
         except DeliveryLost as lost:
             log.warning("%s", lost)
 
     def _reply(self, body: Any, options: SendOptions) -> Op[Receipt]:
         if self.reply_to is None:
             raise Invalid("the message has no reply_to: it was not sent by request()")
-        core = self._origin.core
         # A requester that has gone is no reason to fail the work and do it again.
         options = {"mandatory": False, "correlation_id": self.correlation_id, **options}
-        return core.send(make_send(body, ("", self.reply_to), None, options, core.limits))
+        return self._origin.sender.send(body, ("", self.reply_to), None, options)
 
 
 class Message(_Delivered, eq=False):
@@ -171,7 +172,7 @@ class Message(_Delivered, eq=False):
 
     def reply(self, body: Any, **options: Unpack[SendOptions]) -> Receipt:
         """Answer a request. If the requester has gone, the receipt's `routed` is 0."""
-        receipt: Receipt = self._origin.core.driver.run(self._reply(body, options))
+        receipt: Receipt = self._origin.sender.driver.run(self._reply(body, options))
         return receipt
 
     def __enter__(self) -> Self:
@@ -181,7 +182,7 @@ class Message(_Delivered, eq=False):
         if error is None:
             self.ack()
         else:
-            self._fail(error)
+            self._abort(error, is_failure(error))
 
 
 class AsyncMessage(_Delivered, eq=False):
@@ -202,7 +203,7 @@ class AsyncMessage(_Delivered, eq=False):
         self._settle("release", None, None)
 
     async def reply(self, body: Any, **options: Unpack[SendOptions]) -> Receipt:
-        receipt: Receipt = await self._origin.core.driver.run(self._reply(body, options))
+        receipt: Receipt = await self._origin.sender.driver.run(self._reply(body, options))
         return receipt
 
     async def __aenter__(self) -> Self:
@@ -212,7 +213,7 @@ class AsyncMessage(_Delivered, eq=False):
         if error is None:
             await self.ack()
         else:
-            self._fail(error)
+            self._abort(error, is_failure(error))
 
 
 def _error_text(error: object) -> str | None:

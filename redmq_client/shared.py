@@ -1,25 +1,28 @@
 """The methods that the blocking and the asyncio classes share. With asyncio, each operation is awaited."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from redmq_client.core.connection import Core, log
-from redmq_client.core.mailbox import Mailbox
-from redmq_client.core.operation import Op, Wait, deadline_after, operation
-from redmq_client.core.private import PrivateChannel
+from redmq_client.core import log
+from redmq_client.core.clock import deadline_after
+from redmq_client.core.connection import Connection
+from redmq_client.core.operation import Driver, Op, operation
+from redmq_client.core.private_channel import PrivateChannel
+from redmq_client.core.read_ahead import ReadAhead
 from redmq_client.core.reader import Reader
-from redmq_client.core.replies import Replies
-from redmq_client.core.tuner import Tuner
+from redmq_client.core.send_pipeline import SendPipeline
+from redmq_client.interruptions import is_ctrl_c, is_failure
 from redmq_client.message import AsyncMessage, Message
-from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json, make_send
+from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import Invalid, NoReply, RedMQError
 from redmq_client.protocol.names import check_name, split_address
 from redmq_client.protocol.wire import Argument
 
 T = TypeVar("T")
+D = TypeVar("D", bound=Driver)
 
 Arguments = Mapping[str, Any] | None
 
@@ -42,17 +45,26 @@ class ChannelOptions(TypedDict, total=False):
     expires: float | None
 
 
-class BaseChannel:
-    def __init__(self, core: Core, name: str | None, prefetch: int | None, create: bool, options: ChannelOptions):
+class BaseChannel(Generic[D]):
+    def __init__(
+        self,
+        driver: D,
+        connection: Connection,
+        name: str | None,
+        prefetch: int | None,
+        create: bool,
+        options: ChannelOptions,
+    ) -> None:
         if prefetch is not None and (not isinstance(prefetch, int) or not 1 <= prefetch <= _MAX_PREFETCH):
             raise Invalid(f"prefetch must be a whole number from 1 to {_MAX_PREFETCH}, not {prefetch!r}")
-        self._core = core
+        self._driver = driver
+        self._connection = connection
         self._prefetch = prefetch
         self._create = create
         self._options = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items()}
-        self._private = PrivateChannel(core, self._options) if name is None else None
+        self._private = connection.private_channel(self._options) if name is None else None
         self.name = self._private.name if self._private else check_name(name, "channel")  # type: ignore[arg-type]
-        self._mailbox = Mailbox(core, self.name)
+        self._readers = connection.channel_readers(self.name)
         self._opened = False
 
     def __repr__(self) -> str:
@@ -61,21 +73,21 @@ class BaseChannel:
     @operation
     def bind(self, address: Address, arguments: Arguments = None) -> Op[None]:
         """Have what is sent to `address` stored here. Once this returns, every later send sees it."""
-        return self._once_open(change_binding(self._core, b"BIND", address, arguments, "channel", self.name))
+        return self._once_open(change_binding(self._connection, b"BIND", address, arguments, "channel", self.name))
 
     @operation
     def unbind(self, address: Address, arguments: Arguments = None) -> Op[None]:
-        return self._once_open(change_binding(self._core, b"UNBIND", address, arguments, "channel", self.name))
+        return self._once_open(change_binding(self._connection, b"UNBIND", address, arguments, "channel", self.name))
 
     @operation
     def send(self, body: Any, address: Address, **options: Unpack[SendOptions]) -> Op[Receipt]:
         """Send bytes, text or a JSON value, and return once it is stored."""
-        return self._once_open(send(self._core, body, address, self.name, options))
+        return self._once_open(self._connection.sender.send(body, address, self.name, options))
 
     @operation
     def flush(self) -> Op[None]:
         """Wait until every ack, retry and reject so far is committed, or raise `DeliveryLost`."""
-        return self._mailbox.flush()
+        return self._readers.flush()
 
     @operation
     def close(self) -> Op[None]:
@@ -84,8 +96,8 @@ class BaseChannel:
 
     def stop(self) -> None:
         """End the loops over this channel after their current messages. Safe from any thread or a signal handler."""
-        self._mailbox.stops += 1
-        self._core.driver.flush_soon()
+        self._readers.stops += 1
+        self._driver.flush_soon()
 
     def _open(self) -> Op[None]:
         options = exact_json(self._options, "channel options")
@@ -93,8 +105,8 @@ class BaseChannel:
             yield from self._private.open()
         else:
             mode = () if self._create else (b"MODE", b"existing")
-            yield from self._core.ask(b"DECLARE", self.name, b"OPTIONS", options, *mode)
-            if isinstance(private := self._core.lasting.get(self.name), PrivateChannel):
+            yield from self._connection.calls.ask(b"DECLARE", self.name, b"OPTIONS", options, *mode)
+            if isinstance(private := self._connection.restorer.items.get(self.name), PrivateChannel):
                 private.options.update(self._options)
         self._opened = True
 
@@ -108,42 +120,58 @@ class BaseChannel:
 
     def _close(self, error: BaseException | None) -> Op[None]:
         # An exception that escapes is a crash, so what the application held has used an attempt.
-        self._mailbox.close(failed=isinstance(error, Exception))
-        yield from self._mailbox.endings()
+        self._readers.close(is_failure(error))
+        yield from self._readers.endings()
         if self._private:
             yield from self._private.delete()
         if error is None:
-            self._mailbox.raise_lost()
+            self._readers.losses.check()
+
+    def _receive(self, timeout: float | None) -> Op[tuple[Element, Reader, int] | None]:
+        return self._once_open(self._readers.receive(deadline_after(self._connection.clock, timeout)))
+
+    def _read_ahead(
+        self, make: Callable[[Element, Reader, int], T], limit: int | None = None, idle: float | None = None
+    ) -> ReadAhead[T]:
+        return ReadAhead(self._readers, self._connection.clock, make, self._prefetch, limit, idle)
 
     def _request(self, body: Any, address: Address, timeout: float, options: SendOptions) -> Op[tuple[Element, Reader]]:
-        return self._once_open(request(self._core, body, address, self.name, timeout, options))
+        return self._once_open(request(self._connection, body, address, self.name, timeout, options))
 
 
-class BaseListener:
-    def __init__(self, core: Core, address: Address, arguments: Arguments) -> None:
-        self._core = core
-        self._tuner = Tuner(core, *spell_binding(address, arguments))
+class BaseListener(Generic[D]):
+    def __init__(self, driver: D, connection: Connection, address: Address, arguments: Arguments) -> None:
+        self._driver = driver
+        self._clock = connection.clock
+        self._subscription = connection.subscription(*spell_binding(address, arguments))
+
+    @property
+    def gaps(self) -> int:
+        """How many times so far it may have missed messages, as it does while the client is reconnecting."""
+        return self._subscription.gaps
 
     @operation
     def close(self) -> Op[None]:
-        if call := self._tuner.close():
-            yield Wait(lambda: call.done or not self._core.ready)
+        return self._subscription.close()
+
+    def _receive(self, timeout: float | None) -> Op[Element | None]:
+        return self._subscription.receive(deadline_after(self._clock, timeout))
 
 
-def send(core: Core, body: Any, address: Address, sender: str | None, options: SendOptions) -> Op[Receipt]:
-    return (yield from core.send(make_send(body, address, sender, options, core.limits)))
+def send_pipeline(connection: Connection, channel: str | None, options: SendOptions) -> SendPipeline:
+    return SendPipeline(channel, options, connection.sender, connection.writer, connection.clock)
 
 
 def request(
-    core: Core, body: Any, address: Address, sender: str | None, timeout: float, options: SendOptions
+    connection: Connection, body: Any, address: Address, sender: str | None, timeout: float, options: SendOptions
 ) -> Op[tuple[Element, Reader]]:
-    deadline = deadline_after(timeout)
-    replies = core.replies = core.replies or Replies(core)
+    deadline = deadline_after(connection.clock, timeout)
+    replies = connection.replies()
     correlation_id = replies.expect()
     try:
-        if (yield from core.connection(deadline)):
+        if (yield from connection.status.wait_until_ready(deadline)):
             options = {**options, "reply_to": (yield from replies.address()), "correlation_id": correlation_id}
-            yield from send(core, body, address, sender, options)
+            yield from connection.sender.send(body, address, sender, options)
             if reply := (yield from replies.wait(correlation_id, deadline)):
                 return reply
         raise NoReply(f"no reply from {address!r} within {timeout:g} s")
@@ -152,11 +180,11 @@ def request(
 
 
 def change_binding(
-    core: Core, command: bytes, address: Address, arguments: Arguments, kind: str, destination: str
+    connection: Connection, command: bytes, address: Address, arguments: Arguments, kind: str, destination: str
 ) -> Op[None]:
     binding = (check_name(destination, kind), *spell_binding(address, arguments), b"TO", kind)
-    private = core.lasting.get(destination) if kind == "channel" else None
-    yield from core.ask(command, *binding)
+    private = connection.restorer.items.get(destination) if kind == "channel" else None
+    yield from connection.calls.ask(command, *binding)
     if isinstance(private, PrivateChannel):
         (private.bindings.add if command == b"BIND" else private.bindings.discard)(binding)
 
@@ -174,19 +202,8 @@ def spell_binding(address: Address, arguments: Arguments) -> tuple[Argument, ...
     return *spell_address(address), b"ARGUMENTS", msgspec.json.encode(plain, order="deterministic")
 
 
-def close_client(core: Core, error: BaseException | None) -> Op[None]:
-    """Commit acks and say goodbye, if there is anyone to say it to."""
-    core.flush_deferred()
-    mailboxes = {reader.mailbox for reader in core.receivers.values() if isinstance(reader, Reader)}
-    for mailbox in mailboxes:
-        mailbox.close(failed=isinstance(error, Exception))
-    for mailbox in mailboxes:
-        yield from mailbox.endings()
-    if core.ready:
-        yield from core.call(b"QUIT").finished()
-    if error is None:
-        for mailbox in mailboxes | set(core.troubled):
-            mailbox.raise_lost()
+def close_client(connection: Connection, error: BaseException | None) -> Op[None]:
+    return connection.quit(is_failure(error), quietly=error is not None)
 
 
 def closed() -> RedMQError:
@@ -202,9 +219,15 @@ def workers(callback: object, count: int) -> range:
     return range(count)
 
 
-def callback_failed(channel: str, message: Message | AsyncMessage, error: BaseException) -> None:
-    """Settle the message of a worker's callback that raised. Only an interruption is passed on."""
-    message._fail(error)
-    if not isinstance(error, Exception):
+def callback_raised(
+    channel: str, message: Message | AsyncMessage, error: BaseException, cancelled: bool = False
+) -> None:
+    """Settle the message of a worker's callback that raised, and pass on what is meant to end the worker."""
+    if cancelled or is_ctrl_c(error):
+        message._abort(error, failed=False)
         raise error
+    message._abort(error, failed=True)
     log.error("attempt %d at message %s of channel %r failed", message.attempt, message.id, channel, exc_info=error)
+    # It may come from a signal handler. The attempt still counts, or one message could end worker after worker.
+    if isinstance(error, SystemExit):
+        raise error

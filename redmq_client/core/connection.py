@@ -1,38 +1,37 @@
-"""One client's state, which outlives each of its connections.
+"""One client's state, which outlives each of its sockets. It builds the core's parts, and passes events to them.
 
-A connection goes from DOWN through GREETING (logging in) and RESTORING (private channels and listeners) to READY.
-Sends and calls wait for READY. While the broker answers, it bounds their time; while none does, `timeout` does.
+A connection goes from DOWN through GREETING and RESTORING to READY. Sends and calls wait for READY. While the
+broker answers, it bounds their time; while none does, `timeout` does.
 """
 
-import enum
-import itertools
-import logging
+import functools
 import math
 import os
 import secrets
 import socket
-import threading
+import time
 import weakref
-from collections import deque
-from collections.abc import Callable
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from redmq_client.core.calls import Call
+from redmq_client.core import log
+from redmq_client.core.calls import Calls
+from redmq_client.core.channel_readers import ChannelReaders
+from redmq_client.core.clock import FOREVER, Clock
 from redmq_client.core.dialer import Dialer, describe
-from redmq_client.core.operation import FOREVER, Driver, Op, Wait
-from redmq_client.core.outbox import Batch, Outbox
-from redmq_client.outgoing import Receipt, read_outcome
+from redmq_client.core.lease import Lease
+from redmq_client.core.operation import Driver, Op, Wait
+from redmq_client.core.private_channel import PrivateChannel
+from redmq_client.core.reader import Reader
+from redmq_client.core.receivers import Receivers
+from redmq_client.core.replies import Replies
+from redmq_client.core.restorer import Restorer
+from redmq_client.core.sender import Sender
+from redmq_client.core.status import State, Status, copy_of
+from redmq_client.core.subscription import Subscription
+from redmq_client.core.writer import Writer
 from redmq_client.protocol import wire
-from redmq_client.protocol.envelope import Send, message_id
 from redmq_client.protocol.errors import AccessDenied, Invalid, NotFound, RedMQError, Unavailable
 from redmq_client.url import Location
-
-if TYPE_CHECKING:
-    from redmq_client.core.mailbox import Mailbox
-    from redmq_client.core.replies import Replies
-
-log = logging.getLogger("redmq_client")
 
 # The broker remembers a send's outcome for ten minutes. A repeat must come well within that.
 MAX_TIMEOUT_SECONDS = 300
@@ -42,154 +41,90 @@ _PING_TICKS = 2
 _DEAD_TICKS = 8
 
 
-class State(enum.Enum):
-    DOWN = enum.auto()
-    GREETING = enum.auto()
-    RESTORING = enum.auto()
-    READY = enum.auto()
-
-
-class Receiver(Protocol):
-    """A reader or a listener."""
-
-    sole: bool
-
-    def deliver(self, elements: memoryview) -> None: ...
-    def confirm(self, settled: int) -> None: ...
-    def end(self, error: RedMQError) -> None: ...
-    def tick(self, now: float) -> None: ...
-    def disown(self) -> None: ...
-
-
-class Lasting(Protocol):
-    """What the broker forgets with a connection, and each new one must set up again."""
-
-    def restore(self) -> None: ...
-
-
-class Core:
-    def __init__(self, location: Location, timeout: float, driver: Driver) -> None:
+class Connection:
+    def __init__(self, location: Location, timeout: float, driver: Driver, clock: Clock = time.monotonic) -> None:
         if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT_SECONDS:
             raise Invalid(f"the timeout must be above 0 and at most {MAX_TIMEOUT_SECONDS} seconds, not {timeout!r}")
         self.location = location
-        self.timeout = timeout
-        self.driver = driver
-        self.limits = wire.Welcome(b"", 0, 0)
-        self.numbers = itertools.count(1)
-        self.begin()
-
-    def begin(self) -> None:
-        """Take a new identity, with nothing under way."""
-        self.lock = threading.RLock()
-        self.id = secrets.token_hex(16)
-        self.state = State.DOWN
-        # Once set, the client is finished.
-        self.error: RedMQError | None = None
-        self.was_ready = False
-        self.output = bytearray()
-        self.dialer = Dialer(self.location)
-        self.receivers: dict[int, Receiver] = {}
-        self.lasting: dict[object, Lasting] = {}
-        self.replies: Replies | None = None
-        # The channels that may have a lost ack to report.
-        self.troubled: weakref.WeakSet[Mailbox] = weakref.WeakSet()
-        self._deferred: deque[Callable[[], None]] = deque()
+        self.clock = clock
+        self.dialer = Dialer(location)
+        self.status = Status(timeout, lambda: self.dialer.causes(), clock)  # noqa: PLW0108
+        self.writer = Writer(driver)
+        self.calls = Calls(self.status, self.writer, clock)
+        self.sender = Sender(self.status, self.writer, driver, clock)
+        self.restorer = Restorer(self.status, self.calls, self._become_ready)
+        self._receivers: Receivers = {}
+        self._lease = Lease(clock)
+        self._channels: weakref.WeakSet[ChannelReaders] = weakref.WeakSet()
+        self._replies: Replies | None = None
+        self._id = secrets.token_hex(16)
         self._parser = wire.EventParser()
-        self._outbox = Outbox()
-        self._calls: dict[int, Call] = {}
-        self._restoring = 0
         self._quiet_ticks = 0
-        self._down_since = self._next_tick = monotonic()
+        self._next_tick = clock()
 
-    @property
-    def ready(self) -> bool:
-        return self.state is State.READY
+    # What the public classes use.
 
-    # What operations use.
+    def channel_readers(self, name: str) -> ChannelReaders:
+        open_reader = functools.partial(
+            Reader, self.writer, self.calls, self.sender, self._receivers, self._lease, self.clock
+        )
+        readers = ChannelReaders(name, open_reader, self.status, self.writer, self.clock)
+        with self.writer.lock:
+            self._channels.add(readers)
+        return readers
 
-    def call(
-        self, *command: wire.Argument, repeatable: bool = False, then: Callable[[Call], None] | None = None
-    ) -> Call:
-        self.check()
-        # The command may depend on acks that came before it.
-        self.flush_deferred()
-        call = self._new_call(command, repeatable, then)
-        if self.ready:
-            self._write_call(call)
-        return call
+    def private_channel(self, options: dict[str, Any]) -> PrivateChannel:
+        return PrivateChannel(options, self.status, self.calls, self.restorer)
 
-    def ask(self, *command: wire.Argument, repeatable: bool = True) -> Op[Any]:
-        return self.call(*command, repeatable=repeatable).result()
+    def subscription(self, *address: wire.Argument) -> Subscription:
+        return Subscription(address, self.status, self.calls, self.sender, self._receivers, self.restorer)
 
-    def restore_with(self, *command: wire.Argument, then: Callable[[Call], None]) -> None:
-        """Make a call that must be answered before the connection is READY."""
-
-        def answered(call: Call) -> None:
-            if self.state is not State.RESTORING:
-                return
-            if isinstance(call.error, Unavailable):
-                raise ConnectionError(str(call.error))
-            then(call)
-            self._restored_one()
-
-        self._restoring += 1
-        self._write_call(self._new_call(command, False, answered))
-
-    def submit(self, sends: list[Send]) -> Batch:
-        batch = self._outbox.add(sends)
-        if self.ready:
-            self._outbox.write(self.output)
-        elif self.error:
-            self._outbox.give_up(FOREVER, self.error)
-        return batch
-
-    def send(self, send: Send) -> Op[Receipt]:
-        batch = self.submit([send])
-        yield Wait(lambda: batch.outcomes)
-        outcome = self.outcome(batch, 0)
-        if isinstance(outcome, RedMQError):
-            raise outcome
-        return outcome
-
-    def outcome(self, batch: Batch, index: int) -> Receipt | RedMQError:
-        return read_outcome(batch.outcomes[index], message_id(self.limits.origin, batch.first + index))
-
-    def connection(self, deadline: float = FOREVER, stopped: Callable[[], object] = bool) -> Op[bool]:
-        """Wait for READY. False means that `deadline` or `stopped` came first."""
-        limit = min(deadline, monotonic() + self.timeout)
-        yield Wait(lambda: self.ready or self.error or stopped(), limit)
-        self.check()
-        if not self.ready and not stopped() and (limit < deadline or monotonic() > self._down_since + self.timeout):
-            raise self._unavailable()
-        return self.ready
+    def replies(self) -> Replies:
+        if self._replies is None:
+            channel = self.private_channel({})
+            self._replies = Replies(channel, self.channel_readers(channel.name), self.clock)
+        return self._replies
 
     def first_connection(self) -> Op[None]:
         """Each host gets one try, so that a wrong address fails at once."""
-        yield Wait(lambda: self.was_ready or self.error)
-        self.check()
+        status, dialer = self.status, self.dialer
+        yield Wait(lambda: status.was_ready or status.error or dialer.failure)
+        if failure := status.error or dialer.failure:
+            raise copy_of(failure)
 
-    def check(self) -> None:
-        if self.error:
-            raise type(self.error)(str(self.error)) from self.error.__cause__
+    def quit(self, failed: bool, quietly: bool) -> Op[None]:
+        """Commit acks and say goodbye, if there is anyone to say it to. Lost acks are raised, unless `quietly`."""
+        self.writer.run_deferred()
+        channels = list(self._channels)
+        reading = [channel for channel in channels if channel.readers]
+        for channel in reading:
+            channel.close(failed)
+        for channel in reading:
+            yield from channel.endings()
+        if self.status.ready:
+            yield from self.calls.start(b"QUIT").finished()
+        if not quietly:
+            for channel in channels:
+                channel.losses.check()
 
-    def defer(self, flush: Callable[[], None]) -> None:
-        """Have `flush` called soon, under the lock. This needs no lock itself."""
-        self._deferred.append(flush)
-        self.driver.flush_soon()
+    # What drivers use. After an OSError from `feed` or `tick`, a driver drops the socket.
 
-    # What drivers use. After an OSError from `feed` or `tick`, a driver drops the connection.
+    @property
+    def wanted(self) -> bool:
+        """Whether to go on connecting."""
+        return not (self.status.error or self.dialer.failure)
 
-    def flush_deferred(self) -> None:
-        while self._deferred:
-            self._deferred.popleft()()
+    def start_over(self) -> None:
+        """Forget a first connection that failed or was called off, so that each host gets another try."""
+        self.dialer = Dialer(self.location)
 
     def connected(self) -> None:
-        self.state = State.GREETING
+        self.status.state = State.GREETING
         self._quiet_ticks = 0
         where = self.location
         properties = {"product": "redmq_client", "host": socket.gethostname(), "pid": str(os.getpid())}
-        hello = wire.Hello(self.id, where.vhost, where.user, where.password, properties)
-        self.output += wire.pack(b"MUX", wire.VERSION, wire.encode(hello))
+        hello = wire.Hello(self._id, where.vhost, where.user, where.password, properties, [wire.MISSED_EVENT])
+        self.writer.output += wire.pack(b"MUX", wire.VERSION, wire.encode(hello))
 
     def feed(self, data: bytes | memoryview) -> None:
         self._quiet_ticks = 0
@@ -202,132 +137,123 @@ class Core:
 
     def tick(self) -> None:
         """Let time pass. Call it at least every `TICK_SECONDS`, after reading."""
-        now = monotonic()
-        if self.state is State.DOWN and self.was_ready:
-            self._give_up(now - self.timeout, self._unavailable())
-        if now < self._next_tick or self.state is State.DOWN:
+        status, now = self.status, self.clock()
+        if status.state is State.DOWN:
+            if status.was_ready:
+                self._give_up(now - status.timeout, status.unavailable())
+            return
+        pinging = self._lease.due
+        if pinging:
+            self._lease.renew()
+            self.writer.output += wire.pack(b"MUXPING")
+        if now < self._next_tick:
             return
         self._next_tick = now + TICK_SECONDS * 0.9
-        if self.ready:
+        if status.ready:
             self.dialer.steady()
-        for receiver in list(self.receivers.values()):
+        for receiver in list(self._receivers.values()):
             receiver.tick(now)
-        if not self.ready or self._outbox or self._calls or self.receivers or self.lasting:
+        if not status.ready or self.sender.busy or self.calls or self._receivers or self.restorer.items:
             self._quiet_ticks += 1
-        if self._quiet_ticks == _PING_TICKS and self.state is not State.GREETING:
-            self.output += wire.pack(b"MUXPING")
-        if self._quiet_ticks > min(_DEAD_TICKS, max(_PING_TICKS + 1, math.ceil(self.timeout))):
+        if self._quiet_ticks == _PING_TICKS and status.state is not State.GREETING and not pinging:
+            self._lease.renew()
+            self.writer.output += wire.pack(b"MUXPING")
+        if self._quiet_ticks > min(_DEAD_TICKS, max(_PING_TICKS + 1, math.ceil(status.timeout))):
             raise TimeoutError("the broker does not answer")
 
     def disconnected(self, cause: BaseException) -> None:
-        """The connection has ended, or could not be made."""
-        if self.error:
+        """The socket has closed, or could not be opened."""
+        status, dialer = self.status, self.dialer
+        if status.error:
             return
         if isinstance(cause.__cause__, RedMQError):
             cause = cause.__cause__
-        if self.ready:
-            self._down_since = monotonic()
-            log.warning("lost the connection to %s (%s); reconnecting", self.dialer.host, describe(cause))
-        refused = self.state is State.GREETING and isinstance(cause, AccessDenied | NotFound | Invalid)
-        self.dialer.failed(cause)
+        if status.ready:
+            status.down_since = self.clock()
+            log.warning("lost the connection to %s (%s); reconnecting", dialer.host, describe(cause))
+        if status.state is State.GREETING and isinstance(cause, AccessDenied | NotFound | Invalid):
+            if status.was_ready and not status.refusal:
+                log.error("%s refuses the login (%s); calls fail until it is accepted again", dialer.host, cause)
+            dialer.refused(cause)
+        else:
+            dialer.failed(cause)
         self._drop(Unavailable(f"the connection to the broker was lost ({describe(cause)})"))
-        if refused and isinstance(cause, RedMQError):
-            self.finish(cause)
-        elif not self.was_ready and self.dialer.tried_all:
-            self.finish(self.dialer.first_failure())
+        if status.was_ready:
+            status.refusal = dialer.refusal
+        elif dialer.refusal or dialer.tried_all:
+            dialer.give_up()
+        if failure := status.refusal or dialer.failure:
+            self._give_up(FOREVER, failure)
 
     def finish(self, error: RedMQError) -> None:
         """End the client: all that is under way, and all that follows, fails with `error`."""
-        self.error = self.error or error
+        self.status.error = self.status.error or error
         self._drop(error)
         self._give_up(FOREVER, error)
-        self.lasting.clear()
+        self.restorer.items.clear()
 
-    def disown(self) -> None:
-        """In a child of fork(): the readers are the parent's, and so is the duty to report on their acks."""
-        self.lock = threading.RLock()
-        self.state = State.DOWN
-        for receiver in list(self.receivers.values()):
+    def forked(self) -> None:
+        """In a child of fork(): take a new identity, and leave to the parent all that is under way."""
+        self.status.state, self.status.refusal, self.status.down_since = State.DOWN, None, self.clock()
+        self.writer.reset()
+        self.calls.reset()
+        self.sender.reset()
+        for receiver in list(self._receivers.values()):
             receiver.disown()
+        for channel in self._channels:
+            channel.losses.clear()
+        self.restorer.items.clear()
+        self._replies = None
+        self._id = secrets.token_hex(16)
+        self._parser = wire.EventParser()
+        self.start_over()
 
     def _handle(self, event: wire.Event | wire.Failure) -> None:
         if isinstance(event, wire.Outcomes):
-            self._outbox.answer(event.first, event.outcomes)
-            self._outbox.write(self.output)
+            self.sender.answer(event.first, event.outcomes)
         elif isinstance(event, wire.Delivery):
-            if receiver := self.receivers.get(event.to):
+            if receiver := self._receivers.get(event.to):
                 receiver.deliver(event.elements)
-        elif isinstance(event, wire.Settled):
-            if receiver := self.receivers.get(event.reader):
-                receiver.confirm(event.settled)
+        elif isinstance(event, wire.Settled | wire.Sole | wire.Recalled | wire.Missed):
+            if receiver := self._receivers.get(event.to):
+                receiver.handle(event)
         elif isinstance(event, wire.Reply):
-            self._calls.pop(event.call).finish(event.value, event.failure.error() if event.failure else None)
+            self.calls.answer(event)
         elif isinstance(event, wire.Progress):
-            self._calls[event.call].progress = event.value
-        elif isinstance(event, wire.Sole):
-            if receiver := self.receivers.get(event.reader):
-                receiver.sole = True
+            self.calls.note_progress(event)
         elif isinstance(event, wire.Ended):
-            if receiver := self.receivers.get(event.to):
+            if receiver := self._receivers.get(event.to):
                 receiver.end(event.failure.error())
         elif isinstance(event, wire.Welcome):
-            self.limits = event
-            self.state = State.RESTORING
-            self._restoring = 1
-            for lasting in list(self.lasting.values()):
-                lasting.restore()
-            self._restored_one()
+            self.sender.limits = event
+            self.status.state, self.status.refusal = State.RESTORING, None
+            self.dialer.admitted()
+            self.restorer.restore_all()
         elif isinstance(event, wire.Failure):
             error = event.error()
-            if self.state is State.GREETING and type(error) is RedMQError:
+            if self.status.state is State.GREETING and type(error) is RedMQError:
                 # A plain Redis, whose refusal quotes the greeting, password and all.
                 raise ConnectionError("it is not a RedMQ broker")
             raise ConnectionError(event.text) from error
 
-    def _restored_one(self) -> None:
-        self._restoring -= 1
-        if self._restoring:
-            return
-        if self.was_ready:
+    def _become_ready(self) -> None:
+        status = self.status
+        if status.was_ready:
             log.info("connected again, to %s", self.dialer.host)
-            self._give_up(monotonic() - self.timeout, self._unavailable())
-        self.state = State.READY
-        self.was_ready = True
-        for call in self._calls.values():
-            self._write_call(call)
-        self._outbox.write(self.output)
-
-    def _new_call(self, command: tuple[wire.Argument, ...], again: bool, then: Callable[[Call], None] | None) -> Call:
-        number = next(self.numbers)
-        if len(command) > wire.MAX_WORDS - 2:
-            raise Invalid(f"a command may have at most {wire.MAX_WORDS - 2} words, not {len(command)}")
-        try:
-            data = wire.pack(b"MUXCALL", number, *command)
-        except UnicodeEncodeError:
-            raise Invalid("an argument is not valid UTF-8") from None
-        call = self._calls[number] = Call(data, again, then)
-        return call
-
-    def _write_call(self, call: Call) -> None:
-        call.written = True
-        self.output += call.data
+            self._give_up(self.clock() - status.timeout, status.unavailable())
+        status.state, status.was_ready = State.READY, True
+        self.calls.write_all()
+        self.sender.write()
 
     def _drop(self, error: RedMQError) -> None:
-        self.state = State.DOWN
-        self.output.clear()
+        self.status.state = State.DOWN
+        self.writer.output.clear()
         self._parser = wire.EventParser()
-        self._outbox.rewind()
-        for receiver in list(self.receivers.values()):
+        self.sender.rewind()
+        for receiver in list(self._receivers.values()):
             receiver.end(error)
-        self._fail_calls(lambda call: call.written and not call.repeatable, error)
+        self.calls.fail_unrepeatable(error)
 
     def _give_up(self, before: float, error: RedMQError) -> None:
-        self._outbox.give_up(before, error)
-        self._fail_calls(lambda call: call.since < before, error)
-
-    def _fail_calls(self, chosen: Callable[[Call], bool], error: RedMQError) -> None:
-        for number in [number for number, call in self._calls.items() if chosen(call)]:
-            self._calls.pop(number).finish(None, type(error)(str(error)))
-
-    def _unavailable(self) -> Unavailable:
-        return Unavailable(f"no broker has answered within {self.timeout:g} s ({self.dialer.causes()})")
+        self.sender.give_up(before, error)
+        self.calls.give_up(before, error)

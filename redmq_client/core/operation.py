@@ -6,19 +6,13 @@ clock. A driver runs it with the core's lock held, blocking or awaiting at each 
 
 import functools
 from collections.abc import Callable, Coroutine, Generator
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
-from redmq_client.outgoing import check_seconds
-
-if TYPE_CHECKING:
-    from redmq_client.core.connection import Core
+from redmq_client.core.clock import FOREVER
 
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-FOREVER = float("inf")
 
 
 class Wait(NamedTuple):
@@ -31,10 +25,6 @@ class Wait(NamedTuple):
 Op = Generator[Wait, None, T]
 
 
-def deadline_after(seconds: float | None) -> float:
-    return FOREVER if seconds is None or seconds == FOREVER else monotonic() + check_seconds(seconds, "timeout")
-
-
 class Driver(Protocol):
     """What the core needs of the code that owns its socket."""
 
@@ -45,7 +35,7 @@ class Driver(Protocol):
         """Write the core's output now, as far as the socket takes it. The caller holds the lock."""
 
     def flush_soon(self) -> None:
-        """Call `Core.flush_deferred` and flush within a few milliseconds. Safe from any thread, with no lock."""
+        """Call `Writer.run_deferred` and flush within a few milliseconds. Safe from any thread, with no lock."""
 
 
 class Blocking:
@@ -60,12 +50,12 @@ class Awaiting:
     __slots__ = ()
 
 
-class _HasCore(Protocol):
+class _HasDriver(Protocol):
     @property
-    def _core(self) -> "Core": ...
+    def _driver(self) -> Driver: ...
 
 
-Owner = TypeVar("Owner", bound=_HasCore)
+Owner = TypeVar("Owner", bound=_HasDriver)
 
 
 class Method(Protocol[P, T_co]):
@@ -80,6 +70,6 @@ def operation(function: Callable[Concatenate[Owner, P], Op[T]]) -> Method[P, T]:
 
     @functools.wraps(function)
     def method(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self._core.driver.run(function(self, *args, **kwargs))
+        return self._driver.run(function(self, *args, **kwargs))
 
     return cast(Method[P, T], method)

@@ -2,12 +2,11 @@
 
 import contextlib
 import secrets
-from time import monotonic
 
-from redmq_client.core.connection import Core
-from redmq_client.core.mailbox import Mailbox, Source
+from redmq_client.core.channel_readers import ChannelReaders, ReaderSlot
+from redmq_client.core.clock import Clock
 from redmq_client.core.operation import Op, Wait
-from redmq_client.core.private import PrivateChannel
+from redmq_client.core.private_channel import PrivateChannel
 from redmq_client.core.reader import Reader
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import DeliveryLost
@@ -16,15 +15,16 @@ _CREDIT = 256
 
 
 class Replies:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._channel = PrivateChannel(core, {})
-        self._source = Source(Mailbox(core, self._channel.name))
+    def __init__(self, channel: PrivateChannel, readers: ChannelReaders, clock: Clock) -> None:
+        self._channel = channel
+        self._readers = readers
+        self._clock = clock
+        self._slot = ReaderSlot(patient=False)
         self._awaited: dict[str | None, tuple[Element, Reader] | None] = {}
 
     def address(self) -> Op[str]:
         """The name of the channel, once it exists."""
-        if self._channel.name not in self._core.lasting:
+        if not self._channel.declared:
             yield from self._channel.open()
         return self._channel.name
 
@@ -42,8 +42,8 @@ class Replies:
         def answer() -> tuple[Element, Reader] | None:
             return self._awaited[correlation_id]
 
-        while not answer() and monotonic() < deadline:
-            if reader := (yield from self._source.reader(deadline, answer)):
+        while not answer() and self._clock() < deadline:
+            if reader := (yield from self._readers.reader(self._slot, deadline, answer)):
                 if reader.credit <= _CREDIT // 2:
                     reader.report(_CREDIT - reader.credit)
                 yield Wait(lambda: reader.buffer or reader.stopped or answer(), deadline)
@@ -51,9 +51,7 @@ class Replies:
         return answer()
 
     def _sort(self, reader: Reader) -> None:
-        while reader.buffer:
-            element = reader.buffer.popleft()
-            reader.handed += 1
+        while reader.buffer and (element := reader.take()):
             # A reply that nobody awaits is late, or is not the first.
             if self._awaited.get(element.content.correlation_id, True) is None:
                 self._awaited[element.content.correlation_id] = element, reader

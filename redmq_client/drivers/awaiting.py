@@ -6,12 +6,12 @@ import socket
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from time import monotonic
 from typing import TypeVar, cast
 
-from redmq_client.core.connection import TICK_SECONDS, Core
+from redmq_client.core.clock import FOREVER
+from redmq_client.core.connection import TICK_SECONDS, Connection
 from redmq_client.core.dialer import CONNECT_SECONDS
-from redmq_client.core.operation import FOREVER, Op, Wait
+from redmq_client.core.operation import Op, Wait
 from redmq_client.protocol.errors import RedMQError
 from redmq_client.url import Location
 
@@ -20,7 +20,8 @@ T = TypeVar("T")
 
 class AwaitingDriver:
     def __init__(self, location: Location, timeout: float) -> None:
-        self.core = Core(location, timeout, self)
+        self.connection = Connection(location, timeout, self)
+        self._status, self._writer = self.connection.status, self.connection.writer
         self._loop: asyncio.AbstractEventLoop | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -29,7 +30,7 @@ class AwaitingDriver:
 
     async def run(self, op: Op[T]) -> T:
         try:
-            if self._loop is not asyncio.get_running_loop() or not self.core.was_ready:
+            if self._loop is not asyncio.get_running_loop() or not self._status.was_ready:
                 await self.start()
             while True:
                 await self._wait(op.send(None))
@@ -42,56 +43,62 @@ class AwaitingDriver:
             self._wake()
 
     async def start(self) -> None:
-        core, loop = self.core, asyncio.get_running_loop()
-        if self._loop is None and not core.error:
+        """Connect, unless that has been done. After a first connection that failed, each call tries afresh."""
+        status, loop = self._status, asyncio.get_running_loop()
+        if not status.was_ready and not status.error and self._dialing_is_over():
+            self._hang_up(_called_off())
+            self.connection.start_over()
             self._loop = loop
             self._keeper = loop.create_task(self._keep())
             self._tick()
-        if self._loop is not loop and not core.error:
+        if self._loop is not loop and not status.error:
             raise RedMQError("an AsyncClient works only on the event loop that first used it")
-        if not core.was_ready:
-            for wait in core.first_connection():
+        if not status.was_ready:
+            for wait in self.connection.first_connection():
                 await self._wait(wait)
 
+    def stop_dialing(self) -> None:
+        """Call off a first connection that nobody waits for."""
+        if not self._status.was_ready and not self._waiters:
+            self._hang_up(_called_off())
+
     def flush(self) -> None:
-        if self._link and (output := self.core.output):
+        if self._link and (output := self._writer.output):
             # A transport that has failed says so only on the loop's next turn, and complains of writes till then.
             if not self._link.transport.is_closing():
                 self._link.transport.write(bytes(output))
             output.clear()
 
     def flush_soon(self) -> None:
-        if self._loop and not self._loop.is_closed() and not self.core.error:
+        if self._loop and not self._loop.is_closed() and not self._status.error:
             self._loop.call_soon_threadsafe(self._flush_deferred)
 
     def finish(self, error: RedMQError) -> None:
-        self.core.finish(error)
-        self.drop(self._link, error)
-        if self._keeper:
-            self._keeper.cancel()
-        if self._timer:
-            self._timer.cancel()
-        self._wake()
+        self.connection.finish(error)
+        self._hang_up(error)
 
     def forked(self) -> None:
         """In a child process: let go of the socket, without touching the selector that the parent shares."""
         if self._link:
             with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), self._link.transport.get_extra_info("socket").fileno(), inheritable=False)
-        self._link = self._keeper = self._timer = None
+        self._link = self._keeper = self._timer = self._loop = None
         self._waiters = {}
-        self.core.disown()
-        self.core.finish(RedMQError("an AsyncClient cannot be used after fork(); make a new one in the child"))
+        self.connection.forked()
+        if self._status.was_ready:
+            self.connection.finish(
+                RedMQError("an AsyncClient cannot be used after fork(); make a new one in the child")
+            )
 
     def attach(self, link: "_Link") -> None:
         self._link = link
-        self.core.connected()
+        self.connection.connected()
         self.flush()
 
     def feed(self, link: "_Link", data: bytes) -> None:
         if link is self._link:
             try:
-                self.core.feed(data)
+                self.connection.feed(data)
             except OSError as error:
                 self.drop(link, error)
             self.flush()
@@ -102,8 +109,20 @@ class AwaitingDriver:
             self._link = None
             link.transport.abort()
             link.ended.set()
-            self.core.disconnected(cause)
+            self.connection.disconnected(cause)
             self._wake()
+
+    def _dialing_is_over(self) -> bool:
+        return self._keeper is None or self._keeper.done() or not self.connection.wanted
+
+    def _hang_up(self, cause: BaseException) -> None:
+        keeper, timer, self._keeper, self._timer = self._keeper, self._timer, None, None
+        self.drop(self._link, cause)
+        if keeper:
+            keeper.cancel()
+        if timer:
+            timer.cancel()
+        self._wake()
 
     async def _wait(self, wait: Wait) -> None:
         ready, deadline = wait
@@ -113,14 +132,14 @@ class AwaitingDriver:
         while not ready():
             turn = loop.create_future()
             self._waiters[turn] = ready
-            timer = None if deadline == FOREVER else loop.call_later(deadline - monotonic(), _resolve, turn)
+            timer = None if deadline == FOREVER else loop.call_later(deadline - self.connection.clock(), _resolve, turn)
             try:
                 await turn
             finally:
                 self._waiters.pop(turn, None)
                 if timer:
                     timer.cancel()
-            if monotonic() >= deadline:
+            if self.connection.clock() >= deadline:
                 return
 
     def _wake(self) -> None:
@@ -129,41 +148,46 @@ class AwaitingDriver:
             _resolve(turn)
 
     def _flush_deferred(self) -> None:
-        self.core.flush_deferred()
+        self._writer.run_deferred()
         self.flush()
         self._wake()
 
     def _tick(self) -> None:
         try:
-            self.core.tick()
+            self.connection.tick()
         except OSError as error:
             self.drop(self._link, error)
         self._flush_deferred()
-        if not self.core.error:
-            seconds = TICK_SECONDS if self.core.ready else TICK_SECONDS / 4
+        if self.connection.wanted:
+            seconds = TICK_SECONDS if self._status.ready else TICK_SECONDS / 4
             self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)
 
     async def _keep(self) -> None:
-        core, loop = self.core, asyncio.get_running_loop()
-        while not core.error:
-            await asyncio.sleep(core.dialer.pause())
+        connection, loop = self.connection, asyncio.get_running_loop()
+        while connection.wanted:
+            await asyncio.sleep(connection.dialer.pause())
             link = _Link(self)
             try:
                 async with asyncio.timeout(CONNECT_SECONDS):
-                    await _connect(loop, link, core)
+                    await _connect(loop, link, connection)
             except OSError as error:
                 if link is self._link:
                     self.drop(link, error)
                 elif not link.ended.is_set():
-                    core.disconnected(error)
+                    connection.disconnected(error)
                     self._wake()
             else:
-                await link.ended.wait()
+                try:
+                    await link.ended.wait()
+                finally:
+                    # The event loop is ending, and a client that never got in may yet be used on another.
+                    if not self._status.was_ready:
+                        self.drop(link, _called_off())
 
 
-async def _connect(loop: asyncio.AbstractEventLoop, link: "_Link", core: Core) -> None:
+async def _connect(loop: asyncio.AbstractEventLoop, link: "_Link", connection: Connection) -> None:
     """Try each of the host's addresses. asyncio would too, but would blur their errors into one plain OSError."""
-    host, tls = core.dialer.host, core.location.tls
+    host, tls = connection.dialer.host, connection.location.tls
     addresses = await loop.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
     errors: list[OSError] = []
     for *_, address in addresses:
@@ -194,6 +218,10 @@ class _Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._driver.drop(self, exc or ConnectionResetError("the broker closed the connection"))
+
+
+def _called_off() -> OSError:
+    return ConnectionAbortedError("connecting was called off")
 
 
 def _resolve(turn: asyncio.Future[None]) -> None:

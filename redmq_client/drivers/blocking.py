@@ -14,10 +14,9 @@ import time
 import weakref
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from time import monotonic
 from typing import TypeVar
 
-from redmq_client.core.connection import TICK_SECONDS, Core
+from redmq_client.core.connection import TICK_SECONDS, Connection
 from redmq_client.core.dialer import CONNECT_SECONDS
 from redmq_client.core.operation import Op, Wait
 from redmq_client.protocol.errors import RedMQError
@@ -36,7 +35,8 @@ _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 class BlockingDriver:
     def __init__(self, location: Location, timeout: float) -> None:
-        self.core = Core(location, timeout, self)
+        self.connection = Connection(location, timeout, self)
+        self._writer = self.connection.writer
         self._begin()
 
     def _begin(self) -> None:
@@ -48,7 +48,7 @@ class BlockingDriver:
         self._alarm: SimpleQueue[None] = SimpleQueue()
 
     def run(self, op: Op[T]) -> T:
-        with self.core.lock:
+        with self._writer.lock:
             if self._keeper is None:
                 self._keeper = threading.Thread(
                     target=_keep, args=(weakref.ref(self), self._alarm), name="redmq-client", daemon=True
@@ -66,7 +66,7 @@ class BlockingDriver:
                 self._wake()
 
     def flush(self) -> None:
-        output = self.core.output
+        output = self._writer.output
         try:
             while output and self._socket:
                 del output[: self._socket.send(output)]
@@ -85,19 +85,16 @@ class BlockingDriver:
         self._alarm.put(None)
 
     def finish(self, error: RedMQError) -> None:
-        with self.core.lock:
-            self.core.finish(error)
+        with self._writer.lock:
+            self.connection.finish(error)
             self._drop(error)
 
     def forked(self) -> None:
         """In a child process: leave the parent's connection to the parent, and make another when it is needed."""
-        core, error = self.core, self.core.error
         if self._socket:
             self._socket.close()
         self._begin()
-        core.disown()
-        core.begin()
-        core.error = error
+        self.connection.forked()
 
     def _wait(self, wait: Wait) -> None:
         ready, deadline = wait
@@ -105,21 +102,21 @@ class BlockingDriver:
         me = threading.get_ident()
         while not ready():
             self._wake(leaving=False)
-            seconds = max(0.0, min(deadline - monotonic(), _GLANCE_SECONDS))
+            seconds = max(0.0, min(deadline - self.connection.clock(), _GLANCE_SECONDS))
             # A leader meets itself when a signal handler uses the client.
             if self._socket and self._leader in (None, me):
                 self._lead(self._socket, me, seconds)
             else:
                 self._follow(ready, seconds)
             self._tick()
-            if monotonic() >= deadline:
+            if self.connection.clock() >= deadline:
                 return
 
     def _lead(self, sock: socket.socket, me: int, seconds: float) -> None:
         poller = select.poll()
-        poller.register(sock, select.POLLIN | select.POLLOUT if self.core.output else select.POLLIN)
+        poller.register(sock, select.POLLIN | select.POLLOUT if self._writer.output else select.POLLIN)
         self._leader = me
-        lock = self.core.lock
+        lock = self._writer.lock
         try:
             lock.release()
             events = poller.poll(seconds * 1000)
@@ -130,7 +127,7 @@ class BlockingDriver:
             self._read()
 
     def _follow(self, ready: Callable[[], object], seconds: float) -> None:
-        turn = threading.Condition(self.core.lock)
+        turn = threading.Condition(self._writer.lock)
         self._followers[turn] = ready
         try:
             turn.wait(seconds)
@@ -154,9 +151,9 @@ class BlockingDriver:
                     return
                 if not (data := sock.recv(_READ_BYTES)):
                     raise ConnectionResetError("the broker closed the connection")
-                self.core.feed(data)
+                self.connection.feed(data)
                 # TLS gives one record at a time, so a short read does not mean that there is no more.
-                if len(data) < _READ_BYTES and not self.core.location.tls:
+                if len(data) < _READ_BYTES and not self.connection.location.tls:
                     return
         except _NOT_NOW:
             pass
@@ -169,7 +166,7 @@ class BlockingDriver:
 
     def _tick(self) -> None:
         try:
-            self.core.tick()
+            self.connection.tick()
         except OSError as error:
             self._drop(error)
         self.flush()
@@ -181,27 +178,27 @@ class BlockingDriver:
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
             sock.close()
-            self.core.disconnected(cause)
+            self.connection.disconnected(cause)
         self._alarm.put(None)
         self._wake()
 
     def _attend(self) -> None:
         """One round of the keeper's."""
-        core = self.core
+        connection = self.connection
         if self._socket is None:
-            time.sleep(core.dialer.pause())
+            time.sleep(connection.dialer.pause())
             self._connect()
-        with core.lock:
+        with self._writer.lock:
             if self._leader is None:
                 self._read()
-            core.flush_deferred()
+            self._writer.run_deferred()
             self._tick()
             self._wake()
 
     def _connect(self) -> None:
-        core = self.core
-        host, tls = core.dialer.host, core.location.tls
-        if core.error:
+        connection = self.connection
+        host, tls = connection.dialer.host, connection.location.tls
+        if connection.status.error:
             return
         try:
             sock = socket.create_connection(host, CONNECT_SECONDS)
@@ -210,27 +207,28 @@ class BlockingDriver:
                 sock = tls.wrap_socket(sock, server_hostname=host.name)
             sock.setblocking(False)
         except OSError as error:
-            with core.lock:
-                core.disconnected(error)
+            with self._writer.lock:
+                connection.disconnected(error)
+                self._wake()
             self._alarm.put(None)
             return
-        with core.lock:
-            if core.error:
+        with self._writer.lock:
+            if connection.status.error:
                 sock.close()
                 return
             self._socket = sock
-            core.connected()
+            connection.connected()
             self.flush()
 
 
 def _keep(reference: "weakref.ref[BlockingDriver]", alarm: SimpleQueue[None]) -> None:
     """The keeper. It holds its driver weakly between rounds, so that a forgotten client can be collected."""
-    while (driver := reference()) and not driver.core.error:
+    while (driver := reference()) and driver.connection.wanted:
         while not alarm.empty():
             alarm.get()
         driver._attend()
         # Until the connection is ready there may be no caller to read the broker's answers.
-        seconds = TICK_SECONDS if driver.core.ready else _LINGER_SECONDS * 5
+        seconds = TICK_SECONDS if driver.connection.status.ready else _LINGER_SECONDS * 5
         del driver
         # A busy caller sets the alarm off again at once, which is cheap only while nobody is waiting on it.
         time.sleep(_LINGER_SECONDS)

@@ -10,11 +10,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from redmq_client.protocol import errors
+from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import Full, RedMQError
 
 VERSION = 1
 MAX_BATCH_SENDS = 4096
 MAX_WORDS = 4096
+# A client that is silent for this long loses what its readers were sent beyond their reach.
+RECALL_SECONDS = 8
+MISSED_EVENT = "missed"
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -29,6 +33,8 @@ class Hello(Struct):
     user: str | None = None
     password: str = ""
     properties: dict[str, str] = {}
+    # The optional events that it understands.
+    events: list[str] = []
 
 
 class Verdict(Struct, array_like=True):
@@ -53,6 +59,8 @@ class Report(Struct, array_like=True):
     # The first tag and the length of each run of acks.
     acks: list[tuple[Number, Number]] = []
     verdicts: list[Verdict] = []
+    # The last tag that the application may be given before the next report. With none, nothing is ever recalled.
+    reach: Number | None = None
 
 
 class Failure(Struct, array_like=True, tag=str.lower):
@@ -121,7 +129,7 @@ class Delivery(BaseEvent):
 class Sole(BaseEvent):
     """The reader's channel has one active reader at a time, so giving back read-ahead would cost it its turn."""
 
-    reader: int
+    to: int
 
 
 class Progress(BaseEvent):
@@ -130,8 +138,21 @@ class Progress(BaseEvent):
 
 
 class Settled(BaseEvent):
-    reader: int
+    to: int
     settled: int
+
+
+class Recalled(BaseEvent):
+    """The client was silent, so the reader has been stopped, and its messages after the tag `kept` have gone back."""
+
+    to: int
+    kept: int
+
+
+class Missed(BaseEvent):
+    """The listener may have missed messages. It carries on."""
+
+    to: int
 
 
 class Ended(BaseEvent):
@@ -141,9 +162,10 @@ class Ended(BaseEvent):
     failure: Failure
 
 
-Event = Welcome | Beat | Reply | Outcomes | Delivery | Sole | Progress | Settled | Ended
+Event = Welcome | Beat | Reply | Outcomes | Delivery | Sole | Progress | Settled | Recalled | Missed | Ended
 
 encode = msgspec.msgpack.Encoder().encode
+decode_elements = msgspec.msgpack.Decoder(list[Element]).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 
 Argument = bytes | str | int | float

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from redmq_client import AsyncClient, RedMQError
+from redmq_client import AsyncClient, RedMQError, Unavailable
 from tests.support.channels import counts, fill, listed, waiting
+from tests.support.redis import free_port
 from tests.support.wait import wait_until
 
 
@@ -102,3 +103,42 @@ def test_a_listener_that_was_never_opened_says_so(server, name):
 
     with pytest.raises(RedMQError, match="not open"):
         asyncio.run(main())
+
+
+@pytest.mark.parametrize("use", FIRST_USES)
+def test_a_channel_first_used_while_the_broker_is_down_works_once_it_is_up(proxy, server, other, name, use):
+    async def main():
+        client = AsyncClient(proxy.url)
+        channel = client.channel(name, max_length=7)
+        proxy.target_port = free_port()
+        failures = await asyncio.gather(*(FIRST_USES[use](channel) for _ in range(3)), return_exceptions=True)
+        assert list(map(type, failures)) == [Unavailable] * 3
+        proxy.target_port = server.port
+        await FIRST_USES[use](channel)
+        await client.close()
+
+    asyncio.run(main())
+    assert listed(other, name)["options"]["max_length"] == 7
+    assert len(waiting(other, name)) == use.startswith("send")
+
+
+def test_a_client_that_never_connected_can_be_tried_again_on_any_loop(proxy, server, other, name):
+    client = AsyncClient(proxy.url)
+
+    async def enter(seconds=None):
+        async with asyncio.timeout(seconds), client:
+            return await client.call("PING")
+
+    fill(other, name, 1)
+    proxy.target_port = free_port()
+    for attempt in client.purge(name), enter():
+        with pytest.raises(Unavailable, match="cannot connect"):
+            asyncio.run(attempt)
+    proxy.target_port = server.port
+    proxy.stall()
+    for attempt in asyncio.wait_for(client.purge(name), 0.05), enter(0.05):
+        with pytest.raises(TimeoutError):
+            asyncio.run(attempt)
+    proxy.resume()
+    assert asyncio.run(enter()) == "PONG"
+    assert waiting(other, name) == [0]

@@ -7,7 +7,8 @@ import textwrap
 
 import pytest
 
-from tests.support.channels import counts, fill, listed, waiting
+from tests.support.channels import counts, fill, listed, wait_for_messages, waiting
+from tests.support.redis import free_port
 from tests.support.server import clean_environment
 from tests.support.wait import wait_until
 
@@ -142,6 +143,59 @@ def test_a_forked_child_is_refused_its_parents_asyncio_client(spawn):
     """)
     refusal, pong = process.communicate(timeout=60)[0].splitlines()
     assert ("after fork()" in refusal, pong) == (True, "PONG")
+
+
+def test_an_asyncio_client_that_never_connected_serves_each_child(spawn, other, name):
+    process = spawn("""
+        client = AsyncClient()
+        for child in range(2):
+            if os.fork() == 0:
+                asyncio.run(client.send(child, NAME))
+                os._exit(0)
+            os.wait()
+        asyncio.run(client.send("parent", NAME))
+    """)
+    assert process.wait(60) == 0
+    assert waiting(other, name) == [0, 1, "parent"]
+
+
+def test_a_child_first_used_while_the_broker_is_down_connects_later(spawn, proxy, server, other, name):
+    process = spawn(f"""
+        client = Client({proxy.url!r}, timeout=0.5)
+        if os.fork() == 0:
+            print("forked")
+            input()
+            for _ in range(60):
+                try:
+                    sys.exit(client.send("late", NAME).routed - 1)
+                except Unavailable:
+                    print("down")
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert process.stdout.readline() == "forked\n"
+    proxy.target_port = free_port()
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "down\n"
+    proxy.target_port = server.port
+    assert process.wait(60) == 0
+    assert waiting(other, name) == ["late"]
+
+
+def test_a_job_that_keeps_calling_exit_ends_its_workers_and_reaches_the_dead_letters(worker, other, name):
+    other.channel(name, max_attempts=2, backoff=0)
+    fill(other, name, 1)
+    for attempt in 1, 2:
+        process = worker("sys.exit(3)")
+        assert f"attempt {attempt} at message" in process.communicate(timeout=60)[1]
+        assert process.returncode == 3
+    assert wait_for_messages(other, f"{name}.dead", 1)[0].death.error == "SystemExit: 3"
+
+
+def test_ctrl_c_during_a_job_uses_no_attempt(worker, other, name):
+    fill(other, name, 1)
+    assert worker("raise KeyboardInterrupt").wait(60) != 0
+    wait_until(lambda: counts(other, name) == (1, 0))
+    assert other.peek(name)[0].attempt == 1
 
 
 def test_the_client_imports_neither_twisted_nor_the_server(spawn):

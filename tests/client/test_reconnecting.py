@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from redmq_client import DeliveryLost, Unavailable
+from redmq_client import AccessDenied, DeliveryLost, Unavailable
 from tests.support.channels import counts, fill, listed, waiting
 from tests.support.proxy import Proxy
 from tests.support.redis import free_port
@@ -65,6 +65,43 @@ def test_private_channels_and_listeners_come_back(connect, proxy, name):
         client.send("after", f"topic@{name}.kept")
         assert [message.body for message in channel.messages(limit=2)] == ["before", "after"]
         assert listener.receive(30).body == "after"
+
+
+def test_a_listener_is_told_of_the_gap_that_reconnecting_leaves(connect, proxy, name, caplog):
+    client = connect(proxy.url)
+    with client.listen(f"broadcast@{name}") as listener:
+        assert listener.gaps == 0
+        proxy.cut()
+        client.send("after", f"broadcast@{name}")
+        assert (listener.receive(30).body, listener.gaps) == ("after", 1)
+    assert f"'broadcast@{name}' may have missed messages" in caplog.text
+
+
+def test_a_client_whose_user_is_gone_fails_clearly_and_recovers_when_it_is_back(
+    connect, proxy, other, name, background
+):
+    def add_user():
+        other.add_user(name, "s3cret")
+        other.grant(name, configure=".*", write=".*", read=".*")
+
+    def sent():
+        with contextlib.suppress(AccessDenied):
+            return client.send("again", name)
+
+    add_user()
+    client = connect(f"redmq://{name}:s3cret@127.0.0.1:{proxy.port}")
+    loop = background(next, iter(client.channel(name)))
+    wait_until(lambda: listed(other, name)["readers"])
+    other.delete_user(name)
+    wait_until(lambda: proxy.connections > 1)
+    for _ in range(100):
+        for call in client.channels, lambda: client.send("refused", name):
+            with pytest.raises(AccessDenied, match="login refused"):
+                call()
+    assert proxy.connections <= 4
+    add_user()
+    wait_until(sent)
+    assert loop.result(30).body == "again"
 
 
 def test_a_broker_that_knows_nothing_of_the_client_gets_its_private_channel(connect, proxy, start_server, name):

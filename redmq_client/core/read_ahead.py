@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from time import monotonic
 from typing import Generic, TypeVar
 
-from redmq_client.core.mailbox import Mailbox, Source
-from redmq_client.core.operation import Op, Wait, deadline_after
+from redmq_client.core.channel_readers import ChannelReaders, ReaderSlot
+from redmq_client.core.clock import FOREVER, Clock, deadline_after
+from redmq_client.core.operation import Op, Wait
 from redmq_client.core.reader import Reader
 from redmq_client.protocol.envelope import Element
 
@@ -18,28 +18,30 @@ _MAX_WINDOW = 1000
 _GROWTH = 4
 _MAX_WINDOW_BYTES = 16 * 2**20
 # A loop that has fallen this far behind its pace gives back what it read ahead.
-_PATIENCE_SECONDS = 1.0
+_STALL_SECONDS = 1.0
 
 
-class Stream(Generic[M]):
+class ReadAhead(Generic[M]):
     """A driver calls `take` under the lock, and runs `fill` whenever that gives nothing."""
 
     def __init__(
         self,
-        mailbox: Mailbox,
+        readers: ChannelReaders,
+        clock: Clock,
         make: Callable[[Element, Reader, int], M],
         prefetch: int | None,
         limit: int | None = None,
         idle: float | None = None,
     ) -> None:
-        self._mailbox = mailbox
+        self._readers = readers
+        self._clock = clock
         self._make = make
         self._prefetch = prefetch
         self._idle = idle
         # How many messages may yet be taken, apart from those that the current reader has handed over.
         self._left = sys.maxsize if limit is None else limit
-        self._stops = mailbox.stops
-        self._source = Source(mailbox)
+        self._stops = readers.stops
+        self._slot = ReaderSlot(patient=True)
         self._reader: Reader | None = None
         self._window = 1
         self._low = 0
@@ -52,43 +54,39 @@ class Stream(Generic[M]):
         self._stops = -1
 
     def stopped(self) -> bool:
-        return self._stops != self._mailbox.stops
+        return self._stops != self._readers.stops
+
+    @property
+    def _taken(self) -> int:
+        return self._reader.handed - self._reader.withheld if self._reader else 0
 
     def take(self) -> M | None:
         reader = self._reader
-        if reader is None or not (buffer := reader.buffer) or self._stops != self._mailbox.stops:
+        if reader is None or not (buffer := reader.buffer) or self._stops != self._readers.stops:
             return None
-        running_low = len(buffer) + reader.credit <= self._low
-        element = buffer.popleft()
-        tag = reader.handed = reader.handed + 1
-        if running_low:
-            reader.report(self._credit(reader, held=1))
-        elif element.redelivered or monotonic() > reader.due:
-            reader.report()
-        elif not reader.report_deferred:
-            reader.report_soon()
-        return self._make(element, reader, tag)
+        element = reader.take(self._refill if len(buffer) + reader.credit <= self._low else None)
+        return None if element is None else self._make(element, reader, reader.handed)
 
     def fill(self) -> Op[bool]:
         """Wait until there is something to `take`, or (False) the loop is over."""
-        deadline = deadline_after(self._idle)
-        while not self.stopped() and self._left > (self._reader.handed if self._reader else 0):
-            reader = yield from self._source.reader(deadline, self.stopped)
+        deadline = deadline_after(self._clock, self._idle)
+        while not self.stopped() and self._left > self._taken:
+            reader = yield from self._readers.reader(self._slot, deadline, self.stopped)
             if reader is None:
                 break
             if reader is not self._reader:
                 self._switch(reader)
             if not reader.buffer and not reader.stopped:
-                began = monotonic()
+                began = self._clock()
                 reader.report(self._credit(reader, held=0))
-                patience, reader.patience = reader.patience, float("inf")
+                give_back_at, reader.give_back_at = reader.give_back_at, FOREVER
                 yield Wait(lambda: reader.buffer or reader.stopped or self.stopped(), deadline)  # noqa: B023
                 if not (reader.buffer or reader.stopped or self.stopped()):
                     # Idle means that the channel is empty, not that the broker was slow to say otherwise.
                     yield from reader.get().finished()
-                waited = monotonic() - began
+                waited = self._clock() - began
                 self._paced_at += waited
-                reader.patience = patience + waited
+                reader.give_back_at = give_back_at + waited
                 reader.due = 0
             if reader.buffer:
                 return True
@@ -98,25 +96,28 @@ class Stream(Generic[M]):
 
     def abandon(self) -> None:
         self.stop()
-        if self._source.current:
-            self._source.current.stop()
+        if self._slot.reader:
+            self._slot.reader.stop()
 
     def leave(self) -> Op[None]:
         """Give back what was read ahead, and wait until that and the acks are committed."""
         self.abandon()
-        yield from self._mailbox.endings()
+        yield from self._readers.endings()
 
     def _switch(self, reader: Reader) -> None:
         previous, self._reader = self._reader, reader
         if previous:
-            self._left -= previous.handed
+            self._left -= previous.handed - previous.withheld
             reader.average_bytes = previous.average_bytes
         self._window, self._low = 1, 0
-        self._paced_at, self._paced_tag = monotonic(), 0
+        self._paced_at, self._paced_tag = self._clock(), 0
+
+    def _refill(self, reader: Reader) -> int:
+        return self._credit(reader, held=1)
 
     def _credit(self, reader: Reader, held: int) -> int:
         """How many more messages to ask for. `held` were handed over just now, and are not done yet."""
-        now = monotonic()
+        now = self._clock()
         done = reader.handed - held - self._paced_tag
         if self._prefetch:
             self._window = self._prefetch
@@ -125,7 +126,7 @@ class Stream(Generic[M]):
                 fits = int(_HORIZON_SECONDS * done / max(now - self._paced_at, 1e-9))
                 self._window = min(fits, self._window * _GROWTH, _MAX_WINDOW)
                 self._paced_at, self._paced_tag = now, self._paced_tag + done
-            reader.patience = now + _PATIENCE_SECONDS
+            reader.give_back_at = now + _STALL_SECONDS
         self._window = max(1, min(self._window, _MAX_WINDOW_BYTES // (reader.average_bytes + 1)))
         self._low = self._window // 2
         ahead = len(reader.buffer) + reader.credit

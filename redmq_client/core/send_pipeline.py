@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
-from time import monotonic
 from typing import Any, cast
 
-from redmq_client.core.connection import Core
+from redmq_client.core.clock import Clock
 from redmq_client.core.operation import Op, Wait
-from redmq_client.core.outbox import Batch
+from redmq_client.core.sender import Batch, Sender
+from redmq_client.core.writer import Writer
 from redmq_client.outgoing import Address, Receipt, SendOptions, Summary, encode_body, encode_options, make_send
 from redmq_client.protocol.envelope import Kind, Send
 from redmq_client.protocol.errors import Invalid, RedMQError
@@ -24,18 +24,20 @@ _BATCH_BUDGET = _BATCH_SENDS * _SEND_COST
 _GATHER_SECONDS = 0.002
 
 
-class Pipeline:
+class SendPipeline:
     """A driver calls `draw` without the lock, since the iterable may block, and runs `advance` whenever it says so."""
 
-    def __init__(self, core: Core, sender: str | None, options: SendOptions) -> None:
-        self._core = core
+    def __init__(self, channel: str | None, options: SendOptions, sender: Sender, writer: Writer, clock: Clock) -> None:
         self._sender = sender
+        self._writer = writer
+        self._clock = clock
+        self._channel = channel
         self._options = options
-        self._headers, self._extras = encode_options(options, core.limits)
+        self._headers, self._extras = encode_options(options, sender.limits)
         self._drawn: list[Send] = []
         self._flush_deferred = False
         self._budget = _BATCH_BUDGET
-        self._due = monotonic() + _GATHER_SECONDS
+        self._due = self._clock() + _GATHER_SECONDS
         self._batches: deque[Batch] = deque()
         self._summary = Summary()
         self._refusal: RedMQError | None = None
@@ -48,9 +50,9 @@ class Pipeline:
 
     def draw(self, items: Iterable[Any]) -> bool:
         """Take items until it is time to `advance` (True), or until there are no more."""
-        append, sender, headers, extras = self._drawn.append, self._sender, self._headers, self._extras
-        max_body_bytes, budget, due = self._core.limits.max_body_bytes, self._budget, self._due
-        overhead = _SEND_COST + len(headers)
+        append, channel, headers, extras = self._drawn.append, self._channel, self._headers, self._extras
+        max_body_bytes, budget, due = self._sender.limits.max_body_bytes, self._budget, self._due
+        overhead, clock = _SEND_COST + len(headers), self._clock
         kind: Kind
         for item in items:
             try:
@@ -64,7 +66,7 @@ class Pipeline:
                         if not at:
                             exchange, key = address and "channel", address
                         if exchange and len(body) <= max_body_bytes:
-                            send = Send(exchange, key, body, kind, sender, headers, extras)
+                            send = Send(exchange, key, body, kind, channel, headers, extras)
                             budget -= len(body) + overhead
                 if send is None:
                     send = self._make_send(item)
@@ -76,8 +78,8 @@ class Pipeline:
             if not self._flush_deferred:
                 # The next item may be long in coming, and this one must not wait for it.
                 self._flush_deferred = True
-                self._core.defer(self._flush_late)
-            if budget <= 0 or monotonic() > due:
+                self._writer.defer(self._flush_late)
+            if budget <= 0 or clock() > due:
                 return True
         self._budget = budget
         return False
@@ -89,7 +91,7 @@ class Pipeline:
         while self._collect() and not self.failed and self._window_full():
             yield Wait(self._oldest_answered)
         self._budget = _BATCH_BUDGET
-        self._due = monotonic() + _GATHER_SECONDS
+        self._due = self._clock() + _GATHER_SECONDS
 
     def finish(self) -> Op[Summary]:
         self._flush()
@@ -111,7 +113,7 @@ class Pipeline:
         if not isinstance(own, Mapping):
             raise Invalid(f"an item's options must be a mapping, not {type(own).__name__}")
         options = cast(SendOptions, {**self._options, **own})
-        return make_send(item[0], item[1], self._sender, options, self._core.limits)
+        return make_send(item[0], item[1], self._channel, options, self._sender.limits)
 
     def _flush_late(self) -> None:
         self._flush_deferred = False
@@ -121,7 +123,7 @@ class Pipeline:
         # `draw` may be appending in another thread, so take exactly what was seen.
         if sends := self._drawn[:]:
             del self._drawn[: len(sends)]
-            self._batches.append(self._core.submit(sends))
+            self._batches.append(self._sender.submit(sends))
 
     def _oldest_answered(self) -> bool:
         return not self._batches or bool(self._batches[0].outcomes)
@@ -140,7 +142,7 @@ class Pipeline:
                 summary.unrouted += batch.outcomes.count(0)
                 continue
             for index in range(batch.count):
-                outcome = self._core.outcome(batch, index)
+                outcome = self._sender.outcome(batch, index)
                 if self._outcomes or isinstance(outcome, RedMQError):
                     self._outcomes.append(outcome)
                 else:

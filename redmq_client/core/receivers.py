@@ -1,0 +1,25 @@
+"""The readers and listeners that are open on the connection, by the numbers that the broker's events give."""
+
+from typing import Protocol
+
+from redmq_client.protocol import wire
+from redmq_client.protocol.errors import RedMQError
+
+ReceiverEvent = wire.Settled | wire.Sole | wire.Recalled | wire.Missed
+
+
+class Receiver(Protocol):
+    def deliver(self, elements: memoryview) -> None: ...
+
+    def handle(self, event: ReceiverEvent) -> None: ...
+
+    def tick(self, now: float) -> None: ...
+
+    def end(self, error: RedMQError) -> None:
+        """The broker has closed it, or the connection is gone."""
+
+    def disown(self) -> None:
+        """This is a child of fork(), and the receiver is the parent's."""
+
+
+Receivers = dict[int, Receiver]
