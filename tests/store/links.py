@@ -4,7 +4,12 @@ import asyncio
 import contextlib
 import queue
 import threading
+from concurrent.futures import wait
 
+import pytest
+
+from redmq_server.clock import AdjustableClock
+from redmq_server.model.errors import StartupError
 from redmq_server.store.redis import Call, Script, connect, in_memory
 from tests.support.wait import wait_until
 
@@ -35,10 +40,23 @@ def appended(redis, name):
         return [int(each) for each in client.lrange(list_key(name), 0, -1)]
 
 
+def waits(future, seconds=1):
+    return not wait([future], timeout=seconds).done
+
+
+def refusal(url):
+    """What a broker says on refusing to start on `url`."""
+    with pytest.raises(StartupError) as caught, DrivenLink(url):
+        pass
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
 class DrivenLink:
     """With no URL, a link to fakeredis."""
 
     def __init__(self, url=None, allow_volatile=False):
+        self.clock = AdjustableClock()
         self._url = url
         self._allow_volatile = allow_volatile
 
@@ -48,7 +66,9 @@ class DrivenLink:
             await finished.wait()
 
         async def open_link():
-            return await connect(self._url, allow_volatile=self._allow_volatile) if self._url else in_memory()
+            if not self._url:
+                return in_memory()
+            return await connect(self._url, allow_volatile=self._allow_volatile, clock=self.clock)
 
         started = queue.Queue()
         thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
@@ -76,6 +96,10 @@ class DrivenLink:
             return function(*arguments)
 
         return self.wait(on_the_loop())
+
+    def hurry_until(self, condition):
+        """Wait for `condition` while the link's time runs fast."""
+        return wait_until(lambda: condition() or self.call(self.clock.advance, 0.5))
 
     def start(self, *calls, lane="commit", durable=True):
         return self.begin(self.link.run(calls, lane=lane, durable=durable))

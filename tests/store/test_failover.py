@@ -1,11 +1,10 @@
 """Nothing that a durable run has confirmed is lost when a replica takes over."""
 
 import socket
-from concurrent.futures import wait
 
 import pytest
 
-from tests.store.links import DrivenLink, Writer, append, appended, list_key
+from tests.store.links import DrivenLink, Writer, append, appended, list_key, waits
 from tests.support.proxy import Proxy
 from tests.support.redis import HOST, RedisServer, SentinelGroup, wait_for_redis
 from tests.support.wait import wait_until
@@ -22,10 +21,6 @@ def pair(tmp_path):
     with RedisServer(tmp_path) as primary, RedisServer(tmp_path, f"replicaof {HOST} {primary.port}") as replica:
         wait_for_redis(primary.online_replicas, "the replica")
         yield primary, replica
-
-
-def waits(future, seconds=1):
-    return not wait([future], timeout=seconds).done
 
 
 def test_a_manual_failover_then_a_killed_primary_lose_nothing(group):
@@ -80,7 +75,7 @@ def test_with_no_replica_left_confirms_go_on_with_a_warning(tmp_path, caplog):
             old.kill()
             wait_for_redis(lambda: group.primary() is not old, "a failover")
             writer.advance()
-            assert "on that server alone" in caplog.text
+            assert "no longer wait for the Redis replica" in caplog.text
 
             old.start()
             group.settle()
@@ -137,7 +132,7 @@ def test_on_a_plain_url_nothing_is_confirmed_once_the_replica_is_promoted(pair):
     with Proxy(primary.port) as name, DrivenLink(f"redis://{HOST}:{name.port}") as link:
         with Writer(link, "a") as writer:
             replica.command("REPLICAOF", "NO", "ONE")
-            wait_until(lambda: not link.link.reachable)
+            link.hurry_until(lambda: not link.link.reachable)
             # As a hosted Redis moves its DNS name.
             name.target_port = replica.port
             primary.kill()
@@ -149,8 +144,34 @@ def test_on_a_plain_url_a_dead_replica_is_not_waited_for(pair):
     primary, replica = pair
     with DrivenLink(primary.url) as link, Writer(link, "a") as writer:
         replica.kill()
-        writer.advance()
+        goal = writer.confirmed + 20
+        link.hurry_until(lambda: writer.confirmed > goal)
     writer.assert_intact(primary)
+
+
+def test_on_a_plain_url_a_replica_that_is_cut_off_but_alive_is_waited_for(tmp_path, caplog):
+    with RedisServer(tmp_path) as primary, Proxy(primary.port) as path:
+        with RedisServer(tmp_path, f"replicaof {HOST} {path.port}") as replica:
+            wait_for_redis(primary.online_replicas, "the replica")
+            with DrivenLink(primary.url) as link:
+                path.close()
+                write = link.start(append("a", 1))
+                link.hurry_until(lambda: "is cut off" in caplog.text or write.done())
+                assert not write.done()
+                replica.command("CONFIG", "SET", "replica-priority", 0)
+                assert write.result(30) == [1]
+
+
+def test_min_replicas_to_write_holds_from_the_moment_that_a_replica_hangs(pair, caplog):
+    primary, replica = pair
+    primary.command("CONFIG", "SET", "min-replicas-to-write", 1)
+    with DrivenLink(primary.url) as link:
+        replica.pause()
+        write = link.start(append("a", 1))
+        link.hurry_until(lambda: "min-replicas-to-write" in caplog.text or write.done())
+        assert not write.done()
+        replica.resume()
+        assert write.result(30) == [1]
 
 
 @pytest.mark.slow
@@ -167,14 +188,15 @@ def test_a_hung_replica_is_left_behind_until_it_catches_up(group):
         replica.resume()
 
 
-def test_a_backup_that_poses_as_a_replica_is_not_waited_for(pair, monkeypatch):
-    monkeypatch.setattr("redmq_server.store.redis.replicas.STRAGGLER_SECONDS", 3600)
+def test_a_backup_that_poses_as_a_replica_is_not_waited_for(pair, caplog):
     primary, _ = pair
     with DrivenLink(primary.url) as link, socket.create_connection((HOST, primary.port)) as backup:
         backup.sendall(b"SYNC\r\n")
         wait_for_redis(lambda: primary.online_replicas() == 2, "the backup")
         with Writer(link, "a"):
             pass
+        assert link.link.unsafe is None
+    assert "no longer wait" not in caplog.text
 
 
 def test_where_wait_is_blocked_the_replicas_reports_are_used(tmp_path, caplog):

@@ -159,18 +159,20 @@ def test_another_clients_endless_script_is_waited_out(redis, link):
     writer.assert_intact(redis)
 
 
-def test_a_connection_that_was_given_up_cannot_deliver_its_call_late(redis, link, monkeypatch):
+def test_a_connection_that_was_given_up_cannot_deliver_its_call_late(redis, proxy):
     def on_commit_lane():
         with redis.client() as client:
             return [each["id"] for each in client.client_list() if each["cmd"] in ("eval", "evalsha")]
 
-    link.run(append("a", 1))
-    [old] = on_commit_lane()
-    # As if the network had swallowed our side's goodbye: Redis still has the old connection.
-    [primary] = link.link._topology.primaries.values()
-    monkeypatch.setattr(primary._connections["commit"], "open", False)
-    link.run(append("a", 2))
-    assert old not in on_commit_lane()
+    with Proxy(proxy.port) as name, DrivenLink(f"redis://{HOST}:{name.port}") as link:
+        link.run(append("a", 1))
+        [old] = on_commit_lane()
+        # The network swallows the next call and our side's goodbye, so Redis still has the old connection.
+        proxy.stall()
+        name.target_port = redis.port
+        write = link.start(append("a", 2))
+        link.hurry_until(write.done)
+        assert old not in on_commit_lane()
 
 
 def test_a_cancelled_run_leaves_its_reply_to_no_one_else(redis, link):
@@ -184,24 +186,15 @@ def test_a_cancelled_run_leaves_its_reply_to_no_one_else(redis, link):
     assert second.result(30) == [[b"second"]]
 
 
-@pytest.mark.slow
 def test_a_silent_network_is_noticed(proxy, proxied):
     _, heard = proxied.listen(b"redmq:news")
     with Writer(proxied, "a") as writer:
         proxy.stall()
-        wait_until(lambda: not proxied.link.reachable)
-        wait_until(lambda: proxy.connections >= 8)
+        proxied.hurry_until(lambda: not proxied.link.reachable)
+        proxied.hurry_until(lambda: proxy.connections >= 8)
         proxy.resume()
         writer.advance()
     assert heard.get(timeout=30) is None
-
-
-def test_memory_is_what_redis_reports(redis, link):
-    assert link.wait(link.link.memory()) is None
-    redis.command("CONFIG", "SET", "maxmemory", 100_000_000)
-    assert 0 < link.wait(link.link.memory()).used < 5_000_000
-    redis.command("CONFIG", "SET", "maxmemory", 1)
-    assert link.wait(link.link.memory()).used > 0.9 * link.wait(link.link.memory()).limit
 
 
 def test_a_unix_socket_with_a_database(tmp_path_factory):

@@ -1,24 +1,19 @@
 """Which URLs and which Redis servers a broker accepts at start-up, and what it says of the rest."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
 
 from redmq_server.model.errors import StartupError
-from redmq_server.store.redis.checks import check_primary
+from redmq_server.store.redis.settings import Settings
+from redmq_server.store.redis.startup import check_kind
 from redmq_server.store.redis.url import Address, parse_url
-from tests.store.links import DrivenLink, append, list_key
-from tests.support.redis import HOST, SLOTS, Node, RedisServer, Sentinel, free_port, wait_for_redis
+from tests.store.links import DrivenLink, append, list_key, refusal, waits
+from tests.support.redis import HOST, SLOTS, Node, RedisServer, Sentinel, free_port, has_waitaof, wait_for_redis
 
 NO_CONFIG = 'rename-command CONFIG ""'
-
-
-def refusal(url):
-    with pytest.raises(StartupError) as caught, DrivenLink(url):
-        pass
-    assert "\n" not in str(caught.value)
-    return str(caught.value)
 
 
 def assert_works(url, name="a", **options):
@@ -38,6 +33,7 @@ def assert_works(url, name="a", **options):
         ([NO_CONFIG, "maxmemory-policy allkeys-random"], "maxmemory-policy noeviction"),
         ([NO_CONFIG, "appendonly no"], "appendonly yes"),
         (['rename-command INFO ""', "appendonly no"], "appendonly yes"),
+        (['rename-command INFO ""'], "run INFO"),
     ],
 )
 def test_a_redis_that_may_lose_messages_is_refused_with_both_ways_on(tmp_path, settings, cure):
@@ -47,9 +43,7 @@ def test_a_redis_that_may_lose_messages_is_refused_with_both_ways_on(tmp_path, s
         assert_works(redis.url, allow_volatile=True)
 
 
-@pytest.mark.parametrize(
-    "setting", ["maxmemory-policy volatile-lru", NO_CONFIG, 'rename-command CLIENT ""', 'rename-command INFO ""']
-)
+@pytest.mark.parametrize("setting", ["maxmemory-policy volatile-lru", 'rename-command CLIENT ""'])
 def test_a_redis_that_shows_no_risk_is_accepted(tmp_path, setting):
     with RedisServer(tmp_path, setting) as redis:
         assert_works(redis.url)
@@ -64,24 +58,74 @@ def test_a_redis_that_is_still_loading_is_waited_for(tmp_path):
         assert_works(redis.url)
 
 
-def test_a_replica_stands_in_for_fsync_only_while_confirms_wait_for_it(tmp_path):
-    with RedisServer(tmp_path, "appendonly no") as redis:
+def test_a_replica_is_pointed_out_and_must_be_waited_for(tmp_path):
+    with RedisServer(tmp_path) as redis:
+        assert_works(f"{redis.url}?wait_for_replicas=false")
         with RedisServer(tmp_path, f"replicaof {HOST} {redis.port}") as replica:
             wait_for_redis(redis.online_replicas, "the replica")
-            assert_works(redis.url)
             assert "confirms do not wait" in refusal(f"{redis.url}?wait_for_replicas=false")
+            assert_works(f"{redis.url}?wait_for_replicas=false", "b", allow_volatile=True)
             assert f"is a replica of {HOST}:{redis.port}" in refusal(replica.url)
+
+
+@pytest.mark.parametrize("culprit", ["primary", "replica"])
+def test_a_replica_excuses_nothing(tmp_path, culprit):
+    with RedisServer(tmp_path) as primary, RedisServer(tmp_path, f"replicaof {HOST} {primary.port}") as replica:
+        wait_for_redis(primary.online_replicas, "the replica")
+        server = primary if culprit == "primary" else replica
+        server.command("CONFIG", "SET", "appendonly", "no")
+        assert f"{HOST}:{server.port} may lose confirmed messages: it keeps no append-only file" in refusal(primary.url)
+
+
+def test_a_replica_whose_settings_cannot_be_read_is_refused(tmp_path):
+    with RedisServer(tmp_path, 'rename-command WAITAOF ""' if has_waitaof() else "") as primary:
+        with RedisServer(tmp_path, f"replicaof {HOST} {primary.port}", f"replica-announce-port {free_port()}"):
+            wait_for_redis(primary.online_replicas, "the replica")
+            assert "settings cannot be read" in refusal(primary.url)
+
+
+def test_a_plain_url_for_a_primary_that_sentinels_watch_is_refused(tmp_path):
+    with RedisServer(tmp_path) as primary, RedisServer(tmp_path, f"replicaof {HOST} {primary.port}"):
+        with Sentinel(tmp_path, f"sentinel monitor main {HOST} {primary.port} 1"):
+            wait_for_redis(lambda: primary.online_replicas() and primary.command("PUBSUB", "CHANNELS"), "the group")
+            assert "redis+sentinel://" in refusal(primary.url)
+
+
+def test_durability_that_can_be_neither_seen_nor_enforced_is_refused(tmp_path):
+    with RedisServer(tmp_path, NO_CONFIG, 'rename-command WAITAOF ""' if has_waitaof() else "") as redis:
+        assert "+config|get" in refusal(redis.url)
+        assert_works(redis.url, allow_volatile=True)
+
+
+@pytest.mark.skipif(not has_waitaof(), reason="WAITAOF needs Redis 7.2")
+def test_where_config_is_blocked_waitaof_holds_each_confirm_until_it_is_on_disk(tmp_path):
+    with RedisServer(tmp_path, "appendfsync no", "user app on >secret ~* +@all -config") as redis:
+        with DrivenLink(redis.url.replace("//", "//app:secret@")) as link:
+            write = link.start(append("a", 1))
+            assert waits(write)
+            redis.command("CONFIG", "SET", "appendfsync", "everysec")
+            assert write.result(30) == [1]
+
+
+@pytest.mark.parametrize(
+    ("info", "sound"),
+    [
+        ({"redis_version": "7.0.15"}, False),
+        ({"redis_version": "7.2.0"}, True),
+        ({"redis_version": "7.4.2"}, False),
+        ({"redis_version": "8.0.0"}, True),
+        ({"redis_version": "7.2.4", "valkey_version": "8.1.0"}, False),
+    ],
+)
+def test_waitaof_is_not_trusted_on_releases_that_answer_early(info, sound):
+    assert Settings(info, {}, False).waitaof_is_sound == sound
 
 
 @pytest.mark.parametrize(("version", "accepted"), [("6.0.16", False), ("6.2.0", True), ("10.0.1", True)])
 def test_redis_must_be_6_2_or_later(version, accepted):
     url = parse_url("redis://localhost")
-    replies = [f"redis_version:{version}\r\naof_enabled:1\r\n".encode(), [], [], 1, 0]
-    if accepted:
-        check_primary(url, url.addresses[0], replies, allow_volatile=False)
-    else:
-        with pytest.raises(StartupError, match=f"{version}.*6.2 or later"):
-            check_primary(url, url.addresses[0], replies, allow_volatile=True)
+    with contextlib.nullcontext() if accepted else pytest.raises(StartupError, match=f"{version}.*6.2 or later"):
+        check_kind(url, url.addresses[0], Settings({"redis_version": version}, {}, False))
 
 
 @pytest.mark.parametrize("form", ["redis://:hunter2@{}", "redis+sentinel://:hunter2@{}/name", "redis+cluster://{}"])
@@ -102,7 +146,7 @@ def test_the_wrong_kind_of_server_is_pointed_out(tmp_path):
 
 def test_users_and_passwords(tmp_path):
     users = (
-        "user app on >p@ss/w+rd ~redmq:* resetchannels &redmq:* +@all -@admin",
+        "user app on >p@ss/w+rd ~redmq:* resetchannels &redmq:* +@all -@admin +config|get",
         "user weak on >secret ~* +@all -@scripting",
     )
     with RedisServer(tmp_path, "requirepass hunter2", *users) as redis:

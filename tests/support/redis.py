@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -22,6 +23,16 @@ _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 PORTS = range(20000 + _WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 _ports = iter(random.SystemRandom().sample(PORTS, len(PORTS)))
+
+
+def _program():
+    return shutil.which("redis-server") or "valkey-server"
+
+
+def has_waitaof():
+    """Whether the installed server is of version 7.2 or later."""
+    version = re.search(r"v=(\d+)\.(\d+)", subprocess.check_output([_program(), "--version"], text=True))
+    return tuple(map(int, version.groups())) >= (7, 2)
 
 
 def free_port():
@@ -102,9 +113,13 @@ class RedisServer(Running):
         with self.client() as client:
             return client.info(section)
 
+    def configure(self, *settings):
+        """Add to its configuration, for its next start."""
+        with (self.directory / "redis.conf").open("a") as file:
+            file.writelines(f"{line}\n" for line in settings)
+
     def start(self):
-        program = shutil.which("redis-server") or "valkey-server"
-        command = [program, self.directory / "redis.conf", *self.arguments]
+        command = [_program(), self.directory / "redis.conf", *self.arguments]
         self.process = subprocess.Popen(command, cwd=self.directory, stdin=subprocess.DEVNULL)
         wait_for_redis(self._answers, f"Redis on port {self.port}")
         return self
@@ -210,7 +225,7 @@ class SentinelGroup(Group):
         return self.primary()
 
     def settle(self):
-        """Wait until every running server follows one primary, and the sentinels know it and each other."""
+        """Wait until every running server follows one primary, and the sentinels know it and would replace it."""
         wait_for_redis(lambda: self._replicated() and self._agreed(), "the Sentinel group to settle")
 
     def _states(self):
@@ -226,6 +241,8 @@ class SentinelGroup(Group):
         wanted = {
             "port": str(self.primary().port),
             "flags": "master",
+            # A broker raises it for as long as a replica is stale.
+            "quorum": "2",
             "num-slaves": str(len(self.servers) - 1),
             "num-other-sentinels": str(len(self.sentinels) - 1),
         }

@@ -72,11 +72,11 @@ class Link(ABC):
 
     @abstractmethod
     async def memory(self) -> Memory | None:
-        """The memory of the fullest primary, or None if it has no limit. Raises `Unavailable` if Redis is away."""
+        """The memory of the fullest primary, or None if Redis does not say. Raises `Unavailable` if Redis is away."""
 
     @abstractmethod
     async def count_subscribers(self, name: bytes) -> int | None:
-        """How many connections subscribe to a pubsub channel, or None unless every primary answered."""
+        """How many connections subscribe to a pubsub channel, or None if a primary is away or only just back."""
 
     @abstractmethod
     def subscriber(self, on_message: OnMessage, on_reconnect: Callable[[], None]) -> Subscriber:

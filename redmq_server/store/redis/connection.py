@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import hiredis
 
+from redmq_server.clock import Clock, Timer
 from redmq_server.store.redis.url import Address, Login, Tls
 
 Command = tuple[bytes | str | int, ...]
@@ -33,21 +34,26 @@ class LinkError(Exception):
     """An attempt came to nothing, or its outcome is unknown. The text says why, and holds no secret."""
 
 
+class Dropped(LinkError):
+    """The other end closed the connection while it owed a reply."""
+
+
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, clock: Clock) -> None:
         self.address = address
         self.open = True
         # The digests of the scripts that this server is known to have.
         self.scripts: set[str] = set()
         # Offered each reply first, and returns whether it was a published message rather than an answer.
         self.intercept: Callable[[Any], bool] | None = None
+        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._reader = hiredis.Reader(replyError=ReplyError)
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
         self._replies: list[Any] = []
-        self._watchdog: asyncio.TimerHandle | None = None
+        self._watchdog: Timer | None = None
         self._silent_seconds = 0
         self._unsent = 0
         self._reason = "the connection was closed"
@@ -60,13 +66,13 @@ class Connection(asyncio.BufferedProtocol):
         future: asyncio.Future[list[Any]] = self._loop.create_future()
         self._waiting.append((future, len(commands)))
         if self._watchdog is None:
-            self._watchdog = self._loop.call_later(1, self._check_progress)
+            self._watchdog = self._clock.call_later(1, self._check_progress)
         return future
 
     async def ask(self, *command: bytes | str | int) -> Any:
         return (await self.send([command]))[0]
 
-    def close(self, reason: str = "the connection was closed") -> None:
+    def close(self, reason: str = "the connection was closed", error: type[LinkError] = LinkError) -> None:
         if not self.open:
             return
         self.open = False
@@ -76,7 +82,7 @@ class Connection(asyncio.BufferedProtocol):
             self._watchdog.cancel()
         for future, _ in self._waiting:
             if not future.done():
-                future.set_exception(LinkError(f"{self.address}: {reason}"))
+                future.set_exception(error(f"{self.address}: {reason}"))
         self._waiting.clear()
         self._replies.clear()
         self.closed.set_result(None)
@@ -88,7 +94,7 @@ class Connection(asyncio.BufferedProtocol):
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.close(_describe(exc) if exc else "the connection was lost")
+        self.close(_describe(exc) if exc else "the connection was lost", Dropped)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer
@@ -123,19 +129,18 @@ class Connection(asyncio.BufferedProtocol):
         if self._silent_seconds > SILENCE_SECONDS:
             self.close(f"no answer for {SILENCE_SECONDS} s")
         else:
-            self._watchdog = self._loop.call_later(1, self._check_progress)
+            self._watchdog = self._clock.call_later(1, self._check_progress)
 
 
-async def dial(address: Address, tls: Tls | None, login: Login, database: int = 0) -> Connection:
+async def dial(address: Address, tls: Tls | None, login: Login, clock: Clock, database: int = 0) -> Connection:
     """Connect, log in and select the database."""
     loop = asyncio.get_running_loop()
+    if address.port:
+        opening = loop.create_connection(lambda: Connection(address, clock), *address, ssl=tls.context if tls else None)
+    else:
+        opening = loop.create_unix_connection(lambda: Connection(address, clock), address.host)
     try:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            if address.port:
-                context = tls.context if tls else None
-                _, connection = await loop.create_connection(lambda: Connection(address), *address, ssl=context)
-            else:
-                _, connection = await loop.create_unix_connection(lambda: Connection(address), address.host)
+        _, connection = await clock.wait_for(opening, CONNECT_SECONDS)
     except OSError as error:
         raise LinkError(f"{address}: {_describe(error)}") from None
     try:
@@ -177,6 +182,11 @@ def parse_info(reply: Any) -> dict[str, str]:
         return {}
     lines = (line.partition(":") for line in reply.decode(errors="replace").splitlines())
     return {name: value for name, colon, value in lines if colon}
+
+
+def parse_fields(text: str) -> dict[str, str]:
+    """A value of INFO that has parts, such as `keys=3,expires=1`."""
+    return dict(field.partition("=")[::2] for field in text.split(","))
 
 
 def parse_pairs(reply: Any) -> dict[str, str]:

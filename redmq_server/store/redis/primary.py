@@ -4,16 +4,26 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from redmq_server.clock import Clock
 from redmq_server.store.redis.base import Call
 from redmq_server.store.redis.connection import Command, Connection, LinkError, ReplyError, dial
-from redmq_server.store.redis.replicas import INFO, Replicas, Replication, Supervisors
+from redmq_server.store.redis.replicas import Replicas
+from redmq_server.store.redis.replication import INFO, Replication
+from redmq_server.store.redis.slots import absent_key
 from redmq_server.store.redis.url import Address, RedisUrl
 
 # Errors that say "not here" or "not now". Redis 6.2 puts a script's error after a preamble of its own.
 REFUSAL = re.compile(
     r"(?:ERR Error running script .*?: -)?"
-    r"(NOSCRIPT|LOADING|BUSY|OOM|MISCONF|READONLY|NOREPLICAS|MOVED|ASK|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|NOAUTH) "
+    r"(NOSCRIPT|LOADING|BUSY|OOM|MISCONF|READONLY|NOREPLICAS|MOVED|ASK|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|NOAUTH"
+    r"|ERR Protocol error:) "
 )
+# What Redis says, if there is time, before it hangs up on an argument that is too long.
+UNREADABLE = "ERR Protocol error:"
+
+# WAITAOF covers only what its own connection wrote, and a repeated call may write nothing. See also `NUDGE`.
+TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
+SYNC_MILLISECONDS = 3000
 
 
 def refusal(reply: Any) -> str | None:
@@ -23,9 +33,12 @@ def refusal(reply: Any) -> str | None:
 
 
 class Primary:
-    def __init__(self, address: Address, url: RedisUrl, supervisors: Supervisors) -> None:
+    def __init__(self, address: Address, url: RedisUrl, replicas: Replicas, clock: Clock) -> None:
         self.address = address
-        self.replicas = Replicas(address, supervisors)
+        self.replicas = replicas
+        # Whether it or a replica may answer before it has synced, so that each durable attempt must ask for that.
+        self.needs_waitaof = False
+        self._clock = clock
         self._url = url
         self._connections: dict[str, Connection] = {}
         self._identities: dict[str, tuple[bytes, bytes]] = {}
@@ -44,24 +57,36 @@ class Primary:
             else:
                 commands.append((b"EVAL", script.source, len(keys), *keys, *args))
                 loaded.add(script.sha)
-        if not (durable and self._url.wait_for_replicas and self.replicas.possible):
+        replicated = self._url.wait_for_replicas and self.replicas.possible
+        if not (durable and (replicated or self.needs_waitaof)):
             return await connection.send(commands)
 
-        keys = calls[0].keys
-        replies = await connection.send(commands + self.replicas.commands(keys[0] if keys else b"sync"))
+        spare_key = absent_key(calls[0].keys[0] if calls[0].keys else b"sync")
+        replies = await connection.send(commands + self.replicas.commands(spare_key) if replicated else commands)
         answers = replies[: len(calls)]
         if not all(map(refusal, answers)):
             try:
-                await self.replicas.secure(connection, *replies[len(calls) :])
+                holders = await self.replicas.secure(connection, *replies[len(calls) :]) if replicated else 0
+                if self.needs_waitaof:
+                    await self._sync(connection, spare_key, holders)
             except LinkError:
                 # The host's name may lead to the new primary by now.
                 connection.close()
                 raise
         return answers
 
+    async def _sync(self, connection: Connection, spare_key: bytes, replicas: int) -> None:
+        commands: list[Command] = [("EVAL", TOUCH, 1, spare_key), ("WAITAOF", 1, replicas, SYNC_MILLISECONDS)]
+        touched, synced = await connection.send(commands)
+        if not (touched == 1 and isinstance(synced, list) and synced[0] and synced[1] >= replicas):
+            raise LinkError(
+                f"{self.address}: it or a replica has not synced a write to disk (WAITAOF said {synced}); "
+                "each needs `appendonly yes` and `appendfsync always`"
+            )
+
     async def connect(self, lane: str) -> Connection:
         """Replace the lane's connection."""
-        connection = await dial(self.address, self._url.tls, self._url.login, self._url.database)
+        connection = await dial(self.address, self._url.tls, self._url.login, self._clock, self._url.database)
         commands: list[Command] = [INFO, ("CLIENT", "INFO")]
         if identity := self._identities.get(lane):
             # A call that we gave up on may still be on its way, and must not take effect after later ones.
@@ -83,7 +108,7 @@ class Primary:
         connection = self._connections[lane]
         # Whatever the refusal, it may have met the call that carried a script's source.
         connection.scripts.clear()
-        if code in ("READONLY", "MASTERDOWN", "NOAUTH"):
+        if code in ("READONLY", "MASTERDOWN", "NOAUTH", UNREADABLE):
             connection.close()
 
     def retire(self) -> None:

@@ -7,32 +7,44 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
+from redmq_server.clock import Clock
 from redmq_server.store.redis.base import Call, Link, Memory, OnMessage, Subscriber
+from redmq_server.store.redis.capacity import Capacity
 from redmq_server.store.redis.clients import PluginClients
-from redmq_server.store.redis.connection import LinkError, parse_info
-from redmq_server.store.redis.primary import Primary, refusal
+from redmq_server.store.redis.connection import Dropped, LinkError, parse_info
+from redmq_server.store.redis.deployment import Deployment
+from redmq_server.store.redis.monitor import Monitor
+from redmq_server.store.redis.primary import UNREADABLE, Primary, refusal
+from redmq_server.store.redis.sizes import SizeProbe
 from redmq_server.store.redis.slots import key_slot
 from redmq_server.store.redis.subscriber import RemoteSubscriber
-from redmq_server.store.redis.topology import Topology
 
 log = logging.getLogger(__name__)
 
 BACKOFF_SECONDS = (0, 0.005, 0.02, 0.05, 0.1, 0.25)
 # Refusals that are part of a healthy Redis's work, unless they last.
 ROUTINE = ("NOSCRIPT", "MOVED", "ASK", "TRYAGAIN")
+SETTINGS_SECONDS = 1.0
+# After a restart or a failover, the subscribers that are alive may take this long to find their way back.
+RESUBSCRIBE_SECONDS = 10.0
 
 
 class RemoteLink(Link):
-    def __init__(self, topology: Topology) -> None:
-        self.sharded = topology.url.kind == "cluster"
-        self.database = topology.url.database
-        self.description = str(topology.url)
-        self._topology = topology
+    def __init__(self, deployment: Deployment, monitor: Monitor, clock: Clock) -> None:
+        self.sharded = deployment.url.kind == "cluster"
+        self.database = deployment.url.database
+        self.description = str(deployment.url)
+        self._deployment = deployment
+        self._monitor = monitor
+        self._clock = clock
+        self._capacity = Capacity(deployment.servers, clock)
+        self._sizes = SizeProbe(deployment.url, clock)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._held_up: set[str] = set()
-        self._clients = PluginClients(topology.url)
-        self._tasks = [asyncio.create_task(topology.watch())]
+        self._clients = PluginClients(deployment.url)
+        self._tasks = [asyncio.create_task(deployment.watch()), asyncio.create_task(self._watch_settings())]
         self._closed = False
+        self._publish_settings()
 
     @property
     def reachable(self) -> bool:
@@ -60,7 +72,7 @@ class RemoteLink(Link):
                     if not self._held_up:
                         log.warning("Waiting for Redis: %s", problem)
                     self._held_up.add(lane)
-                await asyncio.sleep(pauses.pop(0) if pauses else BACKOFF_SECONDS[-1])
+                await self._clock.sleep(pauses.pop(0) if pauses else BACKOFF_SECONDS[-1])
                 problem = await self._attempt(unanswered, replies, lane, durable)
             if self._held_up == {lane}:
                 log.info("Redis is back")
@@ -74,10 +86,10 @@ class RemoteLink(Link):
         shares: dict[Primary, dict[int, Call]] = {}
         try:
             for index, call in unanswered.items():
-                primary, call = self._topology.place(call)
+                primary, call = self._deployment.place(call)
                 shares.setdefault(primary, {})[index] = call
         except LinkError as error:
-            self._topology.doubt()
+            self._deployment.doubt()
             return str(error)
 
         async def attempt_on(primary: Primary) -> str:
@@ -85,13 +97,17 @@ class RemoteLink(Link):
             try:
                 answers = await primary.attempt(list(share.values()), lane, durable)
             except LinkError as error:
-                self._topology.doubt()
+                self._deployment.doubt()
+                if isinstance(error, Dropped):
+                    await self._fail_oversized(primary, share, unanswered, replies)
                 return str(error)
             for index, answer in zip(share, answers, strict=True):
                 if code := refusal(answer):
                     problem = f"{answer} (from {primary.address})"
                     primary.refused(lane, code)
-                    self._topology.refused(code, str(answer))
+                    self._deployment.refused(code, str(answer))
+                    if code == UNREADABLE:
+                        await self._fail_oversized(primary, {index: share[index]}, unanswered, replies)
                 else:
                     replies[index] = answer
                     del unanswered[index]
@@ -102,27 +118,62 @@ class RemoteLink(Link):
             return await attempt_on(primary)
         return next(filter(None, await asyncio.gather(*map(attempt_on, shares))), "")
 
+    async def _fail_oversized(
+        self, primary: Primary, share: dict[int, Call], unanswered: dict[int, Call], replies: list[Any]
+    ) -> None:
+        """Answer each call that Redis hangs up on for its size, since no repeat would fare better."""
+        for index, call in share.items():
+            if error := await self._sizes.refusal(primary.address, call.args):
+                await self._monitor.look()
+                await self._sizes.learn(primary.address, call.args, self._monitor.max_argument_bytes)
+                self._publish_settings()
+                replies[index] = error
+                del unanswered[index]
+
+    async def _watch_settings(self) -> None:
+        while True:
+            await self._clock.sleep(SETTINGS_SECONDS)
+            try:
+                await self._monitor.look()
+            except Exception:
+                log.exception("Cannot check the settings of Redis")
+            self._publish_settings()
+
+    def _publish_settings(self) -> None:
+        self.unsafe = self._monitor.unsafe
+        self.max_argument_bytes = min(filter(None, [self._monitor.max_argument_bytes, self._sizes.limit]), default=None)
+        self.max_pubsub_bytes = self._monitor.max_pubsub_bytes
+
     async def memory(self) -> Memory | None:
-        servers, primaries = self._topology.servers, list(self._topology.primaries)
-        answers = await servers.ask(primaries, ("INFO", "memory"))
-        if not answers:
-            raise Unavailable(f"Redis is away ({servers.explain(primaries)})")
-        memories = []
-        for [reply] in answers.values():
-            info = parse_info(reply)
-            if cap := int(info.get("maxmemory", 0)):
-                used = int(info["used_memory"]) - int(info.get("mem_not_counted_for_evict", 0))
-                memories.append(Memory(used, cap))
-        return min(memories, key=lambda memory: memory.limit - memory.used, default=None)
+        return await self._capacity.fullest(list(self._deployment.primaries))
 
     async def count_subscribers(self, name: bytes) -> int | None:
-        primaries = list(self._topology.primaries)
-        answers = await self._topology.servers.ask(primaries, ("PUBSUB", "NUMSUB", name))
-        counts = [reply[1] for [reply] in answers.values() if isinstance(reply, list)]
-        return sum(counts) if counts and len(counts) == len(primaries) else None
+        # Each server counts only its own connections, and a subscriber may linger on one that is now a replica.
+        deployment = self._deployment
+        questions = ("PUBSUB", "NUMSUB", name), ("INFO", "server"), ("INFO", "replication")
+        answers = await deployment.servers.ask(deployment.addresses, *questions)
+        now = self._clock.monotonic()
+        if now - deployment.changed_at < RESUBSCRIBE_SECONDS:
+            return None
+        counts = {}
+        for address in answers.keys() | deployment.primaries.keys():
+            count, server, replication = answers.get(address, (None, None, None))
+            info = parse_info(server) | parse_info(replication)
+            uptime = int(info.get("uptime_in_seconds", RESUBSCRIBE_SECONDS))
+            restarted = uptime < RESUBSCRIBE_SECONDS and self._monitor.restarted(address, info)
+            if address in deployment.primaries and (
+                restarted or info.get("role") == "slave" or type(count) is not list
+            ):
+                return None
+            if isinstance(count, list):
+                # By id, because one server may be known under two addresses.
+                counts[info.get("run_id", address)] = count[1]
+        return sum(counts.values())
 
     def subscriber(self, on_message: OnMessage, on_reconnect: Callable[[], None]) -> Subscriber:
-        subscriber = RemoteSubscriber(self._topology, f"subscriber {len(self._tasks)}", on_message, on_reconnect)
+        subscriber = RemoteSubscriber(
+            self._deployment, self._clock, f"subscriber {len(self._tasks)}", on_message, on_reconnect
+        )
         self._tasks.append(asyncio.create_task(subscriber.listen()))
         return subscriber
 
@@ -137,5 +188,5 @@ class RemoteLink(Link):
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        self._topology.close()
+        self._deployment.close()
         await self._clients.close()

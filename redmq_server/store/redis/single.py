@@ -1,23 +1,47 @@
 """One Redis at a fixed address. It may have replicas, and something that we cannot ask may promote one."""
 
-import time
+from collections.abc import Set
 
-from redmq_server.store.redis.connection import LinkError
-from redmq_server.store.redis.replicas import INFO, Replication
-from redmq_server.store.redis.topology import Topology
+from redmq_server.clock import Clock
+from redmq_server.store.redis.connection import LinkError, parse_info
+from redmq_server.store.redis.deployment import Deployment
+from redmq_server.store.redis.probes import ProbePool
+from redmq_server.store.redis.replication import INFO, Replication
 from redmq_server.store.redis.url import Address, RedisUrl
 
-# Long enough for whatever promoted a replica to demote the old primary too. After this it has been removed on purpose.
+# A replica that has shown no sign of taking over for this long has been removed.
 FORGET_SECONDS = 30.0
 
 
-class Single(Topology):
-    """With no supervisors to ask, the replicas themselves say whether they have been promoted."""
+class NoFence:
+    """With no supervisors to instruct, the most that can be done is to ask the missing replicas themselves."""
 
-    detection_seconds = 5.0
+    def __init__(self, servers: ProbePool) -> None:
+        self._servers = servers
 
-    def __init__(self, url: RedisUrl) -> None:
-        super().__init__(url)
+    async def exclude(self, primary: Address, state: Replication, missing: Set[Address]) -> None:
+        for address, objection in (await self.objections(state, missing)).items():
+            raise LinkError(f"{primary}: its replica at {address} {objection}")
+
+    async def objections(self, state: Replication, replicas: Set[Address]) -> dict[Address, str]:
+        """Those that are alive and apart from the primary, and have taken over or yet may."""
+        found = {}
+        for address, [reply] in (await self._servers.ask(replicas - state.acknowledged.keys(), INFO)).items():
+            info = parse_info(reply)
+            # One with the same history is the primary itself: it was promoted, and the URL's host now leads to it.
+            if info.get("role") == "master" and info.get("master_replid") != state.history:
+                found[address] = "has been promoted. If that was to make a copy, stop the copy or restart this server"
+            elif info.get("master_link_status") == "down" and info.get("slave_priority") != "0":
+                found[address] = "is cut off from it. If it will never be promoted, give it `replica-priority 0`"
+        return found
+
+
+class Single(Deployment):
+    _fence: NoFence
+
+    def __init__(self, url: RedisUrl, clock: Clock) -> None:
+        super().__init__(url, clock)
+        self._fence = NoFence(self.servers)
         self._adopt(url.addresses)
         self._last_seen: dict[Address, float] = {}
 
@@ -27,21 +51,14 @@ class Single(Topology):
         if not answers:
             raise LinkError(self.servers.explain([address]))
         state = Replication.parse(answers[address][0])
-        now = time.monotonic()
-        self._last_seen.update(dict.fromkeys(state.acknowledged, now))
-        self._last_seen = {each: seen for each, seen in self._last_seen.items() if now - seen < FORGET_SECONDS}
         replicas = self.primaries[address].replicas
-        replicas.known = len(self._last_seen)
-        replicas.possible = bool(state.attached or replicas.known)
-        self.servers.keep([address, *self._last_seen])
+        rivals = await self._fence.objections(state, self._last_seen.keys())
+        now = self._clock.monotonic()
+        self._last_seen.update(dict.fromkeys([*state.acknowledged, *rivals], now))
+        self._last_seen = {each: seen for each, seen in self._last_seen.items() if now - seen < FORGET_SECONDS}
+        replicas.candidates = set(self._last_seen)
+        replicas.possible = bool(self._last_seen)
+        self.servers.keep(self.addresses)
 
-    async def vouch_for(self, primary: Address, history: str) -> bool:
-        # One with the same history is the primary itself: it was promoted, and the URL's host now leads to it.
-        return not any(replica.primary and replica.history != history for replica in await self._replicas())
-
-    async def could_promote(self, primary: Address) -> bool:
-        return any(not replica.primary for replica in await self._replicas())
-
-    async def _replicas(self) -> list[Replication]:
-        answers = await self.servers.ask(list(self._last_seen), INFO)
-        return [Replication.parse(info) for [info] in answers.values() if isinstance(info, bytes)]
+    async def review_fence(self) -> None:
+        pass

@@ -1,76 +1,116 @@
 """From a URL to a checked link."""
 
-import asyncio
 import itertools
 import logging
-import time
+from typing import Any
 
+from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.store.redis.base import Link
-from redmq_server.store.redis.checks import QUESTIONS, check_primary
 from redmq_server.store.redis.cluster import Cluster
-from redmq_server.store.redis.connection import Connection, LinkError, dial, parse_info
+from redmq_server.store.redis.connection import Connection, LinkError, ReplyError, dial
+from redmq_server.store.redis.deployment import Deployment
+from redmq_server.store.redis.monitor import Monitor
+from redmq_server.store.redis.primary import refusal
 from redmq_server.store.redis.remote import RemoteLink
-from redmq_server.store.redis.sentinel import Sentinels
+from redmq_server.store.redis.sentinel_group import SentinelGroup
+from redmq_server.store.redis.settings import QUESTIONS, Settings
 from redmq_server.store.redis.single import Single
-from redmq_server.store.redis.topology import Topology
 from redmq_server.store.redis.url import Address, RedisUrl, parse_url
 
 log = logging.getLogger(__name__)
 
-TOPOLOGIES: dict[str, type[Single | Sentinels | Cluster]] = {
+DEPLOYMENTS: dict[str, type[Single | SentinelGroup | Cluster]] = {
     "single": Single,
-    "sentinel": Sentinels,
+    "sentinel": SentinelGroup,
     "cluster": Cluster,
 }
+OLDEST_VERSION = (6, 2)
 # A broker that starts in the middle of a failover waits this long for the new primary.
 FAILOVER_SECONDS = 10.0
+REAL_CLOCK = Clock()
 
 
-async def connect(url: str, *, allow_volatile: bool) -> Link:
+async def connect(url: str, *, allow_volatile: bool, clock: Clock = REAL_CLOCK) -> Link:
     """Raises `StartupError` if Redis cannot be reached or is unfit."""
     parsed = parse_url(url)
-    topology = TOPOLOGIES[parsed.kind](parsed)
+    deployment = DEPLOYMENTS[parsed.kind](parsed, clock)
+    monitor = Monitor(deployment, allow_volatile)
     try:
-        await _check(topology, allow_volatile)
+        await _find_primaries(deployment, clock)
+        await monitor.look()
+        if monitor.unsafe:
+            raise StartupError(monitor.unsafe)
     except LinkError as error:
-        topology.close()
+        deployment.close()
         raise StartupError(f"Cannot use Redis at {error}.") from None
     except BaseException:
-        topology.close()
+        deployment.close()
         raise
-    return RemoteLink(topology)
+    if monitor.risk:
+        log.warning("%s", monitor.risk.partition(" Either ")[0])
+    return RemoteLink(deployment, monitor, clock)
 
 
-async def _check(topology: Topology, allow_volatile: bool) -> None:
-    url = topology.url
-    deadline = time.monotonic() + (0 if url.kind == "single" else FAILOVER_SECONDS)
+async def _find_primaries(deployment: Deployment, clock: Clock) -> None:
+    url = deployment.url
+    deadline = clock.monotonic() + (0 if url.kind == "single" else FAILOVER_SECONDS)
     while True:
-        await topology.refresh()
+        await deployment.refresh()
         try:
-            for address in topology.primaries:
-                await _check_one(url, address, allow_volatile)
+            for address in deployment.primaries:
+                await _check_primary(url, address, clock)
             return
         except LinkError:
-            if time.monotonic() >= deadline:
+            if clock.monotonic() >= deadline:
                 raise
-        await asyncio.sleep(0.25)
+        await clock.sleep(0.25)
 
 
-async def _check_one(url: RedisUrl, address: Address, allow_volatile: bool) -> None:
-    connection = await dial(address, url.tls, url.login, url.database)
+async def _check_primary(url: RedisUrl, address: Address, clock: Clock) -> None:
+    connection = await dial(address, url.tls, url.login, clock, url.database)
     try:
-        await _wait_until_loaded(connection)
-        check_primary(url, address, await connection.send(QUESTIONS), allow_volatile)
+        settings = await _settings_once_loaded(connection, clock)
+        scripted, waited = await connection.send([("EVAL", "return 1", 0), ("WAIT", 0, 1)])
     finally:
         connection.close()
+    check_kind(url, address, settings)
+    if _blocked(scripted):
+        raise StartupError(f"Redis at {address} does not let this user run Lua scripts, which RedMQ needs: {scripted}")
+    if url.wait_for_replicas and not settings.info and url.kind != "single":
+        raise StartupError(f"Redis at {address} blocks INFO, which RedMQ needs in order to wait for replicas.")
+    if url.wait_for_replicas and settings.info.get("connected_slaves", "0") != "0" and _blocked(waited):
+        log.warning("Redis at %s blocks WAIT, so each confirm waits up to a second for its replicas to report", address)
 
 
-async def _wait_until_loaded(connection: Connection) -> None:
-    """While it loads its append-only file, Redis reports that it keeps none."""
-    for attempt in itertools.count():
-        if parse_info(await connection.ask("INFO", "persistence")).get("loading") != "1":
-            return
-        if not attempt:
+async def _settings_once_loaded(connection: Connection, clock: Clock) -> Settings:
+    attempts = itertools.count()
+    while True:
+        replies = await connection.send(QUESTIONS)
+        if refusal(replies[0]):
+            raise LinkError(f"{connection.address}: {replies[0]}")
+        if not (settings := Settings.parse(replies)).loading:
+            return settings
+        if not next(attempts):
             log.info("Waiting for Redis at %s to load its data", connection.address)
-        await asyncio.sleep(0.05)
+        await clock.sleep(0.05)
+
+
+def check_kind(url: RedisUrl, address: Address, settings: Settings) -> None:
+    """Refuse a server that is too old, or is not what the URL says."""
+    info = settings.info
+    if settings.version and settings.version < OLDEST_VERSION:
+        version = info["redis_version"]
+        raise StartupError(f"Redis at {address} is version {version}. RedMQ needs Redis 6.2 or later, or Valkey.")
+    mode = info.get("redis_mode") or info.get("server_mode")
+    scheme = "rediss" if url.tls else "redis"
+    if mode == "sentinel":
+        raise StartupError(f"{address} is a sentinel. Use {scheme}+sentinel://{address}/NAME, with the primary's name.")
+    if mode == "cluster" and url.kind != "cluster":
+        raise StartupError(f"Redis at {address} is part of a Cluster. Use {scheme}+cluster://{address}.")
+    if info.get("role") == "slave":
+        raise LinkError(f"{address}: it is a replica of {info.get('master_host')}:{info.get('master_port')}")
+
+
+def _blocked(reply: Any) -> bool:
+    return isinstance(reply, ReplyError) and str(reply).startswith(("NOPERM", "ERR"))

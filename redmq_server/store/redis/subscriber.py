@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
+from redmq_server.clock import Clock
 from redmq_server.store.redis.base import OnMessage, Subscriber
 from redmq_server.store.redis.connection import Connection, LinkError, ReplyError
-from redmq_server.store.redis.topology import Topology
+from redmq_server.store.redis.deployment import Deployment
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +20,11 @@ RETRY_SECONDS = 0.1
 
 
 class RemoteSubscriber(Subscriber):
-    def __init__(self, topology: Topology, lane: str, on_message: OnMessage, on_reconnect: Callable[[], None]) -> None:
-        self._topology = topology
+    def __init__(
+        self, deployment: Deployment, clock: Clock, lane: str, on_message: OnMessage, on_reconnect: Callable[[], None]
+    ) -> None:
+        self._deployment = deployment
+        self._clock = clock
         self._lane = lane
         self._on_message = on_message
         self._on_reconnect = on_reconnect
@@ -40,7 +44,7 @@ class RemoteSubscriber(Subscriber):
                     if str(reply).startswith("NOPERM"):
                         self._names.discard(name)
                         raise Unavailable(f"Redis refused a subscription: {reply}")
-            await asyncio.sleep(RETRY_SECONDS)
+            await self._clock.sleep(RETRY_SECONDS)
 
     def unsubscribe(self, name: bytes) -> None:
         self._names.discard(name)
@@ -50,7 +54,7 @@ class RemoteSubscriber(Subscriber):
 
     async def listen(self) -> None:
         for attempt in itertools.count():
-            primaries = list(self._topology.primaries.values())
+            primaries = list(self._deployment.primaries.values())
             try:
                 connection = await primaries[attempt % len(primaries)].connect(self._lane)
                 try:
@@ -62,8 +66,8 @@ class RemoteSubscriber(Subscriber):
                     connection.close()
             except LinkError as error:
                 log.debug("Subscriptions are interrupted: %s", error)
-                self._topology.doubt()
-            await asyncio.sleep(RETRY_SECONDS)
+                self._deployment.doubt()
+            await self._clock.sleep(RETRY_SECONDS)
 
     async def _resubscribe(self, connection: Connection) -> None:
         connection.intercept = self._intercept
@@ -77,7 +81,7 @@ class RemoteSubscriber(Subscriber):
     async def _keep_alive(self, connection: Connection) -> None:
         """Raise `LinkError` when the connection ends. Without pings, a dead one would look like a quiet one."""
         while True:
-            await asyncio.wait([connection.closed], timeout=PING_SECONDS)
+            await self._clock.wait(connection.closed, PING_SECONDS)
             await connection.ask("PING")
 
     def _intercept(self, reply: Any) -> bool:

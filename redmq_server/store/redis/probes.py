@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
+from redmq_server.clock import Clock
 from redmq_server.store.redis.connection import Command, Connection, LinkError
 from redmq_server.store.redis.url import Address
 
@@ -14,9 +15,10 @@ FIRST_ANSWER_SECONDS = 5.0
 Answers = dict[Address, list[Any]]
 
 
-class Panel:
-    def __init__(self, dial: Callable[[Address], Awaitable[Connection]]) -> None:
+class ProbePool:
+    def __init__(self, dial: Callable[[Address], Awaitable[Connection]], clock: Clock) -> None:
         self._dial = dial
+        self._clock = clock
         self._connections: dict[Address, Connection] = {}
         # Why each server failed to answer its last question.
         self.problems: dict[Address, str] = {}
@@ -56,8 +58,8 @@ class Panel:
     async def _ask(self, address: Address, commands: Sequence[Command]) -> list[Any] | None:
         met = address in self._connections or address in self.problems
         try:
-            async with asyncio.timeout(ANSWER_SECONDS if met else FIRST_ANSWER_SECONDS):
-                replies = await (await self._connection(address)).send(commands)
+            seconds = ANSWER_SECONDS if met else FIRST_ANSWER_SECONDS
+            replies = await self._clock.wait_for(self._send(address, commands), seconds)
         except TimeoutError:
             self.problems[address] = f"{address}: no answer"
             self._timed_out.add(address)
@@ -68,6 +70,9 @@ class Panel:
         self.problems.pop(address, None)
         self._timed_out.discard(address)
         return replies
+
+    async def _send(self, address: Address, commands: Sequence[Command]) -> list[Any]:
+        return await (await self._connection(address)).send(commands)
 
     async def _connection(self, address: Address) -> Connection:
         if (connection := self._connections.get(address)) and connection.open:

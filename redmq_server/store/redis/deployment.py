@@ -1,15 +1,17 @@
-"""Knows which primary holds which keys, and keeps that knowledge fresh."""
+"""The servers behind one URL: which primary holds which keys, and which replicas it has."""
 
 import asyncio
-import contextlib
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+from redmq_server.clock import Clock
 from redmq_server.store.redis.base import Call
 from redmq_server.store.redis.connection import LinkError, dial
-from redmq_server.store.redis.panel import Panel
 from redmq_server.store.redis.primary import Primary
+from redmq_server.store.redis.probes import ProbePool
+from redmq_server.store.redis.replicas import Fence, Replicas
 from redmq_server.store.redis.url import Address, RedisUrl
 
 log = logging.getLogger(__name__)
@@ -18,25 +20,31 @@ REFRESH_SECONDS = 1.0
 DOUBT_SECONDS = 0.1
 
 
-class Topology(ABC):
-    detection_seconds: float
+class Deployment(ABC):
+    _fence: Fence
 
-    def __init__(self, url: RedisUrl) -> None:
+    def __init__(self, url: RedisUrl, clock: Clock) -> None:
         self.url = url
         self.primaries: dict[Address, Primary] = {}
         # For questions to the data servers, which so never queue behind a lane's work.
-        self.servers = Panel(lambda address: dial(address, url.tls, url.login))
-        self._doubted = asyncio.Event()
+        self.servers = ProbePool(lambda address: dial(address, url.tls, url.login, clock), clock)
+        # When a primary last came or went, on the monotonic clock.
+        self.changed_at = -math.inf
+        self._clock = clock
+        self._doubted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @abstractmethod
     async def refresh(self) -> None:
-        """Find the primaries and count their replicas, or raise `LinkError`."""
+        """Find the primaries and their replicas, or raise `LinkError`."""
 
     @abstractmethod
-    async def vouch_for(self, primary: Address, history: str) -> bool: ...
+    async def review_fence(self) -> None:
+        """Let the replicas that have caught up be promoted again."""
 
-    @abstractmethod
-    async def could_promote(self, primary: Address) -> bool: ...
+    @property
+    def addresses(self) -> set[Address]:
+        """Every primary and replica."""
+        return set(self.primaries).union(*(primary.replicas.addresses for primary in self.primaries.values()))
 
     def place(self, call: Call) -> tuple[Primary, Call]:
         """Where to make a call, and in what form."""
@@ -49,21 +57,22 @@ class Topology(ABC):
 
     def doubt(self) -> None:
         """Refresh soon: something suggests a failover."""
-        self._doubted.set()
+        if not self._doubted.done():
+            self._doubted.set_result(None)
 
     async def watch(self) -> None:
         while True:
-            await asyncio.sleep(DOUBT_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_SECONDS):
-                    await self._doubted.wait()
-            self._doubted.clear()
+            await self._clock.sleep(DOUBT_SECONDS)
+            if await self._clock.wait(self._doubted, REFRESH_SECONDS):
+                self._doubted = asyncio.get_running_loop().create_future()
             try:
                 await self.refresh()
+                if self.url.wait_for_replicas:
+                    await self.review_fence()
             except LinkError as error:
-                log.debug("Cannot refresh the Redis topology: %s", error)
+                log.debug("Cannot find out which Redis servers there are: %s", error)
             except Exception:
-                log.exception("Cannot refresh the Redis topology")
+                log.exception("Cannot find out which Redis servers there are")
 
     def close(self) -> None:
         for primary in self.primaries.values():
@@ -74,8 +83,10 @@ class Topology(ABC):
         """Make these the primaries."""
         if self.primaries and self.primaries.keys() != set(addresses):
             log.info("Redis now takes writes at %s", ", ".join(map(str, addresses)))
+            self.changed_at = self._clock.monotonic()
         for address in self.primaries.keys() - addresses:
             self.primaries.pop(address).retire()
         for address in addresses:
             if address not in self.primaries:
-                self.primaries[address] = Primary(address, self.url, self)
+                replicas = Replicas(address, self._fence, self.servers, self._clock)
+                self.primaries[address] = Primary(address, self.url, replicas, self._clock)
