@@ -13,7 +13,7 @@ from redmq_client.outgoing import Receipt, SendOptions, check_seconds
 from redmq_client.protocol.envelope import Death, Element, decode_body
 from redmq_client.protocol.errors import DeliveryLost, Invalid
 from redmq_client.protocol.views import address_of, headers_of
-from redmq_client.protocol.wire import Verdict
+from redmq_client.protocol.wire import Nack
 
 _MAX_ERROR_CHARACTERS = 1000
 _UNREAD: Any = object()
@@ -25,7 +25,7 @@ class Origin(Protocol):
     sender: Sender
 
     def ack(self, tag: int, urgent: bool) -> None: ...
-    def settle(self, verdict: Verdict) -> None: ...
+    def settle(self, nack: Nack) -> None: ...
 
 
 class Snapshot(Struct, eq=False):
@@ -132,7 +132,7 @@ class _Delivered(Snapshot, eq=False):
         seconds = None if delay is None else check_seconds(delay, "delay")
         if not self._settled:
             self._settled = True
-            self._origin.settle(Verdict(self._tag, kind, seconds, _error_text(error)))
+            self._origin.settle(Nack(self._tag, kind, seconds, _error_text(error)))
 
     def _abort(self, error: BaseException, failed: bool) -> None:
         """Settle after an exception, which a second one must not hide. An interruption is not the message's fault."""

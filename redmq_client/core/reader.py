@@ -123,14 +123,14 @@ class Reader:
         elif not self._report_deferred:
             self._report_soon()
 
-    def settle(self, verdict: wire.Verdict) -> None:
+    def settle(self, nack: wire.Nack) -> None:
         with self._writer.lock:
-            self._settlements.verdicts.append(verdict)
+            self._settlements.nacks.append(nack)
             self._settle_now()
 
     def report(self, credit: int = 0) -> None:
         """Tell the broker what was handed over and settled, and ask for `credit` more messages."""
-        if self.error or not (credit or self._acks or self._settlements.verdicts or self.handed > self._reported):
+        if self.error or not (credit or self._acks or self._settlements.nacks or self.handed > self._reported):
             return
         self._lease.renew()
         # A lapse of the lease may have closed it.
@@ -144,8 +144,8 @@ class Reader:
         self._reach = self.handed + min(self._margin, len(self.buffer))
         self.credit += credit
         self.due = now + _GATHER_SECONDS
-        acks, verdicts = self._settlements.take()
-        report = wire.Report(self._number, self.handed, credit, self._settlements.reported, acks, verdicts, self._reach)
+        acks, nacks = self._settlements.take()
+        report = wire.Report(self._number, self.handed, credit, self._settlements.reported, acks, nacks, self._reach)
         self._writer.output += wire.pack(b"MUXREPORT", wire.encode(report))
 
     def get(self) -> PendingCall:
@@ -254,7 +254,7 @@ class Reader:
             return element
         if not self.error:
             self.withheld = 1
-            self._settlements.verdicts.append(wire.Verdict(self.handed, "release"))
+            self._settlements.nacks.append(wire.Nack(self.handed, "release"))
             self.report()
         return None
 
@@ -275,7 +275,7 @@ class Reader:
             self.report()
             self._writer.flush()
             # One that is closing has still told the broker of what was settled just before.
-            if self.state is ReaderState.ENDED or (self.error and (self._acks or self._settlements.verdicts)):
+            if self.state is ReaderState.ENDED or (self.error and (self._acks or self._settlements.nacks)):
                 # This call reports its own loss, and so stands for any earlier ones.
                 self._settlements.discard()
                 self._losses.clear()

@@ -2,36 +2,36 @@
 
 from redmq_client.core import log
 from redmq_client.protocol.errors import DeliveryLost
-from redmq_client.protocol.wire import Verdict
+from redmq_client.protocol.wire import Nack
 
 
 class Settlements:
     def __init__(self) -> None:
         # Not yet reported. Any thread may append to `acks`, with no lock.
         self.acks: list[int] = []
-        self.verdicts: list[Verdict] = []
+        self.nacks: list[Nack] = []
         self.reported = 0
         self.confirmed = 0
 
     @property
     def total(self) -> int:
-        return self.reported + len(self.acks) + len(self.verdicts)
+        return self.reported + len(self.acks) + len(self.nacks)
 
     @property
     def unconfirmed(self) -> int:
         return self.total - self.confirmed
 
-    def take(self) -> tuple[list[tuple[int, int]], list[Verdict]]:
-        """The runs of acks and the verdicts, for a report."""
+    def take(self) -> tuple[list[tuple[int, int]], list[Nack]]:
+        """The runs of acks and the nacks, for a report."""
         acks = self.acks[:]
         del self.acks[: len(acks)]
-        verdicts, self.verdicts = self.verdicts, []
-        self.reported += len(acks) + len(verdicts)
-        return _runs(acks), verdicts
+        nacks, self.nacks = self.nacks, []
+        self.reported += len(acks) + len(nacks)
+        return _runs(acks), nacks
 
     def discard(self) -> None:
         self.acks.clear()
-        self.verdicts.clear()
+        self.nacks.clear()
 
 
 class LostSettlements:

@@ -12,7 +12,7 @@ from redmq_client.core.sender import Sender
 from redmq_client.core.status import Status
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import LimitReached, RedMQError, Unavailable
-from redmq_client.protocol.wire import Argument, Missed, Verdict, decode_elements
+from redmq_client.protocol.wire import Argument, Missed, Nack, decode_elements
 
 _MAX_BUFFER_BYTES = 64 * 2**20
 # What a decoded element takes beyond its encoded size.
@@ -125,7 +125,7 @@ class Subscription:
     def ack(self, tag: int, urgent: bool) -> None:
         pass
 
-    def settle(self, verdict: Verdict) -> None:
+    def settle(self, nack: Nack) -> None:
         pass
 
     def _opened(self, call: PendingCall) -> None:

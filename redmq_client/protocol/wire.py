@@ -37,7 +37,7 @@ class Hello(Struct):
     events: list[str] = []
 
 
-class Verdict(Struct, array_like=True):
+class Nack(Struct, array_like=True):
     """A settlement other than an ack."""
 
     tag: Number
@@ -58,7 +58,7 @@ class Report(Struct, array_like=True):
     settled: Number
     # The first tag and the length of each run of acks.
     acks: list[tuple[Number, Number]] = []
-    verdicts: list[Verdict] = []
+    nacks: list[Nack] = []
     # The last tag that the application may be given before the next report. With none, nothing is ever recalled.
     reach: Number | None = None
 

@@ -1,6 +1,9 @@
 """Here `client` and `connect` give each test the blocking client and then the asyncio one."""
 
 import contextlib
+import subprocess
+import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +11,22 @@ import pytest
 from redmq_client import AsyncClient, Client, DeliveryLost
 from tests.client.facade import LoopThread
 from tests.support.proxy import Proxy
+from tests.support.server import clean_environment
+
+BLOCKING = """
+def work(message):
+{work}
+with Client() as client, client.channel(NAME, prefetch={prefetch}) as channel:
+    channel.consume(work)
+"""
+ASYNCIO = """
+async def work(message):
+{work}
+async def main():
+    async with AsyncClient() as client, client.channel(NAME, prefetch={prefetch}) as channel:
+        await channel.consume(work)
+asyncio.run(main())
+"""
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +75,25 @@ def background():
     pool = ThreadPoolExecutor(32)
     yield pool.submit
     pool.shutdown(wait=False)
+
+
+@pytest.fixture
+def spawn(server, name):
+    processes = []
+
+    def spawn(code):
+        head = f"import asyncio, os, sys, time\nfrom redmq_client import *\nNAME = {name!r}\n"
+        command = [sys.executable, "-u", "-c", head + textwrap.dedent(code)]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        processes.append(subprocess.Popen(command, env=clean_environment(REDMQ_URL=server.url), text=True, **pipes))
+        return processes[-1]
+
+    yield spawn
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(params=[BLOCKING, ASYNCIO], ids=["blocking", "asyncio"])
+def worker(request, spawn):
+    return lambda work, prefetch=None: spawn(request.param.format(work=f"    {work}", prefetch=prefetch))

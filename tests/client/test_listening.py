@@ -1,6 +1,10 @@
+import msgspec
 import pytest
 
 from redmq_client import LimitReached, UnknownExchange
+from redmq_client.protocol.wire import Hello, encode
+from tests.protocols.native.helpers import Raw
+from tests.support.wait import wait_until
 
 
 def test_every_listener_gets_a_copy(client, other, name):
@@ -37,3 +41,19 @@ def test_a_stalled_listener_is_disconnected_with_a_reason(other, connect, proxy,
             heard.extend(len(message.body) for message in listener.messages(idle=30))
     assert 0 < len(heard) < 80
     assert client.call("PING") == "PONG"
+
+
+def test_a_listener_is_told_when_redis_drops_the_brokers_subscription(connect, start_server, caplog):
+    server = start_server()
+    client = connect(server.url)
+    with client.listen("broadcast@news") as listener, Raw(server.port) as plain:
+        # A client that has not asked for the event would take it for a broken protocol.
+        plain.ask("MUX", 1, encode(Hello("plain")))
+        plain.ask("MUXCALL", 1, "MUXLISTEN", 2, "broadcast@news")
+        server.redis().client_kill_filter(_type="pubsub")
+        wait_until(lambda: listener.receive(0.05) or listener.gaps)
+        client.send("after", "broadcast@news")
+        assert (listener.receive(30).body, listener.gaps) == ("after", 1)
+        assert msgspec.msgpack.decode(plain.read())[0] == "delivery"
+    assert "'broadcast@news' may have missed messages" in caplog.text
+    client.close()

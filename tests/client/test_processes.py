@@ -1,53 +1,12 @@
 """What needs a worker process of its own: signals, crashes, fork() and exit."""
 
 import signal
-import subprocess
-import sys
-import textwrap
 
 import pytest
 
 from tests.support.channels import counts, fill, listed, wait_for_messages, waiting
 from tests.support.redis import free_port
-from tests.support.server import clean_environment
 from tests.support.wait import wait_until
-
-BLOCKING = """
-def work(message):
-{work}
-with Client() as client, client.channel(NAME, prefetch={prefetch}) as channel:
-    channel.consume(work)
-"""
-ASYNCIO = """
-async def work(message):
-{work}
-async def main():
-    async with AsyncClient() as client, client.channel(NAME, prefetch={prefetch}) as channel:
-        await channel.consume(work)
-asyncio.run(main())
-"""
-
-
-@pytest.fixture
-def spawn(server, name):
-    processes = []
-
-    def spawn(code):
-        head = f"import asyncio, os, sys, time\nfrom redmq_client import *\nNAME = {name!r}\n"
-        command = [sys.executable, "-u", "-c", head + textwrap.dedent(code)]
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        processes.append(subprocess.Popen(command, env=clean_environment(REDMQ_URL=server.url), text=True, **pipes))
-        return processes[-1]
-
-    yield spawn
-    for process in processes:
-        with process:
-            process.kill()
-
-
-@pytest.fixture(params=[BLOCKING, ASYNCIO], ids=["blocking", "asyncio"])
-def worker(request, spawn):
-    return lambda work, prefetch=None: spawn(request.param.format(work=f"    {work}", prefetch=prefetch))
 
 
 def test_sigterm_lets_the_job_finish_and_returns_the_rest(worker, other, name):

@@ -125,7 +125,7 @@ def test_a_message_whose_report_was_caught_by_the_freeze_is_released_and_not_run
     loop = script.loop(1)
     script.freeze_in_next_write = wire.RECALL_SECONDS
     assert loop.take() is None
-    assert [(verdict.tag, verdict.kind) for verdict in script.reports()[-1].verdicts] == [(1, "release")]
+    assert [(nack.tag, nack.kind) for nack in script.reports()[-1].nacks] == [(1, "release")]
     script.say(wire.Recalled(1, 0))
     script.readers.losses.check()
 

@@ -3,63 +3,99 @@
 import asyncio
 import itertools
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
-from redmq_client.protocol.wire import Delivery, Ended, Failure, Report, Settled, Sole
-from redmq_server.broker import Reader
+from redmq_client.protocol.wire import Delivery, Ended, Failure, Recalled, Report, Settled, Sole
+from redmq_server.broker import Reader, Session
+from redmq_server.clock import Clock
 from redmq_server.protocols.native.elements import join_elements
 from redmq_server.protocols.native.resp import ProtocolError, frame
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.native.multiplexer import Multiplexer
+from redmq_server.protocols.native.silence import SilenceWatch
 
 # Nobody usually waits for word of a commit, so one event covers all the acks of this long.
 _CONFIRM_SECONDS = 0.01
 
 
+class FeedOutput(Protocol):
+    """The socket that a feed writes to."""
+
+    def write(self, data: bytes) -> None: ...
+    def deliver(self, data: bytes) -> None: ...
+    def watch(self) -> None: ...
+
+
 class Feed:
-    def __init__(self, multiplexer: "Multiplexer", number: int, channel: str) -> None:
+    """`spawn` runs what ends with the connection. `forget` is called when its number is free again."""
+
+    def __init__(
+        self,
+        number: int,
+        channel: str,
+        session: Session,
+        output: FeedOutput,
+        silence: SilenceWatch,
+        clock: Clock,
+        max_in_flight: int,
+        spawn: Callable[[Awaitable[None]], "asyncio.Future[Any]"],
+        forget: Callable[[], object],
+    ) -> None:
         self.reader: Reader | None = None
         self.handed = 0
-        self._multiplexer = multiplexer
-        self._caller = multiplexer.caller
         self._number = number
+        self._output = output
+        self._silence = silence
+        self._clock = clock
+        self._max_in_flight = max_in_flight
+        self._spawn = spawn
+        self._forget = forget
+        # The last tag that the application may have been given, if the client says.
+        self._reach: int | None = None
+        self._sole = False
         self._early_credit = 0
-        self._stopped = False
+        self._stopped = self._gone = False
         self._error: RedMQError | None = None
         # The client counts tags for itself, so what a poll took must not be overtaken by later deliveries.
         self._delivered = 0
         self._out_of_turn: dict[int, list[bytes]] = {}
         self._settled = self._confirmed = 0
         self._confirming = False
-        self._opening = self._caller.spawn(self._open(channel))
+        self._opening = spawn(self._open(session, channel))
+
+    @property
+    def recallable(self) -> bool:
+        """Whether the client has messages that it cannot have started. A single active reader must keep its turn."""
+        return self._reach is not None and self._delivered > self._reach and not (self._stopped or self._sole)
 
     def report(self, report: Report) -> None:
         if not self.handed <= report.handed <= self._delivered:
             raise ProtocolError("a report names a message that was not delivered")
         self.handed = report.handed
+        self._reach = None if report.reach is None else max(report.reach, report.handed)
+        if self.recallable:
+            self._silence.start()
         reader = self.reader
         if reader is None:
             self._early_credit += report.credit
             return
         if report.acks:
-            if sum(count for _, count in report.acks) > 2 * self._caller.broker.limits.max_in_flight:
+            if sum(count for _, count in report.acks) > 2 * self._max_in_flight:
                 raise ProtocolError("a report acks more messages than a reader can hold")
             reader.ack(itertools.chain.from_iterable([range(first, first + count) for first, count in report.acks]))
-        for verdict in report.verdicts:
-            if verdict.kind == "retry":
-                reader.retry(verdict.tag, verdict.delay, verdict.error)
-            elif verdict.kind == "reject":
-                reader.reject((verdict.tag,), verdict.error)
+        for nack in report.nacks:
+            if nack.kind == "retry":
+                reader.retry(nack.tag, nack.delay, nack.error)
+            elif nack.kind == "reject":
+                reader.reject((nack.tag,), nack.error)
             else:
-                reader.requeue((verdict.tag,))
+                reader.requeue((nack.tag,))
         if report.credit and not self._stopped:
             reader.grant(report.credit)
         self._settled = report.settled
         if self._settled > self._confirmed and not self._confirming:
             self._confirming = True
-            self._caller.spawn(self._confirm(reader))
+            self._spawn(self._confirm(reader))
 
     async def get(self) -> bool:
         reader = await self._opened()
@@ -95,7 +131,7 @@ class Feed:
             # Unlike closing, this tells whether the last acks counted.
             await reader.flush()
         finally:
-            self._multiplexer.feeds.pop(self._number, None)
+            self._release_number()
             reader.leave(tags)
         await reader.close(tags)
 
@@ -105,25 +141,44 @@ class Feed:
         self._out_of_turn[first_tag] = elements
         while ready := self._out_of_turn.pop(self._delivered + 1, None):
             self._delivered += len(ready)
-            self._caller.link.deliver(frame(Delivery(self._number, memoryview(join_elements(ready)))))
+            self._output.deliver(frame(Delivery(self._number, memoryview(join_elements(ready)))))
+        if self.recallable:
+            self._silence.start()
+
+    def recall(self) -> None:
+        """The client is silent: stop, and return what it has only read ahead."""
+        if self.recallable and self.reader:
+            self._stopped = True
+            self.reader.grant(-self.reader.credit)
+            self._spawn(self._recall(self.reader))
 
     def ended(self, error: RedMQError) -> None:
-        if self._multiplexer.feeds.pop(self._number, None):
+        if not self._gone:
+            self._release_number()
             self._error, self._stopped = error, True
-            self._multiplexer.push(Ended(self._number, Failure.of(error)))
+            self._output.write(frame(Ended(self._number, Failure.of(error))))
             if self.reader:
                 self.reader.leave()
 
-    async def _open(self, channel: str) -> None:
-        session = self._caller.session
+    def detach(self) -> None:
+        """Its connection is closing, and will deal with what it holds."""
+        self._gone = True
+
+    def _release_number(self) -> None:
+        if not self._gone:
+            self._gone = True
+            self._forget()
+
+    async def _open(self, session: Session, channel: str) -> None:
         try:
             reader = self.reader = await session.read(channel, self)
         except RedMQError as error:
             self.ended(error)
             return
-        self._caller.link.watch()
+        self._output.watch()
         if session.vhost.options(reader.record).single_active:
-            self._multiplexer.push(Sole(self._number))
+            self._sole = True
+            self._output.write(frame(Sole(self._number)))
         if not self._stopped:
             reader.grant(self._early_credit)
 
@@ -134,18 +189,34 @@ class Feed:
             raise self._error or DeliveryLost("the reader could not be opened")
         return self.reader
 
+    async def _recall(self, reader: Reader) -> None:
+        # A delivery that is being committed must go back with the rest, to stay in order.
+        if await self._committed(reader.flush):
+            kept = sys.maxsize if self._reach is None else self._reach
+            reader.requeue(range(kept + 1, sys.maxsize))
+            self._output.write(frame(Recalled(self._number, kept)))
+            await self._committed(reader.stop)
+
     async def _confirm(self, reader: Reader) -> None:
         while self._confirmed < self._settled:
-            await asyncio.sleep(_CONFIRM_SECONDS)
+            await self._clock.sleep(_CONFIRM_SECONDS)
             settled = self._settled
-            try:
-                await reader.flush(hurry=False)
-            except RedMQError as error:
-                # While Redis is merely away the acks stay queued, and count once it is back.
-                if type(error) is Unavailable and self._number in self._multiplexer.feeds:
-                    continue
-                self.ended(error)
+            if not await self._committed(lambda: reader.flush(hurry=False)):
                 return
             self._confirmed = settled
-            self._multiplexer.push(Settled(self._number, settled))
+            self._output.write(frame(Settled(self._number, settled)))
         self._confirming = False
+
+    async def _committed(self, commit: Callable[[], Awaitable[None]]) -> bool:
+        """False means that the reader has ended instead."""
+        while True:
+            try:
+                await commit()
+            except RedMQError as error:
+                # While Redis is merely away the settlements stay queued, and count once it is back.
+                if type(error) is not Unavailable or self._gone:
+                    self.ended(error)
+                    return False
+                await self._clock.sleep(_CONFIRM_SECONDS)
+            else:
+                return True

@@ -1,24 +1,26 @@
 """A connection in multiplexed mode: its calls run side by side, and all that it is told is an event."""
 
 import asyncio
-from collections.abc import Awaitable, Container
+from collections.abc import Awaitable, Collection, Container
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
-from redmq_server.broker import Listener, Reader
+from redmq_server.broker import Broker, Listener, Reader, Session
+from redmq_server.clock import Clock
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.native import resp
-from redmq_server.protocols.native.dispatch import Command, is_pending
+from redmq_server.protocols.native.copies import Copies
+from redmq_server.protocols.native.dispatch import Command, Commands, is_pending
 from redmq_server.protocols.native.elements import join_elements
-from redmq_server.protocols.native.feed import Feed
+from redmq_server.protocols.native.feed import Feed, FeedOutput
+from redmq_server.protocols.native.silence import SilenceWatch
 
-if TYPE_CHECKING:
-    from redmq_server.protocols.native.caller import Caller
+T = TypeVar("T")
 
 _MAX_RUNNING_CALLS = 1024
 _BEAT_SECONDS = 1.0
@@ -27,13 +29,43 @@ _decode_sends = msgspec.msgpack.Decoder(list[Send]).decode
 _current_call: ContextVar[int] = ContextVar("current_call")
 
 
+class Link(FeedOutput, Protocol):
+    """The socket under a multiplexer."""
+
+    closing: bool
+
+    @property
+    def stalled(self) -> bool: ...
+    def pump(self) -> None: ...
+    def disconnect(self, error: RedMQError | None) -> None: ...
+
+
+class CommandRunner(Protocol):
+    """What runs a connection's commands, as its user."""
+
+    broker: Broker
+    commands: Commands
+    copies: Copies
+    left: bool
+
+    @property
+    def session(self) -> Session: ...
+    def start(self, command: Command, words: list[bytes]) -> Any: ...
+    def spawn(self, work: Awaitable[T]) -> "asyncio.Future[T]": ...
+
+
 class Multiplexer:
-    def __init__(self, caller: "Caller") -> None:
-        self.caller = caller
-        self.feeds: dict[int, Feed] = {}
+    """`events` are the optional ones that the client understands."""
+
+    def __init__(self, link: Link, caller: CommandRunner, clock: Clock, events: Collection[str]) -> None:
+        self._caller = caller
+        self._feeds: dict[int, Feed] = {}
         # A listener that is still opening is None.
         self._listeners: dict[int, Listener | None] = {}
-        self._link = caller.link
+        self._link = link
+        self._clock = clock
+        self._tells_of_gaps = wire.MISSED_EVENT in events
+        self._silence = SilenceWatch(clock, self._any_recallable, lambda: link.stalled, self._recall)
         self._running = 0
         self._beating = False
 
@@ -48,7 +80,7 @@ class Multiplexer:
         """Show signs of life for as long as the client's ping might be stuck in line."""
         if not self._beating:
             self._beating = True
-            asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
+            self._clock.call_later(_BEAT_SECONDS, self._beat)
 
     def send(self, first: int, answered: int, payload: bytes) -> None:
         def done(outcomes: list[Any]) -> None:
@@ -62,22 +94,22 @@ class Multiplexer:
             sends = _decode_sends(payload)
         except (ValueError, RecursionError) as error:
             raise resp.ProtocolError(f"bad batch: {error}") from None
-        self.caller.session.send(sends, done, first, answered)
+        self._caller.session.send(sends, done, first, answered)
 
     def call(self, number: int, name: bytes, words: list[bytes]) -> None:
         try:
-            command = self.caller.commands.find(name)
+            command = self._caller.commands.find(name)
         except RedMQError as error:
             self._reply(number, None, error)
             return
         try:
-            result = self.caller.start(command, words)
+            result = self._caller.start(command, words)
         except Exception as error:
             result = command.explain(error)
         if is_pending(result):
             self._running += 1
             context = _current_call.set(number)
-            self.caller.spawn(result).add_done_callback(lambda task: self._finished(number, command, task))
+            self._caller.spawn(result).add_done_callback(lambda task: self._finished(number, command, task))
             _current_call.reset(context)
         else:
             self._reply(number, command, result)
@@ -94,31 +126,56 @@ class Multiplexer:
         return True
 
     def read(self, number: int, channel: str) -> None:
-        if number in self.feeds or len(self.feeds) > 2 * self.caller.broker.limits.max_readers:
+        if number in self._feeds or len(self._feeds) > 2 * self._caller.broker.limits.max_readers:
             raise resp.ProtocolError("a reader's number is in use, or too many are opening")
-        self.feeds[number] = Feed(self, number, channel)
+        self._feeds[number] = Feed(
+            number,
+            channel,
+            self._caller.session,
+            self._link,
+            self._silence,
+            self._clock,
+            self._caller.broker.limits.max_in_flight,
+            self._caller.spawn,
+            lambda: self._feeds.pop(number),
+        )
+
+    def ping(self) -> None:
+        self._silence.heard()
+        self.push(wire.Beat())
+
+    def report(self, report: wire.Report) -> None:
+        self._silence.heard()
+        # It may have crossed the news that its reader has ended.
+        if feed := self._feeds.get(report.reader):
+            feed.report(report)
 
     def feed(self, number: int) -> Feed:
-        if number not in self.feeds:
+        self._silence.heard()
+        if number not in self._feeds:
             raise DeliveryLost("the reader has ended")
-        return self.feeds[number]
+        return self._feeds[number]
 
     async def listen(self, number: int, exchange: str, key: str, arguments: dict[str, Any]) -> None:
         def hear(element: bytes) -> None:
             if number in self._listeners:
                 event = wire.Delivery(number, memoryview(join_elements([element])))
-                if error := self.caller.copies.write(resp.frame(event)):
+                if error := self._caller.copies.write(resp.frame(event)):
                     end(error)
 
         def end(error: RedMQError) -> None:
             self.push(wire.Ended(number, wire.Failure.of(error)))
             self.unlisten(number)
 
+        def missed() -> None:
+            if self._tells_of_gaps and number in self._listeners:
+                self.push(wire.Missed(number))
+
         if number in self._listeners:
             raise resp.ProtocolError("a listener's number is in use")
         self._listeners[number] = None
         try:
-            listener = await self.caller.session.listen(exchange, key, arguments, hear, end)
+            listener = await self._caller.session.listen(exchange, key, arguments, hear, end, missed)
         except BaseException:
             self._listeners.pop(number, None)
             raise
@@ -129,12 +186,21 @@ class Multiplexer:
 
     def unlisten(self, number: int) -> Awaitable[None] | None:
         listener = self._listeners.pop(number, None)
-        return self.caller.broker.tasks.spawn(listener.close()) if listener else None
+        return self._caller.broker.tasks.spawn(listener.close()) if listener else None
 
     def close(self) -> dict[Reader, Container[int]]:
         """The tags that each reader has handed to the application."""
-        feeds, self.feeds = self.feeds.values(), {}
+        feeds, self._feeds = self._feeds.values(), {}
+        for feed in feeds:
+            feed.detach()
         return {feed.reader: range(1, feed.handed + 1) for feed in feeds if feed.reader}
+
+    def _any_recallable(self) -> bool:
+        return any(feed.recallable for feed in self._feeds.values())
+
+    def _recall(self) -> None:
+        for feed in self._feeds.values():
+            feed.recall()
 
     def _finished(self, number: int, command: Command, task: "asyncio.Future[Any]") -> None:
         self._running -= 1
@@ -155,7 +221,7 @@ class Multiplexer:
                 self.push(wire.Reply(number, None if result is resp.SILENT else _plain(result)))
             except (TypeError, ValueError, OverflowError, RecursionError) as error:
                 self._reply(number, command, command.explain(error))
-        if self.caller.left:
+        if self._caller.left:
             self._link.disconnect(None)
 
     def _beat(self) -> None:

@@ -34,7 +34,9 @@ class mux:
         if connection.account or connection.multiplexer:
             raise Invalid("MUX must come before any login")
         hello = _decode(_decode_hello, greeting)
-        multiplexer = connection.multiplexer = Multiplexer(connection)
+        multiplexer = connection.multiplexer = Multiplexer(
+            connection.link, connection, connection.broker.routers.clock, hello.events
+        )
         connection.properties.update(hello.properties)
         # In a storm of reconnects, a login may wait its turn.
         multiplexer.keep_beating()
@@ -57,7 +59,7 @@ class muxping(_Multiplexed):
     """MUXPING"""
 
     def run(self, connection: Caller) -> Any:
-        _multiplexer(connection).push(wire.Beat())
+        _multiplexer(connection).ping()
         return resp.SILENT
 
 
@@ -91,10 +93,7 @@ class muxreport(_Multiplexed):
     """MUXREPORT report"""
 
     def run(self, connection: Caller, data: bytes) -> Any:
-        feeds, report = _multiplexer(connection).feeds, _decode(_decode_report, data)
-        # It may have crossed the news that its reader has ended.
-        if feed := feeds.get(report.reader):
-            feed.report(report)
+        _multiplexer(connection).report(_decode(_decode_report, data))
         return resp.SILENT
 
 
