@@ -5,13 +5,15 @@ import logging
 import os
 import resource
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 log = logging.getLogger(__name__)
 
 # Descriptors for Redis, listeners, plugins' files, and the connections that are accepted only to be refused.
 SPARE_DESCRIPTORS = 512
-CONTAINER_MEMORY_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Of control groups version 2, then version 1.
+MEMORY_LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 def make_room_for_connections(wanted: int) -> int:
@@ -38,13 +40,32 @@ def keep_buffers_in_the_heap() -> None:
     bytes(24 * 2**20)
 
 
-def memory_bytes() -> int:
-    """The machine's memory, or the container's share of it."""
+def memory_bytes(proc: Path = Path("/proc/self")) -> int:
+    """The machine's memory, or the least that the process's control group and those above it allow."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in CONTAINER_MEMORY_FILES:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path(name).read_text()))
+    with contextlib.suppress(OSError):
+        for group in _memory_groups(proc):
+            for name in MEMORY_LIMIT_FILES:
+                # A group with no limit says "max".
+                with contextlib.suppress(OSError, ValueError):
+                    sizes.append(int((group / name).read_text()))
     return min(sizes)
+
+
+def _memory_groups(proc: Path) -> Iterator[Path]:
+    """The folders of those groups, as far up as they are mounted."""
+    groups = {}
+    for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in os.fsdecode((proc / "mountinfo").read_bytes()).split("\n")[:-1]:
+        mount, _, file_system = line.partition(" - ")
+        root, mount_point = mount.split(" ")[3:5]
+        # A container's mount may start at its own group, below the root.
+        if (own := groups.get(file_system.split(" ")[0])) and own.is_relative_to(root):
+            below = own.relative_to(root)
+            yield from (mount_point / group for group in (below, *below.parents))
 
 
 def tell_systemd(state: str) -> None:
