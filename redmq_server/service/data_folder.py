@@ -2,6 +2,7 @@
 
 broker.lock   held by the one server that may use the folder
 redis.lock    held by its Redis, which can briefly outlive a killed server
+reserve       empty room on the disk, held for Redis to drain and rewrite in
 redis/        owner-only: the append-only files, the socket and Redis's log
 """
 
@@ -58,6 +59,7 @@ class DataFolder:
         self.path = path
         self.redis = path / "redis"
         self.redis_lock = path / "redis.lock"
+        self.reserve = path / "reserve"
         self.redis_log = self.redis / "redis.log"
         self._socket = self.redis / SOCKET_NAME
         self._shortcut: Path | None = None

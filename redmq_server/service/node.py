@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
 from twisted.internet.defer import maybeDeferred
@@ -10,11 +10,14 @@ from twisted.internet.interfaces import IListeningPort, IProtocolFactory
 
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker import Broker
+from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.plugins.loading import load_plugins
 from redmq_server.protocols import amqp, http, native
 from redmq_server.service import tls
+from redmq_server.service.disk_space import DiskSpace
 from redmq_server.service.machine import keep_buffers_in_the_heap
+from redmq_server.service.redis_control import RedisControl
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.transport import PromptTransport
@@ -25,11 +28,24 @@ FLUSH_SECONDS = 1.0
 
 @contextlib.asynccontextmanager
 async def node_on_redis(
-    reactor: AsyncioSelectorReactor, settings: Settings, listeners: Sequence[Listener], redis_url: str, *, alone: bool
+    reactor: AsyncioSelectorReactor,
+    settings: Settings,
+    listeners: Sequence[Listener],
+    redis_url: str,
+    clock: Clock,
+    *,
+    alone: bool,
 ) -> AsyncIterator[Summary]:
-    link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
-    async with node(reactor, settings.node, listeners, link, alone=alone) as summary:
-        yield summary
+    async with contextlib.AsyncExitStack() as stack:
+        disk_room = None
+        if settings.redis_url is None:
+            control = RedisControl(redis_url, clock)
+            stack.push_async_callback(control.close)
+            disk_room = DiskSpace(settings, control).room_for_messages
+        link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
+        yield await stack.enter_async_context(
+            node(reactor, settings.node, listeners, link, alone=alone, disk_room=disk_room)
+        )
 
 
 @contextlib.asynccontextmanager
@@ -41,16 +57,18 @@ async def node(
     plugin_classes: Sequence[type] = (),
     *,
     alone: bool = False,
+    disk_room: Callable[[], Awaitable[int]] | None = None,
 ) -> AsyncIterator[Summary]:
     """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them.
 
     `alone` says that no other broker is alive on this Redis, so whatever others held can return at once.
+    `disk_room` gives the bytes of messages that a private Redis's disk can still take.
     """
     keep_buffers_in_the_heap()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
         plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
-        broker = Broker(link, plugins, settings.limits, administrator=settings.administrator)
+        broker = Broker(link, plugins, settings.limits, administrator=settings.administrator, disk_room=disk_room)
         stack.push_async_callback(_flush_connections, reactor)
         stack.push_async_callback(broker.stop)
         try:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from importlib.metadata import version
 
+from redmq_server.clock import Clock
 from redmq_server.service import machine, tls
 from redmq_server.service.private_redis import private_redis
 from redmq_server.service.reactor import ContextService, install_reactor
@@ -23,11 +24,13 @@ def make_service(settings: Settings) -> ContextService[list[tuple[str, str]]]:
     if settings.node.certificates:
         tls.check(settings.node.certificates)
     groups = open_listeners(settings.host, settings.endpoints, settings.workers)
-    return ContextService(_serving(settings, groups), _announce)
+    return ContextService(_serving(settings, groups, Clock()), _announce)
 
 
 @contextlib.asynccontextmanager
-async def _serving(settings: Settings, groups: list[list[Listener]]) -> AsyncIterator[list[tuple[str, str]]]:
+async def _serving(
+    settings: Settings, groups: list[list[Listener]], clock: Clock
+) -> AsyncIterator[list[tuple[str, str]]]:
     """Gives the rows of the banner."""
     rows = [(LABELS[listener.endpoint.front_end], listener.url) for listener in groups[0]]
     exposed = [listener.url for listener in groups[0] if not listener.loopback and not listener.endpoint.tls]
@@ -39,8 +42,8 @@ async def _serving(settings: Settings, groups: list[list[Listener]]) -> AsyncIte
         # Redis may fork to rewrite its file, which can double its use of memory.
         max_memory = settings.redis_max_memory or machine.memory_bytes() // 4
         if (redis_url := settings.redis_url) is None:
-            redis_url = await stack.enter_async_context(private_redis(settings.data_dir, max_memory))
-        summary = await stack.enter_async_context(_brokers(settings, groups, redis_url))
+            redis_url = await stack.enter_async_context(private_redis(settings, max_memory, clock))
+        summary = await stack.enter_async_context(_brokers(settings, groups, redis_url, clock))
         private = f"private, up to {max_memory / 2**20:,.0f} MiB, with its data in {settings.data_dir}"
         rows += [("Redis", summary.redis if settings.redis_url else private), ("Handlers", ", ".join(summary.handlers))]
         if settings.workers > 1:
@@ -56,16 +59,16 @@ async def _serving(settings: Settings, groups: list[list[Listener]]) -> AsyncIte
 
 
 def _brokers(
-    settings: Settings, groups: list[list[Listener]], redis_url: str
+    settings: Settings, groups: list[list[Listener]], redis_url: str, clock: Clock
 ) -> contextlib.AbstractAsyncContextManager[Summary]:
     # Imported here, so that a parent of workers does not carry a broker's code in memory.
     if settings.workers > 1:
         from redmq_server.service.workers import workers
 
-        return workers(settings, groups, redis_url)
+        return workers(settings, groups, redis_url, clock)
     from redmq_server.service.node import node_on_redis
 
-    return node_on_redis(install_reactor(), settings, groups[0], redis_url, alone=settings.redis_url is None)
+    return node_on_redis(install_reactor(), settings, groups[0], redis_url, clock, alone=settings.redis_url is None)
 
 
 def _announce(rows: list[tuple[str, str]]) -> None:

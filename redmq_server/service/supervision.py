@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 import signal
-import time
 from asyncio.subprocess import Process
 from collections.abc import Awaitable, Callable
 
+from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 
 log = logging.getLogger(__name__)
@@ -18,17 +18,17 @@ LONGEST_PAUSE_SECONDS = 5.0
 STEADY_SECONDS = 10.0
 
 
-async def keep_running(name: str, process: Process, launch: Callable[[], Awaitable[Process]]) -> None:
+async def keep_running(name: str, process: Process, launch: Callable[[], Awaitable[Process]], clock: Clock) -> None:
     """Replace `process` each time that it ends, until cancelled."""
     pause = FIRST_PAUSE_SECONDS
     while True:
-        started = time.monotonic()
+        started = clock.monotonic()
         status = await process.wait()
         log.error("%s %s; restarting it", name, describe_exit(status))
-        if time.monotonic() - started > STEADY_SECONDS:
+        if clock.monotonic() - started > STEADY_SECONDS:
             pause = FIRST_PAUSE_SECONDS
         while process.returncode is not None:
-            await asyncio.sleep(pause)
+            await clock.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             try:
                 process = await launch()
@@ -37,14 +37,14 @@ async def keep_running(name: str, process: Process, launch: Callable[[], Awaitab
         log.info("%s is running again, as process %d", name, process.pid)
 
 
-async def end(name: str, process: Process, patience_seconds: float) -> None:
+async def end(name: str, process: Process, timeout_seconds: float, clock: Clock) -> None:
     """Ask `process` to stop, and kill it if it does not."""
     with contextlib.suppress(ProcessLookupError):
         process.terminate()
         try:
-            await asyncio.wait_for(process.wait(), patience_seconds)
+            await clock.wait_for(process.wait(), timeout_seconds)
         except TimeoutError:
-            log.warning("%s did not stop within %g s; killing it", name, patience_seconds)
+            log.warning("%s did not stop within %g s; killing it", name, timeout_seconds)
             process.kill()
     await process.wait()
 

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 
+from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
 from redmq_server.service.node import node_on_redis
@@ -29,8 +30,9 @@ def main() -> int:
     logs.log_to_stdout("json", job.settings.log_level)
     reactor = install_reactor()
     listeners = [Listener(endpoint, socket.socket(fileno=descriptor)) for endpoint, descriptor in job.sockets]
+    serving = node_on_redis(reactor, job.settings, listeners, job.redis_url, Clock(), alone=job.alone)
     try:
-        ContextService(node_on_redis(reactor, job.settings, listeners, job.redis_url, alone=job.alone), answer).run()
+        ContextService(serving, answer).run()
     except StartupError as error:
         answer(error)
         return 1

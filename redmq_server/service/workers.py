@@ -11,6 +11,7 @@ import sys
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Sequence
 
+from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
 from redmq_server.service.settings import Job, Settings, Summary
@@ -23,27 +24,32 @@ MAX_LOG_LINE_BYTES = 2**20
 
 
 @contextlib.asynccontextmanager
-async def workers(settings: Settings, groups: Sequence[Sequence[Listener]], redis_url: str) -> AsyncIterator[Summary]:
+async def workers(
+    settings: Settings, groups: Sequence[Sequence[Listener]], redis_url: str, clock: Clock
+) -> AsyncIterator[Summary]:
     """Keep a worker running on each group of listeners.
 
     The parent keeps the sockets open, so connections wait in the backlog while a worker is replaced.
     """
-    crew = [_Worker(number, settings, group, redis_url) for number, group in enumerate(groups, 1)]
+    pool = [_Worker(number, settings, group, redis_url, clock) for number, group in enumerate(groups, 1)]
     try:
         # One goes ahead. It meets any mistake by itself, and on the private Redis knows that all others are dead.
-        summary = await crew[0].start(alone=settings.redis_url is None)
-        for outcome in await asyncio.gather(*(worker.start() for worker in crew[1:]), return_exceptions=True):
+        summary = await pool[0].start(alone=settings.redis_url is None)
+        for outcome in await asyncio.gather(*(worker.start() for worker in pool[1:]), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
         yield summary
     finally:
-        await asyncio.gather(*(worker.stop() for worker in crew))
+        await asyncio.gather(*(worker.stop() for worker in pool))
 
 
 class _Worker:
     _summary: Summary
 
-    def __init__(self, number: int, settings: Settings, listeners: Sequence[Listener], redis_url: str) -> None:
+    def __init__(
+        self, number: int, settings: Settings, listeners: Sequence[Listener], redis_url: str, clock: Clock
+    ) -> None:
+        self._clock = clock
         self._number = number
         self._name = f"Worker {number}"
         self._listeners = listeners
@@ -55,7 +61,7 @@ class _Worker:
 
     async def start(self, *, alone: bool = False) -> Summary:
         process = await self._launch(alone=alone)
-        self._supervisor = asyncio.create_task(keep_running(self._name, process, self._launch))
+        self._supervisor = asyncio.create_task(keep_running(self._name, process, self._launch, self._clock))
         return self._summary
 
     async def stop(self) -> None:
@@ -96,12 +102,12 @@ class _Worker:
 
     async def _end_process(self) -> None:
         if self._process:
-            await end(self._name, self._process, STOP_SECONDS)
+            await end(self._name, self._process, STOP_SECONDS, self._clock)
         if self._lifeline:
             self._lifeline.close()
         if self._relay:
             # A process that a plugin started may still hold the other end.
-            await asyncio.wait([self._relay], timeout=1)
+            await self._clock.wait(self._relay, 1)
             await cancel(self._relay)
 
     async def _relay_log(self, output: socket.socket) -> None:

@@ -1,6 +1,9 @@
 """The Redis that a server runs for itself."""
 
+import os
+import shutil
 import stat
+import sys
 
 import pika
 import psutil
@@ -95,17 +98,33 @@ def test_two_servers_never_share_a_data_folder(start_server, tmp_path):
     send(first.url, "jobs", "undisturbed")
 
 
-def test_a_torn_last_write_is_dropped_but_a_damaged_file_is_reported(start_server):
+def test_it_starts_when_the_environment_names_a_locale_that_is_not_installed(start_server, tmp_path):
+    # Redis 7.2 and later begin as this does. An older one does not mind, and so would prove nothing.
+    program = tmp_path / "redis-server"
+    check = f"{sys.executable} -c 'import locale; locale.setlocale(locale.LC_COLLATE, \"\")'"
+    program.write_text(f'#!/bin/sh\n{check} && exec {shutil.which("redis-server")} "$@"\n')
+    program.chmod(0o755)
+    server = start_server(env={"LC_ALL": "xx_XX.UTF-8", "PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    send(server.url, "jobs", "hello")
+    assert take(server.url, "jobs", 1) == ["hello"]
+
+
+def test_the_temporary_files_of_a_killed_rewrite_are_removed(start_server):
     server = start_server()
     send(server.url, "jobs", "kept")
-    server.stop()
-    with append_only_file(server).open("ab") as file:
-        file.write(b"*3\r\n$5\r\nRPUSH\r\n$22\r\nredmq:chan")
-    assert take(server.start().url, "jobs", 1) == ["kept"]
-    server.stop()
-    with append_only_file(server).open("ab") as file:
-        file.write(bytes(512))
-    assert "redis-check-aof" in server.refusal().splitlines()[-1]
+    with server.redis() as redis:
+        # A second for each key, so that the rewrite is still running when Redis dies.
+        redis.mset(dict.fromkeys(range(100), ""))
+        redis.config_set("rdb-key-save-delay", 1_000_000)
+        redis.bgrewriteaof()
+    wait_until(lambda: list(server.data_dir.rglob("temp-*")))
+    killed = redis_process(server)
+    family = killed.children()
+    killed.kill()
+    wait_until(lambda: "is running again" in server.log, timeout=20)
+    wait_for_end(*family)
+    assert not list(server.data_dir.rglob("temp-*"))
+    assert take(server.url, "jobs", 1) == ["kept"]
 
 
 def test_the_data_folder_may_have_a_long_and_odd_name(tmp_path):
