@@ -1,1 +1,1 @@
-"""The fault harness: `python -m tests.chaos --help`. docs/guarantees.md describes the method."""
+"""The fault harness: `python -m tests.chaos --help`. docs/fault-harness.md describes the method."""

@@ -1,87 +1,63 @@
-"""`make chaos`: a trial on each topology, side by side, and a table of what the checker found."""
+"""`make chaos`: a trial on each topology, side by side, and tables of what the checker found."""
 
+import contextlib
 import math
 import shutil
-import statistics
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
-from tests.chaos.faults import DECKS, schedule
-from tests.chaos.trial import Trial
+from tests.chaos import report, sandbox
+from tests.chaos.faults import DECKS
+from tests.chaos.trial import Plan, run_trial
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--topology", "topologies", type=click.Choice(list(DECKS)), multiple=True, default=list(DECKS))
-@click.option("--messages", type=click.IntRange(1), default=1_020_000, help="Confirmed messages, at least, in all.")
-@click.option("--faults", type=click.IntRange(0), default=210, help="Faults in all.")
+@click.option("--messages", type=click.IntRange(1), default=5_000_000, help="Confirmed messages, at least, in all.")
+@click.option("--faults", type=click.IntRange(0), default=500, help="Faults in all.")
 @click.option("--seed", type=int, default=1, help="Fixes the faults' order, targets and lengths.")
-@click.option("--rate", type=click.IntRange(1), default=2000, help="Messages a second, at most, on each topology.")
+@click.option("--rate", type=click.IntRange(1), default=1350, help="Mean messages a second on each topology.")
 @click.option("--only", multiple=True, metavar="FAULT", help="Use just these kinds of fault, in turn.")
+@click.option(
+    "--checkout",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Run the server of this other clone, from its .venv.",
+)
 @click.option("--keep", is_flag=True, help="Keep the histories and logs even if all is well.")
-def main(topologies, messages, faults, seed, rate, only, keep):
-    """Send numbered messages through faults, and check that none was lost, doubled, reordered or invented."""
+def main(topologies, messages, faults, seed, rate, only, checkout, keep):
+    """Send numbered messages through faults, and account for every one that was confirmed."""
     topologies = list(dict.fromkeys(topologies))
     for topology in topologies:
         if not set(only) <= set(kinds := [fault.__name__ for fault in DECKS[topology]]):
             raise click.BadParameter(f"the faults of {topology} are {', '.join(kinds)}", param_hint="--only")
+    if checkout and not (checkout / ".venv/bin/python").exists():
+        raise click.BadParameter("it has no .venv: run `make .venv/installed` there", param_hint="--checkout")
+    if obstacle := sandbox.obstacle():
+        raise click.ClickException(obstacle)
     directory, began = Path(tempfile.mkdtemp(prefix="redmq-chaos-")), time.monotonic()
     click.echo(f"Seed {seed}. Histories and logs are in {directory}")
 
-    def trial(topology):
-        def say(text):
-            click.echo(f"{time.monotonic() - began:6.1f} {topology:8} {text}")
+    shares = math.ceil(faults / len(topologies)), math.ceil(messages / len(topologies))
+    plans = [Plan(directory / topology, topology, *shares, rate, seed, only, checkout) for topology in topologies]
+    outcomes, failures = {}, []
+    with contextlib.ExitStack() as stack:
+        results = {plan.topology: stack.enter_context(sandbox.started(run_trial, plan)) for plan in plans}
+        for topology, result in results.items():
+            try:
+                outcomes[topology] = result()
+            except RuntimeError as error:
+                failures.append(f"{topology}: {error}")
 
-        plan = schedule(topology, math.ceil(faults / len(topologies)), seed, only)
-        return Trial(directory / topology, topology, plan, math.ceil(messages / len(topologies)), rate, seed, say)
-
-    trials = {topology: trial(topology) for topology in topologies}
-    with ThreadPoolExecutor(len(trials)) as pool:
-        try:
-            list(pool.map(Trial.run, trials.values()))
-        finally:
-            for each in trials.values():
-                each.interrupted.set()
-
-    verdicts = {topology: each.verdict() for topology, each in trials.items()}
-    print_tables(verdicts)
-    problems = [f"{name}: {text}" for name in trials for text in trials[name].mishaps + verdicts[name].problems]
-    click.echo("\n".join(["", *problems, f"{'FAILED' if problems else 'Passed'} in {time.monotonic() - began:.0f} s"]))
+    problems = failures + report.problems(outcomes)
+    ending = f"{'FAILED' if problems else 'Passed'} in {time.monotonic() - began:.0f} s"
+    click.echo("\n".join(["", report.tables(outcomes), "", *problems, ending]))
     if not (problems or keep):
         shutil.rmtree(directory)
     sys.exit(bool(problems))
-
-
-def print_tables(verdicts):
-    def row(*cells):
-        click.echo(f"| {cells[0]:30} | " + " | ".join(f"{cell:>10}" for cell in cells[1:]) + " |")
-
-    def counts(title, values):
-        row(title, *(f"{value:,}" for value in [*values, sum(values)]))
-
-    click.echo()
-    row("", *verdicts, "all")
-    row(*["---"] * (len(verdicts) + 2))
-    counts("faults", [len(verdict.recoveries) for verdict in verdicts.values()])
-    for name in "confirmed", "in_doubt", "deliveries":
-        counts(name.replace("_", " "), [getattr(verdict, name) for verdict in verdicts.values()])
-    for name in "lost", "doubled", "reordered", "invented", "redelivered":
-        counts(name, [len(getattr(verdict, name)) for verdict in verdicts.values()])
-
-    by_kind = defaultdict(list)
-    for verdict in verdicts.values():
-        for fault, seconds in verdict.recoveries:
-            by_kind[fault.kind].append(seconds)
-    click.echo()
-    row("seconds to recover", "faults", "median", "worst")
-    row(*["---"] * 4)
-    for kind, times in sorted(by_kind.items()):
-        row(kind, len(times), f"{statistics.median(times):.1f}", f"{max(times):.1f}")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,28 @@
 """The processes of one run: Redis, brokers, the proxies in front of them, senders and readers."""
 
 import contextlib
+import json
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from redmq_client import Client
-from tests.chaos.workload import CHANNELS, EXCHANGE, SENDERS
+import psutil
+
+from tests.chaos import workload
+from tests.chaos.clients import Ports
+from tests.chaos.machine import Machine, build_library
+from tests.chaos.sandbox import ROOT
 from tests.support.proxy import Proxy
 from tests.support.redis import HOST, Cluster, RedisServer, SentinelGroup
-from tests.support.server import Server
+from tests.support.server import REDMQ, Server
 
-ROOT = Path(__file__).parents[2]
-TOPOLOGIES = {"single": (RedisServer, 1), "sentinel": (SentinelGroup, 3), "cluster": (Cluster, 3)}
+BROKERS = {"private": 1, "single": 2, "sentinel": 3, "cluster": 3}
+DETECTION_MS = 2000
+VOLUME_MIB = 256
+# Frequent rewrites, so that faults strike during some and a restart has little to load.
+REDIS_SETTINGS = ("auto-aof-rewrite-min-size 24mb", "maxmemory 1gb")
 
 
 class Worker:
@@ -39,23 +48,60 @@ class Worker:
         self.process.send_signal(signal.SIGCONT)
 
 
+class PrivateRedis:
+    """The Redis that a broker runs for itself, as its operator can reach it."""
+
+    def __init__(self, broker):
+        self._broker = broker
+
+    def command(self, *words):
+        with self._broker.redis() as client:
+            return client.execute_command(*words)
+
+    def info(self, section):
+        with self._broker.redis() as client:
+            return client.info(section)
+
+    def kill(self):
+        """Along with any child that is rewriting its log."""
+        for process in psutil.Process(self._broker.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name().endswith("-server"):
+                    process.kill()
+
+    def pause(self):
+        self._process = psutil.Process(self.info("server")["process_id"])
+        self._process.suspend()
+
+    def resume(self):
+        self._process.resume()
+
+
 class Rig(contextlib.ExitStack):
-    def __init__(self, directory, topology):
+    """Only for use inside a sandbox. `checkout` is another clone, with its own .venv, whose server is to run."""
+
+    def __init__(self, directory, topology, checkout=None):
         super().__init__()
         self.directory = Path(directory).resolve()
         self.directory.mkdir(parents=True, exist_ok=True)
         self.topology = topology
-        self.senders, self.readers = [], []
+        self.replicated = topology in ("sentinel", "cluster")
+        self.senders, self.readers = [], {}
+        # By broker, Redis server or sentinel.
+        self.machines = {}
+        self._serve = (Path(checkout, ".venv/bin/python"), *REDMQ[1:], "serve") if checkout else (*REDMQ, "serve")
 
     def start(self):
-        kind, broker_count = TOPOLOGIES[self.topology]
-        self.redis = self.enter_context(kind(self.directory))
-        url = self.redis.url
-        if self.topology == "single":
-            # Sentinels and Cluster nodes hand out their servers' own addresses, so only here can a proxy stand between.
-            self.redis_proxy = self.enter_context(Proxy(self.redis.port))
-            url = f"redis://{HOST}:{self.redis_proxy.port}"
-        self.brokers = [Server(self.directory / f"broker{index}", redis=url) for index in range(broker_count)]
+        os.environ["LD_PRELOAD"] = build_library(self.directory)
+        url = None if self.topology == "private" else self._start_redis()
+        self.brokers = [
+            Server(self.directory / f"broker{index}", redis=url, command=self._serve)
+            for index in range(BROKERS[self.topology])
+        ]
+        for broker in self.brokers:
+            self._add_machine(broker)
+        if url is None:
+            self._prepare_private_redis(*self.brokers)
         for broker in self.brokers:
             broker.start()
             self.callback(broker.kill)
@@ -64,42 +110,67 @@ class Rig(contextlib.ExitStack):
             "amqp": [self.enter_context(Proxy(broker.amqp_port)) for broker in self.brokers],
         }
         with self.client() as client:
-            client.declare_exchange(EXCHANGE, "fanout")
-            client.channel("rejects")
-            for name in "shared", "picky", "vault":
-                client.channel(name, max_attempts=None, dead_letter="rejects").bind(f"{EXCHANGE}@")
+            workload.declare(client)
 
-    def client(self):
-        return Client(self.brokers[0].url)
+    def _start_redis(self):
+        if self.topology == "single":
+            self.redis = RedisServer(self.directory, *REDIS_SETTINGS)
+            # Sentinels and Cluster nodes hand out their servers' own addresses, so only here can a proxy stand between.
+            self.redis_proxy = self.enter_context(Proxy(self.redis.port))
+            self.servers, self.sentinels, url = [self.redis], [], f"redis://{HOST}:{self.redis_proxy.port}"
+            self._add_machine(self.redis, self.redis_proxy.port)
+        else:
+            if self.topology == "sentinel":
+                self.redis = SentinelGroup(self.directory, *REDIS_SETTINGS, down_after_ms=DETECTION_MS)
+            else:
+                self.redis = Cluster(self.directory, *REDIS_SETTINGS, replicas=2, node_timeout_ms=DETECTION_MS)
+            self.servers, self.sentinels, url = self.redis.servers, getattr(self.redis, "sentinels", []), self.redis.url
+            for server in self.servers + self.sentinels:
+                self._add_machine(server, server.port, getattr(server, "bus_port", server.port))
+        self.enter_context(self.redis)
+        return url
+
+    def _prepare_private_redis(self, broker):
+        self.redis = PrivateRedis(broker)
+        self.servers, self.sentinels = [self.redis], []
+        self.machines[self.redis] = self.machines[broker]
+        broker.data_dir.mkdir()
+        # The mount ends with the sandbox.
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={VOLUME_MIB}m", "chaos", broker.data_dir], check=True)
+
+    def _add_machine(self, server, *ports):
+        self.machines[server] = Machine(server.directory, len(self.machines) + 1, set(ports))
+
+    def client(self, *brokers):
+        """A client that no proxy stands in front of."""
+        return Ports([broker.port for broker in brokers or self.brokers], [], []).client()
 
     def start_traffic(self, rate, seed):
-        for channel in CHANNELS:
-            for protocol in channel.readers:
-                self.add_reader(channel.name, protocol)
-        for sender, protocol in enumerate(SENDERS):
-            arguments = sender, rate / len(SENDERS), f"{seed}/{sender}", *self._ports(protocol, sender)
-            self.senders.append(self._worker("senders", f"sender{sender}", protocol, *arguments))
+        for channel in workload.CHANNELS:
+            for protocol in channel.readers if channel.options is not None else ():
+                reader = str(len(self.readers))
+                worker = self._worker("readers", f"reader{reader}", int(reader) + 1, protocol, channel.name, reader)
+                self.readers[channel.name, reader] = worker
+        for index, sender in enumerate(workload.SENDERS):
+            if sender.share:
+                self.senders.append(self._worker("senders", f"sender{index}", index, index, rate, seed))
 
-    def add_reader(self, channel, protocol):
-        reader = len(self.readers)
-        arguments = channel, reader, *self._ports(protocol, reader + 1)
-        self.readers.append(self._worker("readers", f"reader{reader}", protocol, *arguments))
+    def signal_senders(self, number):
+        for sender in self.senders:
+            sender.process.send_signal(number)
 
     def crashes(self):
         """What ended or failed that the schedule did not touch."""
-        workers = [worker for worker in self.senders + self.readers if worker.process.poll()]
+        workers = [worker for worker in [*self.senders, *self.readers.values()] if worker.process.poll()]
         return [
             *(f"{worker.log.stem} ended: {worker.log.read_text()[-600:]}" for worker in workers),
             *(f"{broker.directory.name} ended" for broker in self.brokers if broker.process.poll() is not None),
             *(f"{broker.directory.name} logged a traceback" for broker in self.brokers if "Traceback" in broker.log),
         ]
 
-    def _ports(self, protocol, first):
-        """Every broker's port, starting with a different one for each worker."""
-        ports = [proxy.port for proxy in self.proxies[protocol]]
-        return ports[first % len(ports) :] + ports[: first % len(ports)]
-
-    def _worker(self, module, name, protocol, *arguments):
-        worker = Worker(module, self.directory / f"{name}.log", protocol, self.directory, *arguments)
+    def _worker(self, module, name, first_broker, *arguments):
+        native, amqp = ([proxy.port for proxy in self.proxies[protocol]] for protocol in ("native", "amqp"))
+        ports = Ports(native, amqp, [broker.http_port for broker in self.brokers]).starting_at(first_broker)
+        worker = Worker(module, self.directory / f"{name}.log", self.directory, json.dumps(ports), *arguments)
         self.callback(worker.kill)
         return worker

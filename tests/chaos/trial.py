@@ -1,106 +1,179 @@
-"""One run on one topology: traffic, the faults in turn, a drain, and the history of it all."""
+"""One run on one topology: traffic, the faults in turn, a drain, and the verdict on it all."""
 
 import math
-import threading
+import signal
 import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-from tests.chaos.checker import Fault, Recovery, check
+from redis import RedisError
+
+from redmq_client import RedMQError
+from tests.chaos.checker import Verdict, check
+from tests.chaos.faults import schedule
 from tests.chaos.history import History
+from tests.chaos.observer import Observer
+from tests.chaos.recovery import Recovery
 from tests.chaos.rig import Rig
-from tests.chaos.workload import CHANNELS, SENDERS
+from tests.chaos.senders import HURRY, HURRY_SECONDS, WAKE
+from tests.chaos.workload import BACKLOGS, CHANNELS, DEAD_LETTERS, PLAIN
 
 GIVE_UP_SECONDS = 60
+DRAIN_EVERY_SECONDS = 30
+# Past every clock step, so that what was delayed by a clock that ran ahead is due.
+FINAL_CLOCK_SECONDS = 2 * 3600
+# A server that will not start or settle shows as one of the first three.
+STOPPERS = (AssertionError, TimeoutError, RuntimeError, RedMQError, RedisError)
 
 
-class Stuck(Exception):
-    pass
+class Plan(NamedTuple):
+    directory: Path
+    topology: str
+    faults: int
+    messages: int
+    rate: int
+    seed: int = 1
+    only: tuple[str, ...] = ()
+    checkout: Path | None = None
+
+
+class Fault(NamedTuple):
+    kind: str
+    seconds_to_recover: float
+    evictions: int
+    false_evictions: int
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    faults: list[Fault]
+    mishaps: list[str]
+    returns: list[float] = field(default_factory=list)
+    unsynced_bytes_lost: int = 0
+
+
+def run_trial(plan, before_drain=None):
+    """Call it through `sandbox`."""
+    return Trial(plan).run(before_drain)
 
 
 class Trial:
-    def __init__(self, directory, topology, schedule, messages, rate, seed, say=lambda text: None):
-        self.rig = Rig(directory, topology)
-        self.history = History(directory)
-        self.faults = []
-        # What went wrong that the history does not show.
-        self.mishaps = []
-        self.interrupted = threading.Event()
-        self._schedule = schedule
-        self._messages = messages
-        self._rate = rate
-        self._seed = seed
-        self._say = say
-        self._recovery = Recovery(self.history, CHANNELS, range(len(SENDERS)))
+    def __init__(self, plan):
+        self._plan = plan
+        self._began = self._drained = time.monotonic()
+        self._rig = Rig(plan.directory, plan.topology, plan.checkout)
+        self._observer = Observer(self._rig)
+        self._history = History(plan.directory)
+        self._recovery = Recovery(self._history, [each for each in CHANNELS if each.readers and each.senders == PLAIN])
+        self._faults = []
 
-    def run(self, before_drain=lambda rig: None):
-        with self.rig:
-            self.rig.start()
-            self.rig.start_traffic(self._rate, self._seed)
+    def run(self, before_drain):
+        observer = self._observer
+        with self._rig as rig:
+            rig.start()
+            rig.start_traffic(self._plan.rate, self._plan.seed)
             try:
                 self._inflict_faults()
-            except (Stuck, AssertionError, TimeoutError) as error:
-                self.mishaps.append(f"stopped after {len(self.faults)} faults: {error}")
+            except STOPPERS as error:
+                self._give_up(f"stopped after {len(self._faults)} faults", error)
             try:
                 self._stop_senders()
-                before_drain(self.rig)
+                if before_drain:
+                    before_drain(rig)
                 self._drain()
-            except Stuck as error:
-                self.mishaps.append(str(error))
-            self.mishaps += self.rig.crashes()
-        return self
-
-    def verdict(self):
-        return check(self.history.read(), CHANNELS, self.faults)
+            except STOPPERS as error:
+                self._give_up("the last drain failed, so unread messages count as lost", error)
+            observer.mishaps += rig.crashes()
+        verdict = check(self._history.read(), CHANNELS, observer.notes)
+        return Outcome(verdict, self._faults, observer.mishaps, observer.returns, observer.unsynced_bytes_lost)
 
     def _inflict_faults(self):
-        self._await_delivery(time.monotonic())
-        for index, (fault, rng) in enumerate(self._schedule):
-            self._await_confirms(self._messages * index // len(self._schedule))
-            began = time.monotonic()
-            steps = fault(self.rig, rng)
-            next(steps)
-            self.faults.append(Fault(fault.__name__, began, time.monotonic()))
-            seconds = self._await_delivery(self.faults[-1].ended)
-            next(steps, None)
-            # One failure at a time: a failover with no replica in step is outside the guarantees.
-            if self.rig.topology != "single":
-                self.rig.redis.settle()
-            self._say(f"{index + 1}/{len(self._schedule)} {fault.__name__}: delivery back in {seconds:.1f} s")
-        self._await_confirms(self._messages)
+        plan = self._plan
+        self._wait(lambda: sum(map(any, self._history.confirmed.values())) == len(self._rig.senders), "every sender")
+        self._await_delivery()
+        for index, (fault, rng) in enumerate(schedule(plan.topology, plan.faults, plan.seed, plan.only)):
+            self._await_confirms(plan.messages * index // plan.faults)
+            self._rig.signal_senders(HURRY)
+            time.sleep(HURRY_SECONDS / 3)
+            began, steps = time.monotonic(), fault(self._rig, self._observer, rng)
+            try:
+                detail = next(steps)
+                seconds = self._await_delivery()
+            except STOPPERS as error:
+                raise RuntimeError(f"{fault.__name__}: {error}") from error
+            finally:
+                next(steps, None)
+            self._settle()
+            self._faults.append(Fault(fault.__name__, seconds, *self._observer.count_evictions()))
+            self._say(
+                f"{index + 1}/{plan.faults} {fault.__name__}{f' ({detail})' if detail else ''} took "
+                f"{time.monotonic() - began:.1f} s, delivery back in {seconds:.1f} s"
+                f"{', FALSE EVICTION' if self._faults[-1].false_evictions else ''}"
+            )
+        self._await_confirms(plan.messages)
 
-    def _await_delivery(self, moment):
+    def _settle(self):
+        # One failure at a time.
+        if self._rig.replicated:
+            self._rig.redis.settle()
+
+    def _await_delivery(self):
+        moment = time.monotonic()
+        self._rig.signal_senders(WAKE)
         self._wait(lambda: self._recovery.seconds_after(moment) < math.inf, "delivery to come back")
         # One reader could otherwise starve unseen while its competitor does all the work.
-        self._wait(lambda: self.history.readers_served_since(moment) == len(self.rig.readers), "every reader's turn")
+        self._wait(
+            lambda: all(self._history.last_served(*reader) > moment for reader in self._rig.readers),
+            "every reader's turn",
+        )
         return self._recovery.seconds_after(moment)
 
     def _await_confirms(self, count):
-        while (before := self.history.confirmed_count) < count:
-            self._wait(lambda before=before: self.history.confirmed_count > before, "a confirm")
+        while True:
+            if time.monotonic() > self._drained + DRAIN_EVERY_SECONDS:
+                self._observer.drain(BACKLOGS)
+                self._drained = time.monotonic()
+            if (before := self._history.confirmed_count) >= count:
+                return
+            self._wait(lambda before=before: self._history.confirmed_count > before, "a confirm")
 
     def _stop_senders(self):
-        for sender in self.rig.senders:
-            sender.process.terminate()
-        self._wait(lambda: all(sender.process.poll() is not None for sender in self.rig.senders), "the senders to end")
+        self._rig.signal_senders(signal.SIGTERM)
+        self._wait(lambda: all(sender.process.poll() is not None for sender in self._rig.senders), "the senders to end")
 
     def _drain(self):
-        for channel in CHANNELS:
-            if not channel.readers:
-                self.rig.add_reader(channel.name, "native")
+        observer = self._observer
 
-        def left():
-            return sum(each["ready"] + each["in_flight"] + each["delayed"] for each in client.channels())
+        def is_empty():
+            observer.drain(BACKLOGS + DEAD_LETTERS)
+            observer.notes.counts = observer.counts()
+            return not any(row["ready"] + row["in_flight"] + row["delayed"] for row in observer.notes.counts.values())
 
-        with self.rig.client() as client:
-            # Twice, because a dead letter on its way between shards is counted on neither.
-            for _ in range(2):
-                while before := left():
-                    self._wait(lambda before=before: left() < before, f"the last {before} messages to be read")
-                time.sleep(0.5)
+        observer.drain(BACKLOGS)
+        if observer.notes.clock_steps and self._plan.topology != "cluster":
+            observer.notes.clock_steps.append((time.monotonic(), math.inf))
+            for machine in self._rig.machines.values():
+                machine.set_clock(FINAL_CLOCK_SECONDS)
+        # Twice, because a dead letter on its way between shards is counted on neither.
+        self._wait(is_empty, "the last messages to be read")
+        time.sleep(0.5)
+        self._wait(is_empty, "the last messages to be read")
 
     def _wait(self, condition, what):
         deadline = time.monotonic() + GIVE_UP_SECONDS
-        while self.history.read() and not condition():
-            if self.interrupted.wait(0.05):
-                raise KeyboardInterrupt
+        while self._history.read() and not condition():
             if time.monotonic() > deadline:
-                raise Stuck(f"waited {GIVE_UP_SECONDS} s for {what}")
+                raise TimeoutError(f"waited {GIVE_UP_SECONDS} s for {what}")
+            time.sleep(0.1)
+
+    def _give_up(self, what, error):
+        # A server that will not start gives its whole log, which ends with the cause.
+        first, *rest = str(error).strip().splitlines() or [repr(error)]
+        self._observer.mishaps.append(" ".join([f"{what}: {first}", *rest[-1:]]))
+        self._say(self._observer.mishaps[-1])
+
+    def _say(self, text):
+        seconds, confirmed = time.monotonic() - self._began, self._history.confirmed_count
+        print(f"{seconds:6.0f} s {self._plan.topology:8} {confirmed:>9,} confirmed  {text}", flush=True)
