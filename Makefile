@@ -4,10 +4,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEED := scripts/install-system-packages
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := pytest --numprocesses 2 --dist loadfile
+FAULT_TOOLS := redis compiler nftables iproute2
+TEST_TOOLS := $(FAULT_TOOLS) amqp-tools chromium git
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help run lint test test-all chaos compat bench lock
+# Runs the tests in a new environment: $(call test_in,folder,python,constraints).
+define test_in
+@$(NEED) $(TEST_TOOLS)
+$(2) -m venv --clear $(1)
+$(1)/bin/pip install --quiet --disable-pip-version-check --constraint $(3) --editable '.[dev]'
+PATH="$(CURDIR)/$(1)/bin:$$PATH" $(1)/bin/$(PYTEST) $(ARGS)
+endef
+
+.PHONY: help run lint test test-all test-lowest test-newest chaos compat bench lock
 .NOTPARALLEL:
 
 help:
@@ -24,17 +34,26 @@ lint: .venv/installed-dev ## Check style, types and the direction of imports
 	$(BIN)/lint-imports
 
 test: lint ## Lint, then run the tests that CI runs
-	@$(NEED) redis amqp-tools chromium git
-	$(PYTEST) $(ARGS)
+	@$(NEED) $(TEST_TOOLS)
+	$(BIN)/$(PYTEST) $(ARGS)
 
-test-all: lint ## Lint, then run the slow tests too, and the behaviour tests on Sentinel and on Cluster
-	@$(NEED) redis amqp-tools chromium git
-	$(PYTEST) --slow $(ARGS)
-	$(PYTEST) --topology sentinel $(ARGS)
-	$(PYTEST) --topology cluster $(ARGS)
+test-all: lint ## Lint, then run the slow tests too, those on Sentinel and on Cluster, and the next two targets
+	@$(NEED) $(TEST_TOOLS)
+	$(BIN)/$(PYTEST) --slow $(ARGS)
+	$(BIN)/$(PYTEST) --topology sentinel $(ARGS)
+	$(BIN)/$(PYTEST) --topology cluster $(ARGS)
+	$(MAKE) test-lowest test-newest
+
+test-lowest: .venv/installed ## Run the tests on the lowest versions of dependencies that pyproject.toml allows
+	@mkdir -p build
+	$(BIN)/python scripts/lowest-versions > build/lowest.lock
+	$(call test_in,build/lowest,$(PYTHON),build/lowest.lock)
+
+test-newest: ## Run the tests on the newest Python that this machine has
+	$(call test_in,build/newest,"$$(scripts/newest-python)",requirements.lock)
 
 chaos: .venv/installed-dev ## Kill and pause everything under load, and check that no message is lost
-	@$(NEED) redis
+	@$(NEED) $(FAULT_TOOLS)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 compat: .venv/installed-dev ## Compare RedMQ with a real RabbitMQ
