@@ -11,7 +11,8 @@ from redmq_server.cli.load import native
 from redmq_server.cli.load.job import STAMP, Figures, Job, RunFailed
 from redmq_server.cli.load.race import Runner, race
 from redmq_server.cli.options import broker_url, json_option, url_option
-from redmq_server.cli.terminal import Progress, escape, show_json, show_table
+from redmq_server.cli.progress import Progress
+from redmq_server.cli.terminal import escape, show_json, show_table
 
 PACE = 1000
 WARM_UP_MESSAGES = 200

@@ -9,7 +9,8 @@ import click
 from redmq_client import AccessDenied, Client, NotFound, Snapshot
 from redmq_server.cli.messages import body_text, describe
 from redmq_server.cli.options import connect, json_option, url_option
-from redmq_server.cli.terminal import Progress, counted, escape, remark, show_json, show_table
+from redmq_server.cli.progress import Progress
+from redmq_server.cli.terminal import counted, escape, remark, show_json, show_table
 from redmq_server.model.options import dead_channel
 
 PAGE = 500
@@ -55,7 +56,8 @@ def replay_command(
     wanted = sorted({each.lower() for each in ids + more_ids})
 
     def report(step: dict[str, Any]) -> None:
-        progress.update(f"Replayed {step['replayed']:,}; looked at {step['seen']:,} of {step['total']:,}")
+        text = f"Replayed {step['replayed']:,}; looked at {step['seen']:,} of {step['total']:,}"
+        progress.update(text, step["seen"], step["total"])
 
     with connect(url) as client, Progress() as progress:
         result = client.replay(channel, wanted or None, report)

@@ -10,12 +10,10 @@ import click
 
 from redmq_client import Client, SendOptions, TooLarge
 from redmq_client.protocol.names import split_address
-from redmq_server.cli.feed import Feed
+from redmq_server.cli.line_sender import LineSender
 from redmq_server.cli.lines import read_lines
 from redmq_server.cli.options import as_body, connect, pairs_option, parse_json, seconds_option, url_option
-from redmq_server.cli.terminal import counted, remark
-
-STDIN = 0
+from redmq_server.cli.terminal import STDIN, counted, remark
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -75,7 +73,7 @@ def send_command(
             # So that the account of what was sent is printed however it is stopped.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             lines = read_lines(partial(os.read, STDIN), client.max_body_bytes)
-            Feed(client, (exchange, key), key_regex, as_json, options).run(lines)
+            LineSender(client, (exchange, key), key_regex, as_json, options).run(lines)
         else:
             data = _read_whole(client.max_body_bytes) if body is None else os.fsencode(body)
             _send_one(client, _json_body(data) if as_json else as_body(data), address, options)

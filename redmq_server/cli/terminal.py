@@ -3,14 +3,12 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import click
 
-STDOUT = 1
-_REDRAW_SECONDS = 0.1
+STDIN, STDOUT = 0, 1
 
 
 def escape(text: str, spell: Callable[[str], str] = repr) -> str:
@@ -47,18 +45,25 @@ def show_json(value: Any, indent: int = 2) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Columns of numbers are aligned to the right."""
-    from rich.cells import cell_len
+    """One line for each row, however long, so that a script can read it. Numbers are aligned to the right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
     values = list(rows)
-    lines = [[title.upper() for title in header], *([_cell(value) for value in row] for row in values)]
-    for column in range(len(header)):
-        width = max(cell_len(line[column]) for line in lines)
-        numeric = any(type(row[column]) in (int, float) for row in values)
-        for line in lines:
-            padding = " " * (width - cell_len(line[column]))
-            line[column] = padding + line[column] if numeric else line[column] + padding
-    show(*("  ".join(line).rstrip() for line in lines))
+    cells = [[Text(_cell(value)) for value in row] for row in values]
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        numeric = any(type(row[index]) in (int, float) for row in values)
+        # Rich would take several times as long to find the width itself.
+        width = max([len(title), *(row[index].cell_len for row in cells)])
+        table.add_column(title.upper(), justify="right" if numeric else "left", width=width, no_wrap=True)
+    for row in cells:
+        table.add_row(*row)
+    console = Console(width=sys.maxsize, force_terminal=os.isatty(STDOUT))
+    with console.capture() as drawn:
+        console.print(table)
+    write("".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines()).encode())
 
 
 def counted(number: int, noun: str) -> str:
@@ -67,34 +72,8 @@ def counted(number: int, noun: str) -> str:
 
 def confirm(question: str, yes: bool) -> None:
     """Ask a person first. A script has said what it wants."""
-    if not yes and os.isatty(0):
+    if not yes and os.isatty(STDIN):
         click.confirm(escape(question), abort=True, err=True)
-
-
-class Progress:
-    """A line on standard error that is redrawn in place, if that is a terminal."""
-
-    def __init__(self) -> None:
-        self._shown = sys.stderr.isatty()
-        self._due = 0.0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.clear()
-
-    def update(self, text: str) -> None:
-        if time.monotonic() >= self._due:
-            self._draw(text)
-            self._due = time.monotonic() + _REDRAW_SECONDS
-
-    def clear(self) -> None:
-        self._draw("")
-
-    def _draw(self, text: str) -> None:
-        if self._shown:
-            click.echo(f"\r\x1b[K{text}", err=True, nl=False)
 
 
 def _cell(value: Any) -> str:

@@ -17,7 +17,7 @@ PROGRAM = Path(sys.executable).with_name("redmq")
 
 class Redmq:
     def __init__(self, url):
-        self._environment = clean_environment(REDMQ_URL=url)
+        self._environment = clean_environment(REDMQ_URL=url, TERM="xterm")
         self._started = []
 
     def __call__(self, *arguments, stdin=b""):
@@ -45,10 +45,11 @@ class Redmq:
         self._started.append(process)
         return process
 
-    def on_terminal(self, *arguments, typed=b""):
+    def on_terminal(self, *arguments, typed=b"", **streams):
         """What a terminal is sent by the command."""
         ours, theirs = pty.openpty()
-        process = self.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True)
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs) | streams
+        process = self.start(*arguments, start_new_session=True, **streams)
         os.close(theirs)
         os.write(ours, typed)
         shown = b""

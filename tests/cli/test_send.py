@@ -5,7 +5,7 @@ import click
 import pytest
 
 from redmq_client import Client
-from redmq_server.cli.feed import Feed
+from redmq_server.cli.line_sender import LineSender
 from tests.cli.conftest import Redmq
 from tests.support.wait import wait_until
 
@@ -93,7 +93,7 @@ def test_lines_that_a_dead_broker_never_answered_have_an_unknown_outcome(start_s
         yield [b"three", b"four"]
 
     with Client(server.url, timeout=3) as client, pytest.raises(click.ClickException) as failure:
-        Feed(client, ("channel", "a"), None, False, {"mandatory": True}).run(batches())
+        LineSender(client, ("channel", "a"), None, False, {"mandatory": True}).run(batches())
     assert failure.value.message.endswith("Sent: lines 1-2. Outcome unknown: lines 3-4. Not sent: lines 5 onwards.")
 
 

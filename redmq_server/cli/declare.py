@@ -1,4 +1,4 @@
-"""Commands that change channels, exchanges and bindings."""
+"""Commands that declare, bind, purge and delete channels and exchanges."""
 
 from collections.abc import Callable
 from typing import Any, get_args

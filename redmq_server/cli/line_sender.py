@@ -1,6 +1,7 @@
 """Sends lines, and keeps the account from which a failure can say exactly which were sent."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -10,14 +11,15 @@ import click
 from redmq_client import Client, Full, Receipt, RedMQError, SendOptions, Unavailable, Unroutable
 from redmq_server.cli.lines import BadLine
 from redmq_server.cli.options import as_body, parse_json
-from redmq_server.cli.terminal import Progress, counted, escape, remark
+from redmq_server.cli.progress import Progress
+from redmq_server.cli.terminal import STDIN, counted, escape, remark
 
 SENT, PARTLY, UNKNOWN, REFUSED = "Sent", "Stored on only some channels", "Outcome unknown", "Not sent"
 # Past this many, new channels are only counted.
 MAX_NAMED_CHANNELS = 10
 
 
-class Feed:
+class LineSender:
     def __init__(
         self,
         client: Client,
@@ -28,7 +30,8 @@ class Feed:
     ) -> None:
         self._client, self._address, self._key_regex = client, address, key_regex
         self._as_json, self._options = as_json, options
-        self._progress = Progress()
+        # It would draw over what a person is typing.
+        self._progress = Progress(wanted=not os.isatty(STDIN))
         # Every line up to this one has been sent or skipped.
         self._done = 0
         self._sent = self._unrouted = self._created = self._skipped = self._first_skipped = 0
@@ -83,7 +86,7 @@ class Feed:
                 raise
             numbers = list(items)[error.index :]
             self._done = numbers[0] - 1
-            self._fail(numbers[0], error, dict(zip(numbers, map(_fate, error.outcomes), strict=False)))
+            self._fail(numbers[0], error, dict(zip(numbers, map(_outcome_label, error.outcomes), strict=False)))
         except KeyboardInterrupt:
             self._progress.clear()
             remark(f"Interrupted. {self._account(dict.fromkeys(items, UNKNOWN))}")
@@ -97,22 +100,22 @@ class Feed:
                 self._progress.clear()
                 remark(f"Created the channel {name!r}.")
 
-    def _fail(self, number: int, error: Exception, fates: dict[int, str]) -> NoReturn:
+    def _fail(self, number: int, error: Exception, labels: dict[int, str]) -> NoReturn:
         hint = " (--allow-unroutable carries on past such lines)" if isinstance(error, Unroutable) else ""
-        raise click.ClickException(escape(f"line {number}: {str(error).rstrip('.')}{hint}. {self._account(fates)}"))
+        raise click.ClickException(escape(f"line {number}: {str(error).rstrip('.')}{hint}. {self._account(labels)}"))
 
-    def _account(self, fates: dict[int, str]) -> str:
-        """`fates` are those of the lines after `_done` that were already on their way."""
-        spans = {fate: _spans(n for n in fates if fates[n] == fate) for fate in (SENT, PARTLY, UNKNOWN, REFUSED)}
+    def _account(self, labels: dict[int, str]) -> str:
+        """`labels` are those of the lines after `_done` that were already on their way."""
+        spans = {label: _spans(n for n in labels if labels[n] == label) for label in (SENT, PARTLY, UNKNOWN, REFUSED)}
         if self._done:
             spans[SENT].insert(0, (1, self._done))
-        last = max(fates, default=self._done)
-        onwards = spans[REFUSED].pop()[0] if fates.get(last) == REFUSED else last + 1
-        words = {fate: [_spell(*span) for span in each] for fate, each in spans.items()}
+        last = max(labels, default=self._done)
+        onwards = spans[REFUSED].pop()[0] if labels.get(last) == REFUSED else last + 1
+        words = {label: [_spell(*span) for span in each] for label, each in spans.items()}
         words[REFUSED].append(f"{onwards} onwards")
         if 0 < self._first_skipped <= last:
             words[SENT].append("less those that --key-regex did not match")
-        return " ".join(f"{fate}: lines {', '.join(each)}." for fate, each in words.items() if each)
+        return " ".join(f"{label}: lines {', '.join(each)}." for label, each in words.items() if each)
 
     def _summary(self) -> str:
         text = f"Sent {counted(self._sent, 'message')}"
@@ -126,7 +129,7 @@ class Feed:
         return f"{text}."
 
 
-def _fate(outcome: Receipt | RedMQError) -> str:
+def _outcome_label(outcome: Receipt | RedMQError) -> str:
     if isinstance(outcome, Receipt):
         return SENT
     if isinstance(outcome, Full) and outcome.stored:
