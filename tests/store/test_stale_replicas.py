@@ -35,6 +35,25 @@ def test_sentinels_wait_for_the_primary_when_only_a_stale_replica_is_left(tmp_pa
 
 
 @pytest.mark.slow
+def test_a_replica_in_step_takes_over_while_a_stale_one_stays_fenced(tmp_path):
+    with SentinelGroup(tmp_path, down_after_ms=1000) as group:
+        primary, stale, whole = group.servers
+        with DrivenLink(group.url) as link, Writer(link, "a") as writer:
+            stale.kill()
+            writer.advance()
+            primary.kill()
+            wait_for_redis(whole.is_primary, "a failover")
+            writer.advance()
+            whole.kill()
+            stale.start()
+            assert waits(link.start(append("b", 1), lane="control"), 7)
+            assert not stale.is_primary()
+            whole.start()
+            writer.advance()
+        writer.assert_intact(whole)
+
+
+@pytest.mark.slow
 def test_another_broker_turns_failover_on_again(tmp_path):
     with SentinelGroup(tmp_path, down_after_ms=1000) as group:
         primary, replica, _ = group.servers
@@ -42,7 +61,7 @@ def test_another_broker_turns_failover_on_again(tmp_path):
             replica.kill()
             group.sentinels[2].kill()
             writer.advance()
-        assert quorums(group) == {1002}
+        assert min(quorums(group)) > 1000
         replica.start()
         group.sentinels[2].start()
         with DrivenLink(group.url):

@@ -84,9 +84,12 @@ class Deployment(ABC):
         if self.primaries and self.primaries.keys() != set(addresses):
             log.info("Redis now takes writes at %s", ", ".join(map(str, addresses)))
             self.changed_at = self._clock.monotonic()
+        # Until a new primary's own settings have been judged, it is held to the strictest of the others'.
+        needs_waitaof = any(primary.needs_waitaof for primary in self.primaries.values())
         for address in self.primaries.keys() - addresses:
             self.primaries.pop(address).retire()
         for address in addresses:
             if address not in self.primaries:
                 replicas = Replicas(address, self._fence, self.servers, self._clock)
                 self.primaries[address] = Primary(address, self.url, replicas, self._clock)
+                self.primaries[address].needs_waitaof = needs_waitaof

@@ -64,6 +64,8 @@ class Monitor:
             for primary in primaries:
                 if primary.address in self._settings:
                     risks |= await self._judge(primary)
+                elif problem := deployment.servers.problems.get(primary.address):
+                    risks[primary.address] = [Risk(f"its settings cannot be read ({problem})", "let RedMQ reach it")]
             self.risk = self._describe({address: found for address, found in risks.items() if found})
 
     async def _read(self, addresses: set[Address]) -> None:

@@ -1,16 +1,21 @@
 """Keeps sentinels from promoting a replica that lacks confirmed writes.
 
 A sentinel cannot be told to pass over one replica, so automatic failover is paused instead, by a quorum that cannot
-be met: the real one plus `QUORUM_STEP` for each stale replica. The sentinels keep that number on disk, so it outlasts
-the brokers, and any broker can read it and take it back.
+be met. Its last three digits are the real quorum, and the rest say which replicas are stale. The sentinels keep that
+number on disk, so it outlasts the brokers, and any broker can take it back: when those replicas have caught up, or
+when the primary is down and the sentinels would choose another.
 
 A sentinel that cannot be reached keeps its quorum, and the others would still vote for it. While there is one, they
 also get a `down-after-milliseconds` that never passes, so that it finds too few to agree that the primary is down.
 """
 
 import asyncio
+import functools
+import itertools
 import logging
-from collections.abc import Collection, Set
+import operator
+import zlib
+from collections.abc import Collection, Iterable, Set
 
 from redmq_server.store.redis.connection import LinkError
 from redmq_server.store.redis.probes import ProbePool
@@ -22,6 +27,8 @@ from redmq_server.store.redis.url import Address
 log = logging.getLogger(__name__)
 
 QUORUM_STEP = 1000
+# A replica's mark is three bits of the 21 that fit in a quorum, which is a 32-bit integer.
+MARKS = list(itertools.combinations(range(21), 3))
 NEVER_MILLISECONDS = 10**12
 # Sentinel promotes no replica that has left its pings unanswered for this long.
 SILENT_MILLISECONDS = 5000
@@ -32,7 +39,8 @@ class SentinelFence:
         self._sentinels = sentinels
         self._servers = servers
         self._turn = asyncio.Lock()
-        # How many replicas this broker has left behind, which it insists on if another lifts the fence too early.
+        # The marks of the replicas that this broker knows to be stale. It puts them back after a failover, or if
+        # another broker has taken them away too early.
         self._stale = 0
         self._stale_since_review = 0
 
@@ -40,36 +48,35 @@ class SentinelFence:
         async with self._turn:
             views = await self._sentinels.views()
             _check_undisputed(views.values(), primary)
-            stale = len(missing - _never_promoted(views.values()))
+            stale = _marks(missing - _never_promoted(views.values()))
             if stale and not _fenced(views.values(), stale):
                 heard = sum(view.silent_milliseconds < STRAGGLER_SECONDS * 1000 for view in views.values())
                 if 2 * heard < newest(views.values()).group_size:
                     raise LinkError(f"{primary}: a replica is missing, and the sentinels have lost touch with it")
-                await self._set(views, max(stale, *map(_stale_count, views.values())))
+                await self._set(views, stale | _recorded(views.values()))
                 # A failover may have begun just before.
                 views = await self._sentinels.views()
                 _check_undisputed(views.values(), primary)
                 if not _fenced(views.values(), stale):
                     raise LinkError(f"{primary}: a replica is missing, and its failover cannot be paused")
-            self._stale = max(self._stale, stale)
-            self._stale_since_review = max(self._stale_since_review, stale)
+            self._stale |= stale
+            self._stale_since_review |= stale
 
-    async def review(self) -> None:
+    async def review(self, attached: Set[Address]) -> None:
         """Lower the fence as far as is safe, and extend it to the sentinels that have come back."""
         self._stale_since_review = 0
         views = await self._sentinels.views()
-        stale = max(self._stale, *map(_stale_count, views.values()))
-        if not stale:
+        if not (before := self._stale | _recorded(views.values())):
             return
-        primary = newest(views.values()).primary
-        replicas = candidates(views.values(), primary)
+        stale, primary = before, newest(views.values()).primary
+        replicas = (candidates(views.values(), primary) | attached) - _never_promoted(views.values())
         if (whole := await caught_up(self._servers, primary, replicas)) is not None:
-            stale = min(stale, len(replicas - whole))
-        if all(_is_down(view) and _would_choose_well(view, stale) for view in views.values()):
-            stale = 0
+            stale = _marks(each for each in replicas - whole if _is_marked(each, before))
         async with self._turn:
-            self._stale = max(min(self._stale, stale), self._stale_since_review)
-            await self._set(views, max(stale, self._stale))
+            views = await self._sentinels.views()
+            self._stale = stale | self._stale_since_review | (_recorded(views.values()) & ~before)
+            may_fail_over = all(_is_down(view) and _would_choose_well(view, self._stale) for view in views.values())
+            await self._set(views, 0 if may_fail_over else self._stale)
 
     async def _set(self, views: dict[Address, View], stale: int) -> None:
         some_away = len(views) < max(view.group_size for view in views.values())
@@ -82,11 +89,14 @@ class SentinelFence:
             if any(int(view.state[name]) != value for name, value in settings.items()):
                 changes.append(self._sentinels.configure(address, settings))
         await asyncio.gather(*changes)
-        paused = any(map(_stale_count, views.values()))
+        paused = _recorded(views.values())
         if stale and not paused:
-            log.warning("Automatic failover of %r is paused until its replicas have caught up", self._sentinels.name)
+            log.warning(
+                "A replica of %r is stale, so the sentinels now fail over only when RedMQ lets them",
+                self._sentinels.name,
+            )
         elif paused and not stale:
-            log.info("Automatic failover of %r is on again", self._sentinels.name)
+            log.info("The sentinels are free to fail over %r again", self._sentinels.name)
 
 
 def candidates(views: Collection[View], primary: Address) -> set[Address]:
@@ -112,7 +122,7 @@ def _check_undisputed(views: Collection[View], primary: Address) -> None:
 
 
 def _fenced(views: Collection[View], stale: int) -> bool:
-    if any(_stale_count(view) < stale for view in views):
+    if any(stale & ~_recorded([view]) for view in views):
         return False
     away = max(view.group_size for view in views) - len(views)
     could_agree = away + sum(int(view.state["down-after-milliseconds"]) < NEVER_MILLISECONDS for view in views)
@@ -120,21 +130,31 @@ def _fenced(views: Collection[View], stale: int) -> bool:
 
 
 def _would_choose_well(view: View, stale: int) -> bool:
-    """Among more replicas than are stale, the one that is furthest on has every confirmed write."""
-    eligible = [
-        (int(each["slave-priority"]), -int(each["slave-repl-offset"]))
-        for each in view.replicas.values()
+    """Whether the replica that this sentinel ranks first has every confirmed write."""
+    ranks = {
+        address: (int(each["slave-priority"]), -int(each["slave-repl-offset"]))
+        for address, each in view.replicas.items()
         if each["flags"] == "slave"
         and each["slave-priority"] != "0"
-        and max(int(each["last-ok-ping-reply"]), int(each["info-refresh"])) < SILENT_MILLISECONDS
-    ]
-    # One that has restarted does not know how far it got. It may be the stale one, or the only one that is not.
-    offsets = [offset for _, offset in eligible if -offset > 1]
-    return len(offsets) > stale and min(eligible)[1] == min(offsets)
+        and int(each["last-ok-ping-reply"]) < SILENT_MILLISECONDS
+    }
+    # One that has no offset has not copied this primary since it started.
+    whole = [rank for address, rank in ranks.items() if -rank[1] > 1 and not _is_marked(address, stale)]
+    return bool(whole) and min(whole) == min(ranks.values())
 
 
-def _stale_count(view: View) -> int:
-    return int(view.state["quorum"]) // QUORUM_STEP
+def _marks(replicas: Iterable[Address]) -> int:
+    """A Bloom filter of these replicas. Its rare errors make a sound replica look stale, and never the reverse."""
+    places = (place for each in replicas for place in MARKS[zlib.crc32(str(each).encode()) % len(MARKS)])
+    return sum(1 << place for place in set(places))
+
+
+def _is_marked(replica: Address, marks: int) -> bool:
+    return not _marks([replica]) & ~marks
+
+
+def _recorded(views: Iterable[View]) -> int:
+    return functools.reduce(operator.or_, (int(view.state["quorum"]) // QUORUM_STEP for view in views))
 
 
 def _quorum(view: View) -> int:

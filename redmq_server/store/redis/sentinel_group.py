@@ -31,7 +31,8 @@ class SentinelGroup(Deployment):
         await self._sentinels.discover(views)
 
     async def review_fence(self) -> None:
-        await self._fence.review()
+        for primary in list(self.primaries.values()):
+            await self._fence.review(primary.replicas.attached)
 
     def close(self) -> None:
         super().close()
