@@ -36,7 +36,7 @@ LIMIT_HELP = {
     "max_hops": "Exchanges that one message may cross in a row.",
     "route_seconds": "How long a handler may take.",
     "wait_seconds": "How long a request waits while Redis is full or away.",
-    "lease_seconds": "How long a broker may be silent before others return the messages that it holds.",
+    "lease_seconds": "How long a broker may hang before others return the messages that it holds.",
 }
 
 
@@ -85,7 +85,7 @@ COMMAND = click.Command(
         _option(
             "data-dir", "Where the private Redis keeps its data.", type=click.Path(file_okay=False, path_type=Path)
         ),
-        _option("redis-max-memory", "The private Redis's cap: by default a quarter of all memory.", type=size),
+        _option("redis-max-memory", "The private Redis's cap: by default a quarter of the memory allowed.", type=size),
         _option("plugins", "A file or folder of plugins. Repeatable.", type=click.Path(), multiple=True),
         _option("workers", "Broker processes that share the ports.", type=click.IntRange(1, 256), default=1),
         _option("admin-user", "A first administrator, whose password is $REDMQ_ADMIN_PASSWORD.", metavar="NAME"),

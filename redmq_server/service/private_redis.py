@@ -59,7 +59,7 @@ CONFIGURATION = {
 
 # Runs Redis beside a watcher that ends their process group when standard input closes. Only the server holds the
 # other end of that pipe, so Redis stops with it, even after `kill -9`.
-LIFELINE = 'exec 3<&0; { read -r _ <&3; kill 0; } & exec "$@" 3<&- </dev/null'
+WATCHER_SCRIPT = 'exec 3<&0; { read -r _ <&3; kill 0; } & exec "$@" 3<&- </dev/null'
 
 
 @contextlib.asynccontextmanager
@@ -105,7 +105,7 @@ class _Redis:
         self._clock = clock
         self._process: Process | None = None
         self._process_group: int | None = None
-        self._lifeline: IO[bytes] | None = None
+        self._watcher_pipe: IO[bytes] | None = None
         self._upkeep_task: asyncio.Task[None] | None = None
 
     async def launch(self) -> Process:
@@ -113,7 +113,7 @@ class _Redis:
         await self._stop_upkeep()
         self._end_process_group()
         with self._folder.redis_lock.open("a") as lock:
-            await self._outwait_predecessor(lock)
+            await self._wait_for_earlier_redis(lock)
             await self._make_room()
             # Reading the whole file is slow, so only a bad ending or Redis's refusal is reason to.
             last_written = redis_files.last_written(self._folder.redis)
@@ -161,12 +161,12 @@ class _Redis:
 
     async def _spawn(self, lock: IO[str]) -> Process:
         watched, held = os.pipe()
-        self._lifeline = os.fdopen(held, "wb")
+        self._watcher_pipe = os.fdopen(held, "wb")
         if self._folder.redis_log.exists():
             self._folder.redis_log.replace(self._folder.redis_log.with_suffix(".log.1"))
         with os.fdopen(watched, "rb") as stdin, self._folder.redis_log.open("wb") as output:
             return await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", LIFELINE, "redmq-redis", self._program, *self._options),
+                *("/bin/sh", "-c", WATCHER_SCRIPT, "redmq-redis", self._program, *self._options),
                 cwd=self._folder.redis,
                 # From 7.2 on, Redis exits if the environment names a locale that is not installed.
                 env=os.environ | {"LC_ALL": "C"},
@@ -190,9 +190,9 @@ class _Redis:
                     log.info("Loading the data in %s", self._folder.path)
                     tell_at = math.inf
             await self._clock.sleep(0.005)
-        raise StartupError(f"{NAME} {describe_exit(process.returncode)}: {self._last_words()}")
+        raise StartupError(f"{NAME} {describe_exit(process.returncode)}: {self._last_log_line()}")
 
-    async def _outwait_predecessor(self, lock: IO[str]) -> None:
+    async def _wait_for_earlier_redis(self, lock: IO[str]) -> None:
         """Two Redis processes appending to one file would corrupt it."""
         deadline = self._clock.monotonic() + ORPHAN_SECONDS
         while not try_lock(lock):
@@ -216,9 +216,9 @@ class _Redis:
         if group:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, signal.SIGKILL)
-        if self._lifeline:
-            self._lifeline.close()
+        if self._watcher_pipe:
+            self._watcher_pipe.close()
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         lines = self._folder.redis_log.read_text(errors="replace").strip().splitlines() or [""]
         return f"{lines[-1].split(' # ', 1)[-1]} (see {self._folder.redis_log})"

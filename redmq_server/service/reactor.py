@@ -26,11 +26,11 @@ def install_reactor() -> AsyncioSelectorReactor:
     from twisted.internet import reactor
 
     if not isinstance(reactor, AsyncioSelectorReactor):
-        raise StartupError(f"RedMQ needs Twisted's asyncio reactor, not {type(reactor).__name__}: {_cure()}.")
+        raise StartupError(f"RedMQ needs Twisted's asyncio reactor, not {type(reactor).__name__}: {_advice()}.")
     return reactor
 
 
-def _cure() -> str:
+def _advice() -> str:
     """twistd and twist import every Twisted plugin before they read --reactor, so that option cannot help a plugin."""
     reactor = sys.modules["twisted.internet.reactor"]
     for name, module in list(sys.modules.items()):

@@ -54,7 +54,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     """What a parent hands to a worker. `sockets` are descriptors that the worker has inherited."""
 
     settings: Settings

@@ -90,10 +90,10 @@ def _listen(address: Address, endpoint: Endpoint, *, shared: bool, trial: bool =
             on_error.pop_all()
     except OSError as error:
         kind = _NoSuchAddress if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT) else StartupError
-        cure = "stop what is using it, or choose" if error.errno == errno.EADDRINUSE else "choose"
+        advice = "stop what is using it, or choose" if error.errno == errno.EADDRINUSE else "choose"
         raise kind(
             f"Cannot listen on {_join(host, endpoint.port)} ({error.strerror}): "
-            f"{cure} another port with {endpoint.option} (0 turns it off)."
+            f"{advice} another port with {endpoint.option} (0 turns it off)."
         ) from None
     return listening
 

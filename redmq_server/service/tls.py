@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 def secure(
     factory: IProtocolFactory, certificates: Certificates, clock: IReactorTime, handshake_seconds: float
 ) -> IProtocolFactory:
-    class Hurried(BufferingTLSTransport):
+    class TransportWithHandshakeTimeout(BufferingTLSTransport):
         """A front end that gives up on a peer says goodbye first, and that would wait for the handshake."""
 
         def makeConnection(self, transport: ITransport) -> None:
-            self._deadline = clock.callLater(handshake_seconds, self._abort_unless_shaken)
+            self._deadline = clock.callLater(handshake_seconds, self._abort_unfinished_handshake)
             super().makeConnection(transport)  # type: ignore[no-untyped-call]
 
         def connectionLost(self, reason: Failure = connectionDone) -> None:
@@ -34,12 +34,12 @@ def secure(
                 self._deadline.cancel()
             super().connectionLost(reason)
 
-        def _abort_unless_shaken(self) -> None:
+        def _abort_unfinished_handshake(self) -> None:
             if self.getHandle().get_peer_finished() is None:  # type: ignore[no-untyped-call]
                 self.abortConnection()  # type: ignore[no-untyped-call]
 
     secured = TLSMemoryBIOFactory(_options(certificates), False, factory, clock)
-    secured.protocol = Hurried
+    secured.protocol = TransportWithHandshakeTimeout
     return secured
 
 

@@ -12,14 +12,14 @@ from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
 from redmq_server.service.node import node_on_redis
 from redmq_server.service.reactor import ContextService, install_reactor
-from redmq_server.service.settings import Job, Summary
+from redmq_server.service.settings import WorkerJob, Summary
 from redmq_server.service.sockets import Listener
 
 
 def main() -> int:
     parent = socket.socket(fileno=int(sys.argv[1]))
     with parent.makefile("rb") as stream:
-        job: Job = pickle.load(stream)
+        job: WorkerJob = pickle.load(stream)
     # In a thread, so that it works even when a plugin has hung the reactor.
     threading.Thread(target=_die_with, args=[parent], daemon=True).start()
 

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Sequence
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
-from redmq_server.service.settings import Job, Settings, Summary
+from redmq_server.service.settings import WorkerJob, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
 
@@ -53,9 +53,11 @@ class _Worker:
         self._number = number
         self._name = f"Worker {number}"
         self._listeners = listeners
-        self._job = Job(settings, redis_url, [(endpoint, listening.fileno()) for endpoint, listening in listeners])
+        self._job = WorkerJob(
+            settings, redis_url, [(endpoint, listening.fileno()) for endpoint, listening in listeners]
+        )
         self._process: Process | None = None
-        self._lifeline: asyncio.StreamWriter | None = None
+        self._job_socket: asyncio.StreamWriter | None = None
         self._relay: asyncio.Task[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
 
@@ -74,7 +76,7 @@ class _Worker:
     async def _launch(self, *, alone: bool = False) -> Process:
         await self._end_process()
         ours, theirs = socket.socketpair()
-        reader, self._lifeline = await asyncio.open_connection(sock=ours)
+        reader, self._job_socket = await asyncio.open_connection(sock=ours)
         output, sink = socket.socketpair()
         self._relay = asyncio.create_task(self._relay_log(output))
         with theirs, sink:
@@ -90,7 +92,7 @@ class _Worker:
                 start_new_session=True,
             )
         # The job holds secrets, so it travels by socket rather than on a command line.
-        self._lifeline.write(pickle.dumps(dataclasses.replace(self._job, alone=alone)))
+        self._job_socket.write(pickle.dumps(dataclasses.replace(self._job, alone=alone)))
         try:
             answer = pickle.loads(await reader.read())
         except (EOFError, ConnectionError):
@@ -103,8 +105,8 @@ class _Worker:
     async def _end_process(self) -> None:
         if self._process:
             await end(self._name, self._process, STOP_SECONDS, self._clock)
-        if self._lifeline:
-            self._lifeline.close()
+        if self._job_socket:
+            self._job_socket.close()
         if self._relay:
             # A process that a plugin started may still hold the other end.
             await self._clock.wait(self._relay, 1)

@@ -109,6 +109,17 @@ def test_it_starts_when_the_environment_names_a_locale_that_is_not_installed(sta
     assert take(server.url, "jobs", 1) == ["hello"]
 
 
+def test_with_room_to_spare_its_log_is_rewritten_once_it_is_large_and_mostly_obsolete(start_server):
+    server = start_server()
+    send(server.url, "jobs", "kept")
+    with server.redis() as redis:
+        for _ in range(33):
+            redis.set("a plugin's key", bytes(2**23))
+        wait_until(lambda: redis.info("persistence")["aof_current_size"] < 2**25)
+    server.kill()
+    assert take(server.start().url, "jobs", 1) == ["kept"]
+
+
 def test_the_temporary_files_of_a_killed_rewrite_are_removed(start_server):
     server = start_server()
     send(server.url, "jobs", "kept")
