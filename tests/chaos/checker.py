@@ -18,6 +18,9 @@ class Finding(NamedTuple):
     sender: int
     number: int
 
+    def __str__(self):
+        return f"number {self.number} of sender {self.sender}"
+
 
 @dataclass
 class Notes:
@@ -61,8 +64,12 @@ class Verdict:
 
     @property
     def problems(self):
-        found = {kind: getattr(self, kind) for kind in FAILURES}
-        return [f"{len(each)} {kind}, such as {each[:3]}" for kind, each in found.items() if each]
+        found = {kind: getattr(self, kind) for kind in FAILURES if kind != "miscounted"}
+        return [
+            f"{count} {kind} on {channel}, such as {next(each for each in findings if each.channel == channel)}"
+            for kind, findings in found.items()
+            for channel, count in Counter(finding.channel for finding in findings).items()
+        ] + self.miscounted
 
 
 def check(history, channels, notes):

@@ -54,7 +54,7 @@ class Scene:
         self.verdict = verdict = check(History(self._directory).read(), channels, notes or Notes())
         found = {kind: [getattr(each, "number", each) for each in getattr(verdict, kind)] for kind in FAILURES}
         found = {kind: each for kind, each in found.items() if each}
-        assert len(verdict.problems) == len(found)
+        assert len(verdict.problems) >= len(found) and bool(verdict.problems) == bool(found)
         return found
 
 

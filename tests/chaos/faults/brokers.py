@@ -15,7 +15,7 @@ from tests.support.wait import wait_until
 LARGE_TRANSACTION = 96
 
 
-def _restart(rig, rng, broker):
+def _start_again(rig, rng, broker):
     """With a stand-in it stays dead until delivery is back."""
     if len(rig.brokers) > 1:
         yield
@@ -48,7 +48,7 @@ def kill_broker(rig, observer, rng):
     broker = busy_broker(rig, rng)
     if len(rig.brokers) == 1:
         broker.kill()
-        yield from _restart(rig, rng, broker)
+        yield from _start_again(rig, rng, broker)
         return
     observer.returns.append(_kill_and_time_return(rig, broker))
     yield f"its message returned in {observer.returns[-1]:.1f} s"
@@ -79,7 +79,7 @@ def kill_broker_in_a_large_transaction(rig, observer, rng):
         channel.tx_commit()
         observer.large_log.confirmed(numbers)
     killer.join()
-    yield from _restart(rig, rng, broker)
+    yield from _start_again(rig, rng, broker)
 
 
 def pause_broker(rig, observer, rng):

@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from tests.chaos.faults.targets import busy_broker, busy_primary
+from tests.chaos.faults.targets import busy_broker, busy_primary, restart
 from tests.chaos.workload import BACKLOGS
 
 MIB = 2**20
@@ -57,7 +57,7 @@ def _ballast(rig):
 def fill_disk(rig, observer, rng):
     """Sends may be refused, but readers must be able to drain the backlog."""
     with _ballast(rig) as leave:
-        for free in 128, 96, 64, rng.randint(32, 48):
+        for free in 128, 96, 64, rng.randint(4, 48):
             leave(free * MIB)
             time.sleep(0.5)
         observer.drain(BACKLOGS)
@@ -114,8 +114,11 @@ def cut_power(rig, observer, rng):
         _kill_at_once(processes)
     lost = sum(rig.machines[server].lose_unsynced(kept_share, zeros) for server in servers)
     observer.unsynced_bytes_lost += lost
-    for process in processes:
-        process.start()
+    if private:
+        rig.brokers[0].start()
+    else:
+        for server in servers:
+            restart(server)
     yield f"{len(servers)} of {len(rig.servers)}, {lost:,} bytes {'zeroed' if zeros else 'discarded'}"
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.chaos.faults.targets import LEASE_SECONDS, busy_primary, busy_slot, pause
+from tests.chaos.faults.targets import LEASE_SECONDS, busy_primary, busy_slot, pause, restart
 from tests.support.redis import wait_for_redis
 
 
@@ -42,7 +42,7 @@ def kill_redis(rig, observer, rng):
     # A broker starts its private Redis again by itself.
     if rig.topology != "private":
         time.sleep(rng.uniform(0, 1))
-        rig.redis.start()
+        restart(rig.redis)
     yield
 
 
@@ -50,7 +50,7 @@ def kill_primary(rig, observer, rng):
     primary = busy_primary(rig, rng)
     primary.kill()
     yield
-    primary.start()
+    restart(primary)
 
 
 def pause_primary_past_a_failover(rig, observer, rng):
@@ -71,7 +71,7 @@ def kill_replica(rig, observer, rng):
     replica = rng.choice(rig.redis.replicas_of(busy_primary(rig, rng)))
     replica.kill()
     yield
-    replica.start()
+    restart(replica)
 
 
 def kill_sentinel(rig, observer, rng):

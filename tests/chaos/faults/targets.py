@@ -1,5 +1,6 @@
 """Choosing what a fault strikes, and the steps that several faults share."""
 
+import subprocess
 import time
 
 from tests.chaos.workload import CHANNELS
@@ -12,6 +13,16 @@ def pause(process, seconds):
     process.pause()
     time.sleep(seconds)
     process.resume()
+
+
+def restart(server):
+    """Start a killed Redis. If it refuses a log that ends in half a write, repair that as its operator would."""
+    try:
+        server.start()
+    except RuntimeError:
+        log = next(server.directory.rglob("append*.manifest"), server.directory / "appendonly.aof")
+        subprocess.run(["redis-check-aof", "--fix", log], input=b"y\n", capture_output=True, check=False)
+        server.start()
 
 
 def busy_broker(rig, rng):
