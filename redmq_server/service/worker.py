@@ -12,7 +12,7 @@ from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
 from redmq_server.service.node import node_on_redis
 from redmq_server.service.reactor import ContextService, install_reactor
-from redmq_server.service.settings import WorkerJob, Summary
+from redmq_server.service.settings import Summary, WorkerJob
 from redmq_server.service.sockets import Listener
 
 

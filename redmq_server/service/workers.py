@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Sequence
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
-from redmq_server.service.settings import WorkerJob, Settings, Summary
+from redmq_server.service.settings import Settings, Summary, WorkerJob
 from redmq_server.service.sockets import Listener
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
 
