@@ -37,13 +37,23 @@ def network():
         yield network
 
 
+@pytest.fixture
+def detection_ms():
+    return 2000
+
+
 @pytest.fixture(params=["sentinel", pytest.param("cluster", marks=pytest.mark.slow)])
-def shard(request, network, tmp_path):
-    group = SentinelGroup(tmp_path) if request.param == "sentinel" else Cluster(tmp_path, replicas=2)
+def shard(request, network, tmp_path, detection_ms):
+    if request.param == "sentinel":
+        group = SentinelGroup(tmp_path, down_after_ms=detection_ms)
+    else:
+        group = Cluster(tmp_path, replicas=2, node_timeout_ms=detection_ms)
     with network.join(group):
         yield Shard(group)
 
 
+# As with the default timeouts, the link gives up on the far replica well before the supervisors miss the primary.
+@pytest.mark.parametrize("detection_ms", [8000])
 @pytest.mark.parametrize("broker", ["both sides", pytest.param("the primary's side", marks=pytest.mark.slow)])
 def test_a_primary_cut_off_with_one_replica_confirms_nothing(network, shard, broker):
     with DrivenLink(shard.group.url) as link, Writer(link, "a") as writer:

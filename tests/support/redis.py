@@ -339,7 +339,8 @@ class Cluster(Group):
 
     def settle(self):
         """Wait until every running node serves, is in step with its primary and has the same map of slots."""
-        wait_for_redis(self._settled, "the Cluster to settle")
+        # From Redis 7.2, a replica that has been fenced cannot rejoin for a minute.
+        wait_for_redis(self._settled, "the Cluster to settle", timeout=90)
 
     def _ranges(self, server):
         reply = server.command("CLUSTER", "SLOTS")
