@@ -30,6 +30,7 @@ def assert_works(url, name="a", **options):
         (["appendfsync everysec"], "appendfsync always"),
         (["appendonly no"], "appendonly yes"),
         (["no-appendfsync-on-rewrite yes"], "no-appendfsync-on-rewrite no"),
+        (["aof-load-truncated yes"], "aof-load-truncated no"),
         ([NO_CONFIG, "maxmemory-policy allkeys-random"], "maxmemory-policy noeviction"),
         ([NO_CONFIG, "appendonly no"], "appendonly yes"),
         (['rename-command INFO ""', "appendonly no"], "appendonly yes"),
@@ -119,6 +120,11 @@ def test_where_config_is_blocked_waitaof_holds_each_confirm_until_it_is_on_disk(
 )
 def test_waitaof_is_not_trusted_on_releases_that_answer_early(info, sound):
     assert Settings(info, {}, False).waitaof_is_sound == sound
+
+
+def test_a_failing_append_only_file_is_a_risk():
+    [risk] = Settings({"aof_enabled": "1", "aof_last_write_status": "err"}, {}, False).risks
+    assert "disk" in risk.cure
 
 
 @pytest.mark.parametrize(("version", "accepted"), [("6.0.16", False), ("6.2.0", True), ("10.0.1", True)])

@@ -103,6 +103,20 @@ def test_without_the_right_to_fence_a_replica_confirms_wait_for_it(tmp_path, cap
 
 
 @pytest.mark.slow
+def test_a_replica_that_its_primary_lists_under_another_name_is_fenced_only_when_it_is_lost(tmp_path, caplog):
+    with Cluster(tmp_path, "replica-announce-ip localhost") as cluster, DrivenLink(cluster.url) as link:
+        [replica] = cluster.replicas_of(cluster.owner(cluster.slot(list_key("a"))))
+        with Writer(link, "a") as writer:
+            assert "out of the Cluster" not in caplog.text
+            replica.pause()
+            writer.advance()
+            assert "out of the Cluster" in caplog.text
+            replica.resume()
+            cluster.settle()
+        assert link.link.unsafe is None
+
+
+@pytest.mark.slow
 def test_a_cluster_forgets_a_stale_replica_until_another_broker_sees_it_catch_up(tmp_path):
     with Cluster(tmp_path) as cluster:
         primary = cluster.owner(cluster.slot(list_key("a")))

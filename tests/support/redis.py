@@ -1,12 +1,9 @@
 """Real `redis-server` processes on spare loopback ports: one alone, a Sentinel group and a Cluster."""
 
 import contextlib
-import os
-import random
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -15,14 +12,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-HOST = "127.0.0.1"
-SLOTS = 16384
-# Below the kernel's ephemeral range, so that no outgoing connection takes the port of a server while it restarts.
-# Test processes that run side by side each take their own share.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-PORTS = range(20000 + _WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+from tests.support.ports import HOST, free_port
 
-_ports = iter(random.SystemRandom().sample(PORTS, len(PORTS)))
+SLOTS = 16384
 
 
 def _program():
@@ -33,15 +25,6 @@ def has_waitaof():
     """Whether the installed server is of version 7.2 or later."""
     version = re.search(r"v=(\d+)\.(\d+)", subprocess.check_output([_program(), "--version"], text=True))
     return tuple(map(int, version.groups())) >= (7, 2)
-
-
-def free_port():
-    """A loopback port that nothing uses, and that this process has not been given before."""
-    for port in _ports:
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind((HOST, port))
-            return port
-    raise RuntimeError("no spare port is left")
 
 
 def wait_for_redis(condition, what, timeout=60):
@@ -77,7 +60,13 @@ class RedisServer(Running):
     """One durable Redis. Each setting is a line of its configuration, such as `"maxmemory 10mb"`."""
 
     arguments = ()
-    defaults = ("appendonly yes", "appendfsync always", 'save ""', "repl-diskless-sync-delay 0")
+    defaults = (
+        "appendonly yes",
+        "appendfsync always",
+        "aof-load-truncated no",
+        'save ""',
+        "repl-diskless-sync-delay 0",
+    )
 
     def __init__(self, directory, *settings):
         self.port = free_port()
