@@ -1,15 +1,15 @@
-"""Background work, and bounded waits for it."""
+"""Background work, futures, and signals from one part to those that are built on it."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
-from redmq_client.protocol.errors import RedMQError, Unavailable
+from redmq_client.protocol.errors import RedMQError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Tasks:
@@ -37,30 +37,34 @@ class Tasks:
             log.error("Background work failed", exc_info=error)
 
 
-class Patience:
-    """Bounds a request's wait by Redis's silence, so that a long queue on a healthy Redis fails nobody."""
+class Signal(Generic[*Arguments]):
+    """An event that a part announces without knowing who needs it. Observers run at once, in the order they came."""
 
-    def __init__(self, seconds: float, silent_since: Callable[[], float]) -> None:
-        self._seconds = seconds
-        self._silent_since = silent_since
+    def __init__(self) -> None:
+        self._observers: list[Callable[[*Arguments], object]] = []
 
-    async def wait(self, work: Awaitable[T]) -> T:
-        """The result of `work`, which goes on even if this gives up."""
-        future = asyncio.ensure_future(work)
-        started = time.monotonic()
-        while not future.done():
-            left = max(started, self._silent_since()) + self._seconds - time.monotonic()
-            if left <= 0:
-                future.add_done_callback(_ignore)
-                raise Unavailable(f"Redis has not answered for {self._seconds:g} s")
-            await asyncio.wait([future], timeout=left)
-        return future.result()
+    def connect(self, observer: Callable[[*Arguments], object]) -> None:
+        self._observers.append(observer)
+
+    def emit(self, *arguments: *Arguments) -> None:
+        for observer in self._observers:
+            observer(*arguments)
+
+
+def tell(callback: Callable[[*Arguments], object], *arguments: *Arguments) -> bool:
+    """Call a front end, whose fault must not cut short work for other connections. Returns whether it coped."""
+    try:
+        callback(*arguments)
+    except Exception:
+        log.exception("A front end failed")
+        return False
+    return True
 
 
 def new_future() -> asyncio.Future[Any]:
     """A future that may fail after its last waiter has gone."""
     future = asyncio.get_running_loop().create_future()
-    future.add_done_callback(_ignore)
+    future.add_done_callback(ignore_failure)
     return future
 
 
@@ -75,6 +79,6 @@ def resolve(futures: list[asyncio.Future[Any]], outcome: object) -> None:
     futures.clear()
 
 
-def _ignore(future: asyncio.Future[Any]) -> None:
+def ignore_failure(future: asyncio.Future[Any]) -> None:
     if not future.cancelled():
         future.exception()

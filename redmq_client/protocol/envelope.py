@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 Kind = Literal["bytes", "text", "json"]
-Reason = Literal["attempts", "rejected", "expired", "overflow", "unroutable"]
+Reason = Literal["attempts", "rejected", "expired", "overflow", "unroutable", "failed"]
 
 NO_HEADERS = Raw()
 
@@ -38,7 +38,8 @@ class Send(Struct, omit_defaults=True, gc=False):
 class Death(Struct, frozen=True, omit_defaults=True, gc=False):
     """Why a message left a channel as a dead letter, `count` times for this channel and reason.
 
-    `exchange` and `keys` are the address that it had there. `time` and `ttl` are seconds.
+    `exchange` and `keys` are the address that it had there. `time` and `ttl` are seconds. A send that "failed"
+    reached no channel, and so has none.
     """
 
     channel: str

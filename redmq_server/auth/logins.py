@@ -5,16 +5,15 @@ import hmac
 import ipaddress
 import logging
 import secrets
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from redmq_client.protocol.errors import AccessDenied, Invalid, LimitReached, Unavailable
+from redmq_client.protocol.errors import AccessDenied, Invalid, LimitReached
 from redmq_server.auth import passwords
+from redmq_server.clock import Clock
 from redmq_server.model.records import UserRecord
-
-if TYPE_CHECKING:
-    from redmq_server.broker.broker import Broker
+from redmq_server.model.stats import Counters
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +24,17 @@ REMEMBERED_LOGINS = 10_000
 
 
 class Logins:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(
+        self,
+        find_user: Callable[[str], Awaitable[UserRecord | None]],
+        max_waiting: int,
+        counters: Counters,
+        clock: Clock,
+    ) -> None:
+        self._find_user = find_user
+        self._max_waiting = max_waiting
+        self._counters = counters
+        self._clock = clock
         # One hash at a time bounds Argon2's memory, and its share of the processor.
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="redmq-passwords")
         # Logins that were right, by a keyed digest, so that a storm of reconnects costs one check for each user.
@@ -38,7 +46,7 @@ class Logins:
 
     async def authenticate(self, name: str, password: str, host: str) -> UserRecord:
         """The user, if `password` is theirs and they may log in from the address `host`."""
-        if self._waiting >= self._broker.limits.max_connections:
+        if self._waiting >= self._max_waiting:
             raise LimitReached("too many logins are under way")
         self._waiting += 1
         try:
@@ -55,23 +63,16 @@ class Logins:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def _authenticate(self, name: str, password: str, host: str) -> UserRecord:
-        broker = self._broker
-        if broker.ready:
-            # Another broker may have added the user a moment ago. With Redis away, what is known must do.
-            try:
-                await broker.topology.sync()
-            except Unavailable:
-                log.debug("Checking a login with Redis away")
-        user = broker.registry.users.get(name)
+        user = await self._find_user(name)
         if name == GUEST and not is_loopback(host):
             why = "guest may log in only from this machine; give a user name and password"
         elif await self._is_right(user, name, password, host) and user:
             return user
         else:
             why = "wrong user name or password"
-        broker.counters.failed_logins += 1
+        self._counters.failed_logins += 1
         log.warning("Refused a login as %r from %s: %s", name[:255], host, why)
-        await asyncio.sleep(FAILURE_SECONDS)
+        await self._clock.sleep(FAILURE_SECONDS)
         raise AccessDenied(f"login refused: {why}")
 
     async def _is_right(self, user: UserRecord | None, name: str, password: str, host: str) -> bool:

@@ -1,11 +1,12 @@
 """What one user may do in one virtual host. It reads the grant anew each time, so changes take effect at once."""
 
+from typing import Protocol
+
 from redmq_client.protocol.errors import AccessDenied, Locked
 from redmq_client.protocol.names import PRIVATE_PREFIX
 from redmq_server.model.patterns import matches
-from redmq_server.model.records import DIRECT_REPLY_PREFIX, ChannelRecord, Right, UserRecord
+from redmq_server.model.records import DIRECT_REPLY_PREFIX, ChannelRecord, GrantRecord, Right, UserRecord
 from redmq_server.model.sending import Route
-from redmq_server.topology.vhost import Vhost
 
 ADMINISTRATOR = "administrator"
 # May see every listing and report, and can change or read nothing by it.
@@ -24,8 +25,18 @@ def sees_all(user: UserRecord | None) -> bool:
     return user is not None and (ADMINISTRATOR in user.tags or MONITORING in user.tags)
 
 
-class Rights:
-    def __init__(self, user: str, vhost: Vhost, client: str = "") -> None:
+class Scope(Protocol):
+    """As much of a virtual host as permissions depend on."""
+
+    name: str
+    grants: dict[str, GrantRecord]
+    channels: dict[str, ChannelRecord]
+
+    def channel(self, name: str) -> ChannelRecord: ...
+
+
+class Permissions:
+    def __init__(self, user: str, vhost: Scope, client: str = "") -> None:
         self.user = user
         self.vhost = vhost
         self.client = client

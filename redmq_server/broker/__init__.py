@@ -1,33 +1,40 @@
-"""The broker decides: what a send, a read or a change may do, and what it does. It knows no wire format."""
+"""The broker decides: what a send, a read or a change may do, and what it does. It knows no wire format.
+
+A front end imports only from here. It is given a `Gateway`, and gets from it a `Session` or an `Admin`.
+"""
 
 from redmq_server.broker.admin import Admin
-from redmq_server.broker.broker import Broker, Ticket
+from redmq_server.broker.broker import Broker
 from redmq_server.broker.catalog import Catalog, ChannelStatus
 from redmq_server.broker.channels import ChannelInfo
-from redmq_server.broker.credit import Credit
+from redmq_server.broker.gateway import Gateway, Ticket
 from redmq_server.broker.listeners import Listener
-from redmq_server.broker.peer import Peer, Polling, Receiver
-from redmq_server.broker.reader import Reader
+from redmq_server.broker.peer import Peer
+from redmq_server.broker.publish.failures import PASSING_ERRORS
+from redmq_server.broker.queues.credit import Credit
+from redmq_server.broker.queues.reader import MAX_ERROR_LENGTH, Reader
+from redmq_server.broker.queues.receiver import Polling, Receiver
 from redmq_server.broker.replay import Progress
-from redmq_server.broker.reports import ConnectionReport, Counters, NodeReport, ReaderReport
 from redmq_server.broker.session import Session
+from redmq_server.cluster.rpc import BrokerGone, Method
 
 __all__ = [
+    "MAX_ERROR_LENGTH",
+    "PASSING_ERRORS",
     "Admin",
     "Broker",
+    "BrokerGone",
     "Catalog",
     "ChannelInfo",
     "ChannelStatus",
-    "ConnectionReport",
-    "Counters",
     "Credit",
+    "Gateway",
     "Listener",
-    "NodeReport",
+    "Method",
     "Peer",
     "Polling",
     "Progress",
     "Reader",
-    "ReaderReport",
     "Receiver",
     "Session",
     "Ticket",

@@ -1,40 +1,55 @@
-"""The broker: its parts, how they start and stop, and how a connection becomes a session."""
+"""The broker: its parts put together, and how they start and stop. No part knows of this class."""
 
 import asyncio
 import contextlib
-import functools
-import itertools
 import logging
 import secrets
-import time
-from collections.abc import Awaitable, Callable
-from weakref import WeakValueDictionary
+from collections.abc import Mapping
+from functools import partial
 
-import msgspec
-
-from redmq_client.protocol.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
+from redmq_client.protocol.errors import RedMQError, Unavailable
+from redmq_server.alarms import Alarms
 from redmq_server.auth.logins import Logins
-from redmq_server.broker.broadcasts import Broadcasts
-from redmq_server.broker.commit_loop import CommitLoop
-from redmq_server.broker.dead_letters import DeadLetters
-from redmq_server.broker.mailboxes import Mailboxes
+from redmq_server.broker.admin import Admin
+from redmq_server.broker.catalog import Catalog
+from redmq_server.broker.channels import Channels
+from redmq_server.broker.commit.capacity import Capacity, DiskRoom
+from redmq_server.broker.commit.loop import CommitLoop
+from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.broker.gateway import Ticket
+from redmq_server.broker.listeners import Listeners
+from redmq_server.broker.maintenance.dead_letters import DeadLetters
+from redmq_server.broker.maintenance.deletion import Deleter
+from redmq_server.broker.maintenance.forwarding import Forwarder
+from redmq_server.broker.maintenance.monitor import Monitor
+from redmq_server.broker.maintenance.sweeper import Sweeper
 from redmq_server.broker.peer import Peer
-from redmq_server.broker.reaper import Reaper, Wipe
-from redmq_server.broker.reports import Counters, Reports
-from redmq_server.broker.seeding import seed
+from redmq_server.broker.publish.routing import BatchRouter
+from redmq_server.broker.publish.sender import Sender
+from redmq_server.broker.queues.table import Queues
+from redmq_server.broker.queues.wipe import Wiper
+from redmq_server.broker.replay import Replay
+from redmq_server.broker.reports import Reports
 from redmq_server.broker.session import Session
-from redmq_server.broker.sweeper import Sweeper
-from redmq_server.cluster.lease import LeaseKeeper
+from redmq_server.broker.sessions import Sessions
+from redmq_server.clock import Clock
+from redmq_server.cluster.lease import BEATS_PER_LEASE, LeaseKeeper
+from redmq_server.cluster.notices import Notices
+from redmq_server.cluster.pubsub import PubSub
+from redmq_server.cluster.rpc import Rpc
 from redmq_server.model.limits import Limits
-from redmq_server.model.records import BindingRecord, ChannelRecord, UserRecord, VhostRecord
+from redmq_server.model.records import UserRecord
+from redmq_server.model.stats import Alarm, Counters
 from redmq_server.routing import Plugins, Routers
-from redmq_server.store import keys, notices
-from redmq_server.store.leases import Renewal
+from redmq_server.store.notices import Changed, Wake
 from redmq_server.store.redis import Link
-from redmq_server.tasks import Patience, Tasks
-from redmq_server.topology.cache import Registry
+from redmq_server.store.redis_clock import RedisClock
+from redmq_server.store.timeout import RedisTimeout
+from redmq_server.tasks import Tasks
+from redmq_server.topology.cache import TopologyCache
+from redmq_server.topology.exchanges import Exchanges
+from redmq_server.topology.seeding import Seeder
 from redmq_server.topology.sync import Topology
-from redmq_server.topology.vhost import Vhost
 
 log = logging.getLogger(__name__)
 
@@ -42,219 +57,174 @@ FIRST_SWEEP_SECONDS = 3.0
 DRAIN_SECONDS = 8.0
 
 
-class Ticket:
-    """One connection's place among those that the broker allows."""
-
-    def __init__(self, tickets: set["Ticket"]) -> None:
-        self._tickets = tickets
-        tickets.add(self)
-
-    def release(self) -> None:
-        self._tickets.discard(self)
-
-
 class Broker:
+    """Front ends know it only as a `Gateway`."""
+
     def __init__(
         self,
         link: Link,
         plugins: Plugins,
         limits: Limits,
         administrator: tuple[str, str] | None = None,
-        disk_room: Callable[[], Awaitable[int]] | None = None,
+        disk_room: DiskRoom | None = None,
+        clock: Clock | None = None,
+        message_clock: Clock | None = None,
     ) -> None:
-        """`disk_room` gives the bytes of messages that a private Redis's disk can still take."""
-        self._administrator = administrator
+        """`disk_room` gives the bytes of messages that a private Redis's disk can still take.
+
+        `clock` times waits for Redis, sockets and other brokers. What happens to messages and channels is timed by
+        `message_clock`, which must keep pace with Redis's. A test can move that one on without timing everything out.
+        """
+        self.link, self.plugins, self.limits = link, plugins, limits
+        self.node = node = secrets.token_hex(6)
+        self.clock = clock = clock or Clock()
+        message_clock = message_clock or clock
+        self.tasks = tasks = Tasks()
+        self.counters = counters = Counters()
         self._tickets: set[Ticket] = set()
-        self._by_client: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._running = False
-        self.link = link
-        self.plugins = plugins
-        self.limits = limits
-        self.node = secrets.token_hex(6)
-        self.serials = itertools.count(1)
-        self.sessions: dict[str, Session] = {}
-        self.counters = Counters()
-        self.tasks = Tasks()
-        self.patience = Patience(limits.wait_seconds, self.silent_since)
-        self.lease = LeaseKeeper(link, self.node, limits.lease_seconds)
-        self.routers = Routers(plugins, limits, link.blocking_client, link.async_client)
-        self.registry = Registry(self.routers, self)
-        self.reaper = Reaper(self)
-        self.topology = Topology(link, self.node, self.registry, self.tasks, self.patience, self.reaper.wipe)
-        self.commits = CommitLoop(self)
-        self.commits.gauge.disk_room = disk_room
-        self.mailboxes = Mailboxes(self)
-        self.dead_letters = DeadLetters(self)
-        self.sweeper = Sweeper(self)
-        self.logins = Logins(self)
-        self.reports = Reports(self)
-        self.on_relayed: Callable[[msgspec.Raw], None] = lambda _: None
-        self._inboxes = [keys.inbox(link.database, node).encode() for node in ("", self.node)]
-        self._subscriber = link.subscriber(self._hear, self._resubscribed)
-        self.broadcasts = Broadcasts(link, self._subscriber)
+        self._alarms = alarms = Alarms(message_clock)
+        redis_clock = RedisClock(message_clock)
+        timeout = RedisTimeout(limits.wait_seconds, limits.lease_seconds / BEATS_PER_LEASE, tasks, clock)
+        self._timeout = timeout
+
+        self._lease = lease = LeaseKeeper(link, node, limits.lease_seconds, timeout, redis_clock, clock)
+        pubsub = PubSub(link)
+        self._notices = notices = Notices(link, node, pubsub, timeout, tasks)
+        self.rpc = rpc = Rpc(node, notices, lease, tasks, clock)
+
+        self.routers = Routers(plugins, limits, link.blocking_client, link.async_client, clock)
+        self.pending = pending = PendingWork(clock)
+        cache, wiper = TopologyCache(self.routers), Wiper(link, pending)
+        self.topology = topology = Topology(link, node, cache, wiper.wipe, timeout, tasks, clock)
+        self._logins = logins = Logins(self._find_user, limits.max_connections, counters, clock)
+        self._seeder = Seeder(topology, logins.hash_password, administrator)
+
+        self.capacity = capacity = Capacity(link, disk_room, alarms, tasks)
+        self.commits = CommitLoop(link, node, pending, topology, capacity, timeout, redis_clock, clock)
+        self.queues = queues = Queues(link, pending, topology, wiper, tasks, message_clock)
+        router = BatchRouter(topology, limits.wait_seconds, clock)
+        make_sender = partial(Sender, router, queues, pending, capacity, counters, timeout, redis_clock, tasks, clock)
+
+        forwarder = Forwarder(link, topology, router, make_sender, capacity, counters, clock)
+        dead_letters = DeadLetters(link, queues, forwarder, alarms, tasks, message_clock)
+        deleter = Deleter(topology, queues, wiper, dead_letters, counters, timeout, tasks, message_clock)
+        Monitor(link, cache, queues, capacity, alarms, counters, tasks, clock)
+
+        channels = Channels(link, node, topology, queues, deleter, limits, timeout, counters)
+        listeners = Listeners(pubsub, queues.broadcasts, topology, deleter, limits, counters, timeout, tasks)
+        make_catalog, make_replay = (
+            partial(Catalog, link, topology, timeout),
+            partial(Replay, link, make_sender, timeout),
+        )
+        services = (topology, channels, Exchanges(topology, limits), listeners, deleter)
+        make_session = partial(Session, *services, make_sender, make_catalog, make_replay, limits, tasks)
+        self._sessions = sessions = Sessions(node, make_session, cache, lease, notices, rpc, clock)
+        reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
+        self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
+        self.sweeper = Sweeper(
+            link, node, topology, queues, deleter, lease, sessions.__contains__, listeners.has_tap, message_clock
+        )
+
+        notices.handle(Wake, queues.wake)
+        notices.handle(Changed, lambda notice: notice.node != node and topology.request_sync())
+        pubsub.interrupted.connect(topology.request_sync)
+        pubsub.interrupted.connect(queues.wake_all)
+        lease.renewed.connect(self._on_beat)
+        lease.lapsed.connect(self._on_lapse)
+        topology.emptied.connect(self._on_emptied)
 
     @property
-    def ready(self) -> bool:
-        """Whether it is serving and Redis is answering."""
-        silence = time.monotonic() - self.silent_since()
-        return self._running and self.link.reachable and silence < self.lease.interval + 2
+    def not_ready(self) -> str | None:
+        """Short memory or disk is no reason, since readers must come and drain it."""
+        if not self._running:
+            return "the broker is not serving"
+        if not self._notices.redis_answers:
+            return "Redis is not answering"
+        return self.link.unsafe or self._alarms.active.get("emptied_redis")
 
-    @functools.cached_property
-    def blank_vhost(self) -> Vhost:
-        """What any new virtual host looks like, under a name that none can have."""
-        return Vhost(VhostRecord(""), self.routers.router(""))
-
-    def silent_since(self) -> float:
-        """When Redis last showed that all of it works, on the monotonic clock."""
-        return min(self.lease.heard, self.commits.busy_since or self.lease.heard)
+    @property
+    def alarms(self) -> Mapping[Alarm, str]:
+        return self._alarms.active
 
     async def start(self, *, alone: bool = False) -> None:
         """With `alone`, the caller knows that no other broker is alive on this Redis."""
-        await self.patience.wait(self.tasks.spawn(self.lease.join(alone=alone)))
-        for work in (self.lease.keep(self._on_beat), self.commits.run(), self.commits.watch()):
+        await self._timeout.run(self._lease.join(alone=alone))
+        for work in (self._lease.keep(), self.commits.run(), self.commits.watch()):
             self.tasks.spawn(work)
-        for inbox in self._inboxes:
-            await self.patience.wait(self.tasks.spawn(self._subscriber.subscribe(inbox)))
-        await self.commits.gauge.read()
-        await seed(self, self._administrator)
+        await self._notices.start()
+        await self._seeder.seed()
+        await self.capacity.read()
         self.tasks.spawn(self.sweeper.run())
         # What a dead broker held should be back at the front before the first reader comes.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.sweeper.swept.wait(), FIRST_SWEEP_SECONDS)
+            await self.clock.wait_for(self.sweeper.swept.wait(), FIRST_SWEEP_SECONDS)
         self._running = True
 
     async def stop(self) -> None:
         """Finish commits, return what readers hold, and give up the lease."""
         self._running = False
         try:
-            async with asyncio.timeout(DRAIN_SECONDS):
-                # Sends that were accepted get their confirms before their connections go, unless more keep coming.
-                await asyncio.wait([self.tasks.spawn(self._flush_senders())], timeout=DRAIN_SECONDS / 4)
-                self._disconnect_all(Unavailable("the broker is shutting down"))
-                while self.sessions or not self.commits.idle:  # noqa: ASYNC110
-                    await asyncio.sleep(0.005)
-                await self.tasks.cancel()
-                await self.lease.leave()
+            await self.clock.wait_for(self._drain(), DRAIN_SECONDS)
         except (TimeoutError, RedMQError):
             log.warning("Stopping with work unfinished. Another broker, or the next start, returns held messages.")
         finally:
-            for mailbox in self.mailboxes:
-                mailbox.close()
             await self.tasks.cancel()
-            self.logins.close()
+            for queue in self.queues:
+                queue.close()
+            self._alarms.close()
+            self._logins.close()
             self.routers.close()
 
     def admit(self) -> Ticket:
-        if len(self._tickets) >= self.limits.max_connections:
-            raise LimitReached(f"the broker has {self.limits.max_connections} connections, which is its limit")
-        return Ticket(self._tickets)
+        return Ticket(self._tickets, self.limits.max_connections)
+
+    async def authenticate(self, name: str, password: str, host: str) -> UserRecord:
+        return await self._logins.authenticate(name, password, host)
 
     async def open_session(
         self, user: UserRecord, vhost: str, peer: Peer | None, client: str | None = None, patient: bool = False
     ) -> Session:
-        """`user` comes from `logins.authenticate`. `client` is a native client's own id, the same when it reconnects.
-
-        A `patient` session's sends wait for as long as Redis is full or away. One with no `peer` is not listed.
-        """
         if not self._running:
             raise Unavailable("the broker is not serving")
-        found = self.registry.vhosts.get(vhost)
-        if found is None or user.name not in found.grants:
-            raise AccessDenied(f"user {user.name!r} has no access to virtual host {vhost!r}, or it does not exist")
-        session = Session(self, user.name, found, peer, client, patient=patient)
-        self.sessions[session.id] = session
-        if client is not None:
-            reconnected = notices.Reconnected(session.rights.client, session.id)
-            self._supersede(reconnected)
-            self._by_client[session.rights.client] = session
-            if len(self.lease.leases) > 1:
-                self.notify("", reconnected)
-        return session
+        return self._sessions.open(user.name, vhost, peer, client, patient)
 
-    def notify(self, node: str, notice: notices.Notice) -> None:
-        """Tell one broker, or with no `node`, all of them."""
-        if self.ready:
-            self.tasks.spawn(notices.notify(self.link, node, notice))
+    def admin(self, user: str) -> Admin:
+        return self._make_admin(user)
 
-    # The registry calls these.
+    async def _find_user(self, name: str) -> UserRecord | None:
+        # Another broker may have added the user a moment ago. With Redis away, what is known must do.
+        if self._notices.redis_answers:
+            with contextlib.suppress(Unavailable):
+                await self.topology.sync()
+        return self.topology.cache.users.get(name)
 
-    def channel_changed(self, record: ChannelRecord) -> None:
-        self.mailboxes.reconfigure(record)
+    async def _drain(self) -> None:
+        # Sends that were accepted get their confirms before their connections go, unless more keep coming.
+        flushes = [self.tasks.spawn(source.flush()) for source in self.pending.sources]
+        await self.clock.wait(asyncio.gather(*flushes, return_exceptions=True), DRAIN_SECONDS / 4)
+        self._sessions.disconnect_all(Unavailable("the broker is shutting down"))
+        while self._sessions or not self.commits.idle:
+            await self.clock.sleep(0.005)
+        await self.tasks.cancel()
+        await self._lease.leave()
 
-    def channel_removed(self, record: ChannelRecord) -> None:
-        if record.owner and (session := self.sessions.get(record.owner.session)):
-            session.owned.pop(record.name, None)
-        if self.mailboxes.remove(record):
-            # A commit of this broker's may be in flight, and would leave keys behind after anyone else's wipe.
-            Wipe(self, record.vhost, record.name, record.born)
-
-    def tap_removed(self, record: BindingRecord) -> None:
-        if record.owner and (session := self.sessions.get(record.owner.session)):
-            for listener in [each for each in session.listeners if each.name == record.destination]:
-                listener.end(NotFound(f"exchange {record.exchange!r} was deleted"))
-
-    def policies_changed(self, vhost: Vhost) -> None:
-        for mailbox in self.mailboxes:
-            if mailbox.vhost is vhost:
-                self.mailboxes.reconfigure(mailbox.record)
-        self.sweeper.sweep_soon()
-
-    def access_changed(self, user: str) -> None:
-        for session in [session for session in self.sessions.values() if session.user == user]:
-            session.check_access()
-
-    def _on_beat(self, renewal: Renewal, departed: bool) -> None:
-        if not renewal.held:
-            log.warning("This broker's lease had ended, so its connections start again")
-            self._disconnect_all(Unavailable("the broker lost its lease, and what it held has been returned"))
-            self.tasks.spawn(seed(self, self._administrator))
-        if renewal.version != self.topology.version:
+    def _on_beat(self, version: bytes) -> None:
+        if version != self.topology.version:
             self.topology.request_sync()
-        if departed or not renewal.held:
-            self.sweeper.sweep_soon()
-        self.commits.gauge.refresh()
+        self.capacity.refresh()
 
-    def _hear(self, name: bytes, payload: bytes) -> None:
-        if name not in self._inboxes:
-            self.broadcasts.hear(name, payload)
-            return
-        try:
-            notice = notices.decode(payload)
-        except msgspec.DecodeError:
-            # A later release may have notices that this one does not know.
-            return
-        if isinstance(notice, notices.Wake):
-            self.mailboxes.wake(notice.vhost, notice.channel)
-        elif isinstance(notice, notices.Changed):
-            if notice.node != self.node:
-                self.topology.request_sync()
-        elif isinstance(notice, notices.Reconnected):
-            if not notice.session.startswith(self.node):
-                self._supersede(notice)
-        elif isinstance(notice, notices.Relayed):
-            self.on_relayed(notice.content)
-        else:
-            self.reports.hear(notice)
+    def _on_lapse(self) -> None:
+        log.warning("This broker's lease had ended, so its connections start again")
+        self._sessions.disconnect_all(Unavailable("the broker lost its lease, and what it held has been returned"))
+        # Another broker may have found Redis empty first, and have no administrator to add.
+        self.tasks.spawn(self._seeder.seed_again())
 
-    def _supersede(self, notice: notices.Reconnected) -> None:
-        """Return at once what a client held on a connection that only it has seen die."""
-        if old := self._by_client.pop(notice.client, None):
-            old.disconnect(Unavailable("this client has made a newer connection"))
-
-    def _resubscribed(self) -> None:
-        """Notices may have been lost."""
-        for session in self.sessions.values():
-            for listener in session.listeners:
-                if listener.on_missed:
-                    listener.on_missed()
-        self.topology.request_sync()
-        for mailbox in self.mailboxes:
-            if mailbox.hungry:
-                mailbox.touch()
-
-    async def _flush_senders(self) -> None:
-        await asyncio.gather(*(sender.flush() for sender in self.commits.senders))
-
-    def _disconnect_all(self, error: RedMQError) -> None:
-        for session in list(self.sessions.values()):
-            session.disconnect(error)
+    def _on_emptied(self) -> None:
+        self.counters.redis_emptied += 1
+        self._alarms.set(
+            "emptied_redis",
+            "Redis has been emptied: every message, channel and user is gone. Restore it from a backup, "
+            "or start a broker with --admin-user and import your definitions",
+        )
+        self.tasks.spawn(self._seeder.seed_again())

@@ -1,19 +1,19 @@
 """Listings of one virtual host. A user sees the names that they have some permission for, unless they see all."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from redmq_server.auth.permissions import Rights, sees_all
+from redmq_server.auth.permissions import Permissions, sees_all
 from redmq_server.model.options import Options
 from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord
+from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys
-from redmq_server.store.browse import CENSUS_PAGE, Census, take_census
+from redmq_server.store.browse import STATS_PAGE, read_stats
+from redmq_server.store.redis import Link
+from redmq_server.store.timeout import RedisTimeout
+from redmq_server.topology.sync import Topology
 from redmq_server.topology.vhost import Vhost
-
-if TYPE_CHECKING:
-    from redmq_server.broker.broker import Broker
 
 
 class ChannelStatus(Struct):
@@ -21,24 +21,27 @@ class ChannelStatus(Struct):
     # The options in force, and the name of the policy that has a say in them.
     options: Options
     policy: str | None
-    census: Census
+    stats: QueueStats
 
 
 class Catalog:
     """It reads this broker's copy of the topology. Call `refresh` first to be sure of other brokers' changes."""
 
-    def __init__(self, broker: "Broker", user: str, vhost: Vhost, rights: Rights | None = None) -> None:
-        self._broker = broker
-        self._user = user
-        self._rights = rights or Rights(user, vhost)
+    def __init__(
+        self, link: Link, topology: Topology, timeout: RedisTimeout, vhost: Vhost, permissions: Permissions
+    ) -> None:
+        self._link = link
+        self._topology = topology
+        self._timeout = timeout
+        self._permissions = permissions
         self.vhost = vhost
 
     async def refresh(self) -> None:
-        await self._broker.topology.sync()
+        await self._topology.sync()
 
     def sees(self, name: str) -> bool:
         """Whether the user may know of the channel or exchange."""
-        return sees_all(self._broker.registry.users.get(self._user)) or self._rights.knows(name)
+        return sees_all(self._topology.cache.users.get(self._permissions.user)) or self._permissions.knows(name)
 
     def channels(self) -> list[ChannelRecord]:
         return [self.vhost.channels[name] for name in sorted(self.vhost.channels) if self.sees(name)]
@@ -66,11 +69,14 @@ class Catalog:
 
     async def status(self, records: Sequence[ChannelRecord]) -> list[ChannelStatus]:
         """What these channels hold, across all brokers."""
-        broker, vhost, found = self._broker, self.vhost, []
-        for at in range(0, len(records), CENSUS_PAGE):
-            page = records[at : at + CENSUS_PAGE]
-            counting = take_census(broker.link, [keys.tag(vhost.name, record.name) for record in page])
-            for record, census in zip(page, await broker.patience.wait(broker.tasks.spawn(counting)), strict=True):
+        vhost, found = self.vhost, []
+        for at in range(0, len(records), STATS_PAGE):
+            page = records[at : at + STATS_PAGE]
+            counting = read_stats(self._link, [keys.tag(vhost.name, record.name) for record in page])
+            for record, stats in zip(page, await self._timeout.run(counting), strict=True):
                 policy = vhost.policy(record)
-                found.append(ChannelStatus(record, vhost.options(record), policy.name if policy else None, census))
+                found.append(ChannelStatus(record, vhost.options(record), policy.name if policy else None, stats))
         return found
+
+
+MakeCatalog = Callable[[Vhost, Permissions], Catalog]

@@ -1,27 +1,35 @@
-"""Sending dead letters back to the channel that they died in, and unroutable messages through routing again."""
+"""Sending dead letters back to the channel that they died in, and messages that reached none through routing again."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator, Collection
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from redmq_client.protocol.envelope import Element
-from redmq_client.protocol.errors import Invalid, RedMQError
-from redmq_server.broker.batch import Numbering
-from redmq_server.broker.peer import Polling
-from redmq_server.broker.reader import Reader
-from redmq_server.broker.resend import Letter, Resend, was_stored
+from redmq_client.protocol.errors import Conflict, Invalid, RedMQError
+from redmq_server.auth.permissions import Permissions
+from redmq_server.broker.publish.batch import Numbering
+from redmq_server.broker.publish.resends import Letter, Resends, was_stored
+from redmq_server.broker.publish.sender import MakeSender
+from redmq_server.broker.queues.reader import Reader
+from redmq_server.model.elements import decode_element
 from redmq_server.model.records import UNROUTABLE
 from redmq_server.model.sending import Outcome
-from redmq_server.store.elements import decode_element
-
-if TYPE_CHECKING:
-    from redmq_server.broker.session import Session
+from redmq_server.store import browse, keys
+from redmq_server.store.redis import Link
+from redmq_server.store.timeout import RedisTimeout
+from redmq_server.tasks import new_future, resolve
+from redmq_server.topology.vhost import Vhost
 
 PAGE = 500
+ID_BYTES = 16
+# How often the search for chosen letters is made again, when others' work has moved one since it was found.
+SEARCHES = 20
+
+# A message's id, and the channel that it died in, where that was given.
+Choice = tuple[str, str | None]
 
 
 class Progress(Struct):
@@ -29,65 +37,118 @@ class Progress(Struct):
     total: int
     seen: int = 0
     replayed: int = 0
-    # Those that stay where they were, because they could not be sent. `error` is the latest reason.
+    # Those that stay in the channel, because they could not be sent. `error` is the latest reason.
     failed: int = 0
     error: str | None = None
 
 
-async def replay(session: "Session", channel: str, ids: Collection[str] | None) -> AsyncIterator[Progress]:
-    """It reads like any reader, so what it does not replay, or holds if it dies, returns to the front in order."""
-    reader = await session.read(channel, Polling(), consumer=False, label="replay")
-    wanted = None if ids is None else {identity.lower() for identity in ids}
-    try:
-        mailbox = session.broker.mailboxes.open(session.vhost, channel)
-        progress = Progress((await session.broker.patience.wait(mailbox.request())).ready)
-        while progress.seen < progress.total and wanted != set():
-            page = await reader.take(min(PAGE, progress.total - progress.seen))
-            if not page:
-                break
+class Replay:
+    """It reads like any reader, so what it could not send, or holds if it dies, returns to the front in order."""
+
+    def __init__(
+        self,
+        link: Link,
+        make_sender: MakeSender,
+        timeout: RedisTimeout,
+        vhost: Vhost,
+        permissions: Permissions,
+        reader: Reader,
+    ) -> None:
+        self._link = link
+        self._sender = make_sender(None, False)
+        self._timeout = timeout
+        self._vhost = vhost
+        self._permissions = permissions
+        self._reader = reader
+        self._tag = keys.tag(vhost.name, reader.record.name)
+
+    async def run(self, ids: Collection[str] | None) -> AsyncIterator[Progress]:
+        [stats] = await self._timeout.run(browse.read_stats(self._link, [self._tag]))
+        progress = Progress(stats.ready)
+        if ids is not None:
+            await self._replay_chosen({_choice(each) for each in ids}, progress)
+            progress.seen = progress.total
+            yield progress
+            return
+        while page := progress.seen < progress.total and await self._reader.take(
+            min(PAGE, progress.total - progress.seen)
+        ):
             progress.seen += len(page)
-            elements = {tag: decode_element(element) for tag, element in page}
-            if wanted is not None:
-                elements = {tag: element for tag, element in elements.items() if element.id.hex() in wanted}
-                wanted -= {element.id.hex() for element in elements.values()}
-            await _send_back(session, reader, elements, progress)
+            await self._send_back(page, progress)
             yield replace(progress)
         if not progress.seen:
             yield progress
-    finally:
-        await asyncio.shield(session.broker.tasks.spawn(reader.close()))
 
+    async def _replay_chosen(self, choices: set[Choice], progress: Progress) -> None:
+        """Each letter is taken from where it waits, so the others stay exactly as they were."""
+        for _ in range(SEARCHES):
+            matches, taken = await self._find(choices), 0
+            for match in matches:
+                # The plain letters that have been taken were all ahead of this one.
+                position = replace(match.position, index=match.position.index - taken)
+                if not (letter := await self._reader.take(1, position)):
+                    break
+                taken += position.ref is None
+                choices -= {(match.id, None), (match.id, match.died_in)}
+                await self._send_back(letter, progress)
+            else:
+                return
+        raise Conflict("the channel changed too quickly for the chosen messages to be taken from it")
 
-async def _send_back(session: "Session", reader: Reader, elements: dict[int, Element], progress: Progress) -> None:
-    outcomes: dict[int, Outcome] = {}
-    letters: dict[int, Letter] = {}
-    for tag, element in elements.items():
-        try:
-            letters[tag] = _letter(session, element, reader.record.name)
-        except RedMQError as error:
-            outcomes[tag] = error
-    if letters:
-        numbering = Numbering(secrets.token_bytes(8), 1)
-        resend = Resend(session.broker, session.vhost, session.rights, list(letters.values()), numbering)
-        outcomes.update(zip(letters, await resend.send(dead_letters=False), strict=True))
-    for tag, outcome in outcomes.items():
-        if isinstance(outcome, RedMQError) and not was_stored(outcome):
-            progress.failed, progress.error = progress.failed + 1, str(outcome)
-        else:
-            progress.replayed += 1
-            reader.ack((tag,))
-    await reader.flush()
+    async def _find(self, choices: set[Choice]) -> list[browse.Match]:
+        ids = {bytes.fromhex(identity) for identity, _ in choices if _is_id(identity)}
+        found = await self._timeout.run(browse.find(self._link, self._tag, ids)) if ids else []
+        sources = Counter(identity for identity, _ in {(match.id, match.died_in) for match in found})
+        for match in found:
+            if sources[match.id] > 1 and (match.id, None) in choices:
+                named = " or ".join(sorted({f"{each.id}@{each.died_in}" for each in found if each.id == match.id}))
+                raise Conflict(f"message {match.id} died in several channels, so say which: {named}")
+        return [match for match in found if {(match.id, None), (match.id, match.died_in)} & choices]
 
+    async def _send_back(self, page: list[tuple[int, bytes]], progress: Progress) -> None:
+        outcomes: dict[int, Outcome] = {}
+        letters: dict[int, Letter] = {}
+        for tag, element in page:
+            try:
+                letters[tag] = self._letter(decode_element(element))
+            except RedMQError as error:
+                outcomes[tag] = error
+        if letters:
+            answer, numbering = new_future(), Numbering(secrets.token_bytes(8), 1)
+            batch = Resends(
+                self._vhost, self._permissions, [*letters.values()], numbering, lambda found: resolve([answer], found)
+            )
+            self._sender.submit(batch)
+            outcomes.update(zip(letters, await answer, strict=True))
+        for tag, outcome in outcomes.items():
+            if isinstance(outcome, RedMQError) and not was_stored(outcome):
+                progress.failed, progress.error = progress.failed + 1, str(outcome)
+            else:
+                progress.replayed += 1
+                self._reader.ack((tag,))
+        await self._reader.flush()
 
-def _letter(session: "Session", element: Element, channel: str) -> Letter:
-    content = element.content
-    if content.deaths:
-        death = content.deaths[0]
-        address = ("channel" if death.channel not in session.vhost.channels else "", death.channel)
-        content = replace(content, exchange=death.exchange, key=death.keys[0], deaths=(), first_death=None)
-    elif channel == UNROUTABLE:
+    def _letter(self, element: Element) -> Letter:
+        content = element.content
         address = (content.exchange, content.key)
-    else:
-        raise Invalid(f"message {element.id.hex()} is not a dead letter")
-    session.rights.require_send(*address)
-    return replace(element, content=replace(content, ttl=None)), address
+        if content.deaths:
+            death = content.deaths[0]
+            if death.channel:
+                address = ("channel" if death.channel not in self._vhost.channels else "", death.channel)
+            content = replace(content, exchange=death.exchange, key=death.keys[0], deaths=(), first_death=None)
+        elif self._reader.record.name != UNROUTABLE:
+            raise Invalid(f"message {element.id.hex()} is not a dead letter")
+        self._permissions.require_send(*address)
+        return Letter(replace(element, content=replace(content, ttl=None)), address)
+
+
+MakeReplay = Callable[[Vhost, Permissions, Reader], Replay]
+
+
+def _choice(text: str) -> Choice:
+    identity, at, channel = text.partition("@")
+    return identity.lower(), channel if at else None
+
+
+def _is_id(text: str) -> bool:
+    return len(text) == 2 * ID_BYTES and not text.strip("0123456789abcdef")

@@ -4,42 +4,62 @@ Time is counted in this broker's own prompt renewals, never on a clock. So while
 runs down, and nobody's messages are taken from them.
 """
 
-import asyncio
 import logging
 import os
 import socket
-import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from redmq_client.protocol.errors import RedMQError
-from redmq_server.store import leases
+from redmq_server.clock import Clock
+from redmq_server.store import keys, leases
 from redmq_server.store.leases import Lease, Renewal
 from redmq_server.store.redis import Link
+from redmq_server.store.redis_clock import RedisClock
+from redmq_server.store.timeout import RedisTimeout
+from redmq_server.tasks import Signal
 
 log = logging.getLogger(__name__)
 
 BEATS_PER_LEASE = 8
+# A broker that is alive has connected again long before this many beats.
+BEATS_DISCONNECTED = 2
+
+
+@dataclass
+class Silence:
+    """How long another broker's lease has stayed the same."""
+
+    lease: Lease
+    beats: int = 0
+    # Of those, the latest in a row in which Redis had no connection from it.
+    disconnected: int = 0
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.beats >= BEATS_PER_LEASE or self.disconnected >= BEATS_DISCONNECTED
 
 
 class LeaseKeeper:
-    def __init__(self, link: Link, node: str, lease_seconds: float) -> None:
+    def __init__(
+        self, link: Link, node: str, seconds: float, timeout: RedisTimeout, redis_clock: RedisClock, clock: Clock
+    ) -> None:
         self._link = link
         self._node = node
-        self.interval = lease_seconds / BEATS_PER_LEASE
+        self._interval = seconds / BEATS_PER_LEASE
+        self._timeout = timeout
+        self._redis_clock = redis_clock
+        self._clock = clock
         self._machine = _machine()
         self._beat = 0
-        self._silent_beats: dict[str, int] = {}
-        self._clock_offset = 0.0
-        self._last_stamp = 0
+        self._silences: dict[str, Silence] = {}
         self.leases: dict[str, Lease] = {}
-        # When Redis last answered, on the monotonic clock.
-        self.heard = time.monotonic()
-
-    def stamp(self) -> int:
-        """Redis's time in milliseconds. It never goes back."""
-        self._last_stamp = max(self._last_stamp, int((time.time() + self._clock_offset) * 1000))
-        return self._last_stamp
+        # At each beat, with the topology's version.
+        self.renewed: Signal[bytes] = Signal()
+        # This broker's own lease had ended, and it has taken a new one.
+        self.lapsed: Signal[*tuple[()]] = Signal()
+        # Another broker's lease has ended.
+        self.departed: Signal[*tuple[()]] = Signal()
 
     async def join(self, *, alone: bool) -> None:
         """Take a lease, and end those of brokers that are known to be dead: with `alone`, all the others."""
@@ -51,47 +71,66 @@ class LeaseKeeper:
         }
         if dead:
             await self._renew(revoke=dead)
+        self._redis_clock.interrupt()
 
     async def leave(self) -> None:
         await leases.renew(self._link, self._node, None, join=False, revoke={})
 
-    async def is_dead(self, nodes: set[str]) -> set[str]:
+    async def find_dead(self, nodes: set[str]) -> set[str]:
         """Those of `nodes` that hold no lease. One may have joined a moment ago, so this asks Redis."""
         if nodes - self.leases.keys():
             await self._renew()
         return nodes - self.leases.keys()
 
-    async def keep(self, on_beat: Callable[[Renewal, bool], None]) -> None:
-        """Renew for ever. `on_beat` also gets whether a broker has gone since the last beat."""
-        before, last = dict(self.leases), time.monotonic()
+    async def keep(self) -> None:
+        """Renew for ever."""
+        self._silences = {node: Silence(lease) for node, lease in self.leases.items()}
+        last = self._clock.monotonic()
         while True:
-            await asyncio.sleep(self.interval)
-            silent = {node: before[node] for node, beats in self._silent_beats.items() if beats >= BEATS_PER_LEASE}
+            await self._clock.sleep(self._interval)
             try:
-                renewal = await self._renew(revoke=silent)
+                renewal = await self._renew()
                 if not renewal.held:
                     await self._renew(join=True)
+                prompt, last = self._timeout.heard - last < 2 * self._interval, self._timeout.heard
+                known = set(self._silences)
+                await self._watch_others(prompt)
             except RedMQError as error:
                 log.warning("Could not renew this broker's lease: %s", error)
                 continue
-            prompt = self.heard - last < 2 * self.interval
-            self._silent_beats = {
-                node: self._silent_beats.get(node, 0) + 1 if prompt and before.get(node) == lease else 0
-                for node, lease in self.leases.items()
-            }
-            departed = bool(before.keys() - self.leases.keys())
-            before, last = dict(self.leases), self.heard
-            on_beat(renewal, departed)
+            if not prompt:
+                self._redis_clock.interrupt()
+            if not renewal.held:
+                self.lapsed.emit()
+            if known - self.leases.keys():
+                self.departed.emit()
+            self.renewed.emit(renewal.version)
+
+    async def _watch_others(self, prompt: bool) -> None:
+        before, self._silences = self._silences, {}
+        for node, lease in list(self.leases.items()):
+            unchanged = node in before and before[node].lease == lease
+            silence = self._silences[node] = before[node] if unchanged else Silence(lease)
+            if unchanged and prompt:
+                silence.beats += 1
+                silence.disconnected = silence.disconnected + 1 if await self._is_disconnected(node) else 0
+            else:
+                # Redis was slow or away, which is nobody's fault, and may have closed everyone's connections.
+                silence.disconnected = 0
+        if dead := {node: silence.lease for node, silence in self._silences.items() if silence.is_fatal}:
+            await self._renew(revoke=dead)
+            self._silences = {node: silence for node, silence in self._silences.items() if node in self.leases}
+
+    async def _is_disconnected(self, node: str) -> bool:
+        return await self._link.count_subscribers(keys.inbox(self._link.database, node).encode()) == 0
 
     async def _renew(self, *, join: bool = False, revoke: dict[str, Lease] | None = None) -> Renewal:
         self._beat += 1
-        asked = time.monotonic()
+        asked = self._clock.monotonic()
         lease = Lease(self._machine, os.getpid(), self._beat)
         renewal = await leases.renew(self._link, self._node, lease, join=join, revoke=revoke or {})
-        self.leases, self.heard = renewal.leases, time.monotonic()
-        # Redis read its clock somewhere in the round trip. The offset moves only as far as that proves it must.
-        least = renewal.time - time.time()
-        self._clock_offset = min(max(self._clock_offset, least), least + self.heard - asked)
+        self.leases, self._timeout.heard = renewal.leases, self._clock.monotonic()
+        self._redis_clock.observe(renewal.time, self._timeout.heard - asked)
         return renewal
 
 

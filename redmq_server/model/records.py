@@ -1,9 +1,12 @@
-"""The records that make up the topology. Redis holds them, and every broker keeps a copy."""
+"""The records that make up the topology. Redis holds them, and every broker keeps a copy.
+
+Tags, and the names given with `field`, are what Redis has stored, and so never change.
+"""
 
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from redmq_server.model.options import Given
 
@@ -71,9 +74,9 @@ class ChannelRecord(BaseRecord, frozen=True, tag="channel"):
     amqp: bool = False
     owner: Owner | None = None
     # The user who chose its dead-letter address, whose permissions cover the channels that a handler names there.
-    steward: str | None = None
+    dead_letter_user: str | None = field(default=None, name="steward")
     # The topology version that created it, which tells it from an earlier channel of the same name.
-    born: int = 0
+    generation: int = field(default=0, name="born")
 
     @property
     def auto_delete(self) -> bool:
@@ -84,15 +87,15 @@ class ChannelRecord(BaseRecord, frozen=True, tag="channel"):
         return (self.vhost, self.name)
 
 
-class GraveRecord(BaseRecord, frozen=True, tag="grave"):
+class TombstoneRecord(BaseRecord, frozen=True, tag="grave"):
     """A deleted channel whose keys may still be in Redis."""
 
     vhost: str
     name: str
-    born: int
+    generation: int = field(name="born")
 
     def identity(self) -> tuple[Any, ...]:
-        return (self.vhost, self.name, self.born)
+        return (self.vhost, self.name, self.generation)
 
 
 class BindingRecord(BaseRecord, frozen=True, tag="binding"):
@@ -154,7 +157,14 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
 
 
 Record = (
-    VhostRecord | ExchangeRecord | ChannelRecord | GraveRecord | BindingRecord | UserRecord | GrantRecord | PolicyRecord
+    VhostRecord
+    | ExchangeRecord
+    | ChannelRecord
+    | TombstoneRecord
+    | BindingRecord
+    | UserRecord
+    | GrantRecord
+    | PolicyRecord
 )
 
 

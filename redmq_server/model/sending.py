@@ -1,5 +1,6 @@
 """The values that pass between a front end, the router and the broker for one send."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,6 +15,15 @@ class AmqpExtras(Extras, frozen=True):
     properties: bytes | None = None
     cc: tuple[str, ...] = ()
     bcc: tuple[str, ...] = ()
+
+
+class SendMode(Enum):
+    # The sender hears each outcome.
+    CONFIRMED = auto()
+    # It cannot be told of a failure, so a message that fails through no mistake of its own goes to `redmq.failed`.
+    UNCONFIRMED = auto()
+    # Like CONFIRMED, but the sends are stored in one commit, and none is if any cannot be routed.
+    TRANSACTION = auto()
 
 
 class Target(NamedTuple):

@@ -1,42 +1,25 @@
 """Looking into channels without changing them, a bounded page at a time."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from redmq_client.protocol.envelope import Element, Reason
+from redmq_server.model.elements import decode_element
+from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_all, run_one
-from redmq_server.store.elements import decode_element
+from redmq_server.store.ops import Position
 from redmq_server.store.redis import Call, Link
 
-CENSUS_PAGE = 200
+STATS_PAGE = 200
 PAGE_MESSAGES = 500
 PAGE_BYTES = 4 * 2**20
-
-
-class Census(Struct, gc=False):
-    """What a channel holds now, and from `received` on, what has passed through it."""
-
-    ready: int = 0
-    in_flight: int = 0
-    delayed: int = 0
-    bytes: int = 0
-    consumers: int = 0
-    # Dead letters that have not reached their new address yet.
-    outbox: int = 0
-    # Seconds that the oldest ready message has waited.
-    age: float | None = None
-    received: int = 0
-    delivered: int = 0
-    acked: int = 0
-    dead_lettered: int = 0
-    dropped: int = 0
-    # Whether something in it may be waiting for a time.
-    timed: bool = False
-    readers: list[str] = []
+# Of a channel's held lists, so many are measured and stand for the rest.
+MEASURED_READERS = 16
 
 
 class Cause(Struct, gc=False):
@@ -50,8 +33,26 @@ class DeadLetter(NamedTuple):
     element: Element
 
 
-async def take_census(link: Link, tags: Sequence[bytes], *, readers: bool = False) -> list[Census]:
-    """Count up to `CENSUS_PAGE` channels."""
+class OutboxPage(NamedTuple):
+    # The number of the first letter, and the routes that are pinned from there on, if any.
+    first: int
+    routes: str
+    # How many letters wait in all.
+    waiting: int
+    letters: list[DeadLetter]
+
+
+class Match(NamedTuple):
+    """A ready message that was looked for."""
+
+    position: Position
+    id: str
+    # The channel that it last died in, if any.
+    died_in: str | None
+
+
+async def read_stats(link: Link, tags: Sequence[bytes], *, readers: bool = False) -> list[QueueStats]:
+    """Count up to `STATS_PAGE` channels."""
     by_slot: dict[int, list[bytes]] = {}
     for tag in tags:
         by_slot.setdefault(link.slot(tag), []).append(tag)
@@ -62,7 +63,24 @@ async def take_census(link: Link, tags: Sequence[bytes], *, readers: bool = Fals
     found: dict[bytes, bytes] = {}
     for group, reply in zip(by_slot.values(), await run_all(link, calls, lane="browse"), strict=True):
         found.update(zip(group, reply, strict=True))
-    return [msgspec.json.decode(found[tag], type=Census) for tag in tags]
+    return [msgspec.json.decode(found[tag], type=QueueStats) for tag in tags]
+
+
+async def measure(link: Link, tags: Sequence[bytes]) -> list[int]:
+    """The bytes of Redis's memory that each of up to `STATS_PAGE` channels takes."""
+    calls, shares, sizes = [], [], [0] * len(tags)
+    for at, (tag, stats) in enumerate(zip(tags, await read_stats(link, tags, readers=True), strict=True)):
+        if stats.ready or stats.timed or stats.outbox:
+            calls.append(Call(scripts.MEASURE, keys.channel_keys(tag), []))
+            shares.append((at, 1.0, stats.bytes))
+        if stats.in_flight and (sample := stats.readers[:MEASURED_READERS]):
+            calls.append(Call(scripts.MEASURE, [keys.held(tag, reader) for reader in sample], []))
+            shares.append((at, len(stats.readers) / len(sample), 0))
+    replies = await link.run(calls, lane="browse", durable=False) if calls else []
+    for (at, factor, bodies), reply in zip(shares, replies, strict=True):
+        # Redis estimates from a list's first few items, and some hosts forbid the question.
+        sizes[at] += max(bodies, int(reply * factor) if isinstance(reply, int) else 0)
+    return sizes
 
 
 async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes]:
@@ -71,10 +89,32 @@ async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes]:
     return page
 
 
-async def read_outbox(link: Link, tag: bytes, count: int = PAGE_MESSAGES) -> tuple[int, list[DeadLetter]]:
-    """The oldest dead letters that wait to be forwarded, and the number of the first."""
-    call = Call(scripts.READ_OUTBOX, keys.channel_keys(tag), [b"%d" % count, b"%d" % PAGE_BYTES])
+async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
+    """The ready messages with these ids: those that are ranked, then the plain ones, each in order."""
+    found: dict[tuple[str, str | None], Match] = {}
+    for part in (b"list", b"ranked"):
+        stop = -1
+        while stop:
+            arguments = [part, b"%d" % stop, b"%d" % PAGE_BYTES, b"".join(ids)]
+            stop, *matches = await run_one(link, Call(scripts.FIND, keys.channel_keys(tag), arguments), lane="browse")
+            for index, ref, stored in reversed(matches):
+                element, digest = decode_element(stored), hashlib.sha1(stored, usedforsecurity=False).hexdigest()
+                died_in = element.content.deaths[0].channel if element.content.deaths else None
+                # One that moved up meanwhile is seen twice, and the later sight of it counts.
+                found.pop((digest, died_in), None)
+                found[digest, died_in] = Match(Position(index, digest, ref.decode() or None), element.id.hex(), died_in)
+    return list(reversed(found.values()))
+
+
+async def read_outbox(link: Link, tag: bytes, count: int, size: int, *, at_least_one: bool = False) -> OutboxPage:
+    """The oldest dead letters that wait to be forwarded: up to `count` of them, and up to `size` bytes."""
+    call = Call(scripts.READ_OUTBOX, keys.channel_keys(tag), [b"%d" % number for number in (count, size, at_least_one)])
     # Durable, since a letter that a failover took back would leave its number to another.
-    first, *entries = await run_one(link, call, lane="browse", durable=True)
-    parts = (entry.partition(b"\n") for entry in entries)
-    return first, [DeadLetter(msgspec.json.decode(cause, type=Cause), decode_element(rest)) for cause, _, rest in parts]
+    first, routes, waiting, *entries = await run_one(link, call, lane="browse", durable=True)
+    return OutboxPage(first, routes.decode(), waiting, [_dead_letter(entry) for entry in entries])
+
+
+def _dead_letter(entry: bytes) -> DeadLetter:
+    cause, _, stored = entry.partition(b"\n")
+    element = decode_element(stored)
+    return DeadLetter(msgspec.json.decode(cause, type=Cause) if cause else Cause("expired", element.expires), element)

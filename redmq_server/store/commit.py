@@ -1,101 +1,109 @@
-"""One commit: the steps for some channels, sent to Redis as one script call for each slot."""
+"""One commit: the ops for some queues, sent to Redis as one script call for each slot."""
 
 from typing import Any
 
 import msgspec
 
 from redmq_server.store import keys, scripts
-from redmq_server.store.plan import Parcel, Result, Step
+from redmq_server.store.keys import QueueKeys
+from redmq_server.store.ops import Append, BroadcastOp, QueueOp, WipeOp, milliseconds
 from redmq_server.store.redis import Call, Link
+from redmq_server.store.redis_clock import RedisClock
+from redmq_server.store.results import QueueResult, ReaderStatus
 
 _encode = msgspec.json.Encoder().encode
-_decode_result = msgspec.json.Decoder(Result).decode
+_decode_result = msgspec.json.Decoder(QueueResult).decode
 
-
-class Place:
-    """Where a channel's keys are."""
-
-    __slots__ = ("keys", "slot", "tag")
-
-    def __init__(self, link: Link, tag: bytes) -> None:
-        self.tag = tag
-        self.keys = keys.channel_keys(tag)
-        self.slot = link.slot(self.keys[0])
+Results = dict[QueueKeys, QueueResult]
 
 
 class Commit:
-    def __init__(self, link: Link, node: str, number: int) -> None:
+    def __init__(self, link: Link, clock: RedisClock, node: str, number: int) -> None:
         self._link = link
-        self._header = {"node": node, "number": number, "inbox": keys.inbox(link.database, "")}
+        # Redis's time, which the commit's elements are stamped with.
+        self.time = clock.now()
+        self._header = {
+            "node": node,
+            "number": number,
+            "inbox": keys.inbox(link.database, ""),
+            "time": self.time,
+            "clock_stepped": clock.stepped_lately,
+            "available_for": milliseconds(clock.available_for),
+        }
         self._blocks: list[list[bytes]] = []
-        self._groups: dict[int, list[tuple[Place, Step]]] = {}
+        self._groups: dict[int, list[tuple[QueueKeys, QueueOp]]] = {}
 
     def add_block(self, elements: list[bytes]) -> int:
-        """Returns the `Parcel.block` for these elements. Redis is sent them once, however many channels get them."""
+        """Returns the `Append.block` for these elements. Redis is sent them once, however many queues get them."""
         self._blocks.append(elements)
         return len(self._blocks) - 1
 
-    def add_step(self, place: Place, step: Step) -> None:
-        self._groups.setdefault(place.slot, []).append((place, step))
+    def add_op(self, queue: QueueKeys, op: QueueOp) -> None:
+        self._groups.setdefault(queue.slot, []).append((queue, op))
 
-    async def run(self, version: bytes | None) -> tuple[bool, dict[Place, Result]]:
-        """Apply the steps, waiting for as long as Redis is away.
+    async def run(self, version: bytes | None) -> tuple[bool, Results]:
+        """Apply the ops, waiting for as long as Redis is away.
 
-        With a `version`, which needs an unsharded Redis, parcels are stored only if the topology is at it.
-        Returns whether it was not, and each channel's result.
+        With a `version`, which needs an unsharded Redis, appends are stored only if the topology is at it.
+        Returns whether it was not, and each queue's result.
         """
         groups = list(self._groups.values()) or ([[]] if version is not None else [])
         replies = await self._link.run([self._call(group, version) for group in groups], lane="commit")
-        results: dict[Place, Result] = {}
+        results: Results = {}
         stale = False
         for group, reply in zip(groups, replies, strict=True):
             if isinstance(reply, Exception):
-                results.update((place, Result(error=str(reply))) for place, _ in group)
+                results.update((queue, QueueResult(error=str(reply))) for queue, _ in group)
                 continue
-            results.update((place, _result(answer)) for (place, _), answer in zip(group, reply[1:], strict=True))
+            results.update((queue, _result(answer)) for (queue, _), answer in zip(group, reply[1:], strict=True))
             if version is not None:
-                # When the call was repeated, what the steps remember counts, not what the version is by now.
-                storing = (results[place] for place, step in group if step.parcels)
+                # When the call was repeated, what the queues remember counts, not what the version is by now.
+                storing = (results[queue] for queue, op in group if _appends(op))
                 remembered = [result.stale for result in storing if not (result.error or result.gone)]
                 stale = all(remembered) if remembered else bool(reply[0])
         return stale, results
 
-    def _call(self, group: list[tuple[Place, Step]], version: bytes | None) -> Call:
+    def _call(self, group: list[tuple[QueueKeys, QueueOp]], version: bytes | None) -> Call:
         declared: list[bytes] = []
         blocks = [] if self._link.sharded else self._blocks
-        for place, step in group:
-            step.key = len(declared) + 1
-            declared += place.keys
-            for hand in step.hands or ():
-                declared.append(keys.held(place.tag, hand.id))
-                hand.key = len(declared)
+        for queue, op in group:
+            op.key = len(declared) + 1
+            declared += queue.keys
+            for reader in () if isinstance(op, BroadcastOp) else op.readers or ():
+                declared.append(keys.held(queue.tag, reader.id))
+                reader.key = len(declared)
             if self._link.sharded:
-                for parcel in step.parcels or ():
-                    blocks.append(self._own_elements(parcel))
-                    parcel.block, parcel.dense = len(blocks) - 1, True
+                for append in _appends(op):
+                    blocks.append(self._own_elements(append))
+                    append.block, append.dense = len(blocks) - 1, True
         arguments, offsets = [b""], []
         for block in blocks:
             offsets.append(len(arguments) + 1)
             arguments += block
-        plan = {**self._header, "blocks": offsets, "steps": [step for _, step in group]}
+        header = {**self._header, "blocks": offsets, "ops": [op for _, op in group]}
         if version is not None:
-            plan["version"] = version.decode()
+            header["version"] = version.decode()
             declared.append(keys.VERSION)
-        arguments[0] = _encode(plan)
+        arguments[0] = _encode(header)
         return Call(scripts.COMMIT, declared, arguments)
 
-    def _own_elements(self, parcel: Parcel) -> list[bytes]:
-        block = self._blocks[parcel.block]
-        if parcel.dense or parcel.picks is None:
+    def _own_elements(self, append: Append) -> list[bytes]:
+        block = self._blocks[append.block]
+        if append.dense or append.picks is None:
             return block
-        return [block[pick] for pick in msgspec.json.decode(parcel.picks)]
+        return [block[pick] for pick in msgspec.json.decode(append.picks)]
 
 
-def _result(answer: list[Any]) -> Result:
+def _appends(op: QueueOp) -> list[Append]:
+    return [] if isinstance(op, WipeOp) else op.appends or []
+
+
+def _result(answer: list[Any]) -> QueueResult:
     result = _decode_result(answer[0])
     if len(answer) > 1:
-        for report, elements in zip((hand for hand in result.hands if hand.took), answer[1:], strict=True):
-            report.elements = elements
+        for reader, elements in zip((each for each in result.readers if each.took), answer[1:], strict=True):
+            reader.elements = elements
             # The reader was evicted between a call and its repeat.
-            report.lost = len(elements) != report.took
+            if len(elements) != reader.took:
+                reader.status = ReaderStatus.LOST
     return result

@@ -1,10 +1,12 @@
 """The name of every Redis key and pubsub channel."""
 
+from redmq_server.store.redis import Link
+
 FORMAT = b"1"
 
 # A user's name never gives these tags: it always has a colon, and `%` only before two hexadecimal digits.
 _CONTROL = b"{%control}"
-BROADCASTS_TAG = b"{%live}"
+_BROADCASTS_TAG = b"{%live}"
 
 TOPOLOGY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"version", b"topology", b"log")]
 VERSION = TOPOLOGY[0]
@@ -24,6 +26,26 @@ def tag(vhost: str, name: str) -> bytes:
 def channel_keys(channel_tag: bytes) -> list[bytes]:
     """In the order that lua/channel.lua expects."""
     return [b"redmq:%s:%s" % (part, channel_tag) for part in _CHANNEL_PARTS]
+
+
+class QueueKeys:
+    """Where a queue's keys are. Two are equal only if they are the same object, which stands for one queue."""
+
+    __slots__ = ("keys", "slot", "tag")
+
+    def __init__(self, queue_tag: bytes, keys: list[bytes], slot: int) -> None:
+        self.tag = queue_tag
+        self.keys = keys
+        self.slot = slot
+
+    @classmethod
+    def of_channel(cls, link: Link, vhost: str, name: str) -> "QueueKeys":
+        channel_tag = tag(vhost, name)
+        return cls(channel_tag, channel_keys(channel_tag), link.slot(channel_tag))
+
+    @classmethod
+    def of_broadcasts(cls, link: Link) -> "QueueKeys":
+        return cls(_BROADCASTS_TAG, [b"redmq:state:" + _BROADCASTS_TAG], link.slot(_BROADCASTS_TAG))
 
 
 def held(channel_tag: bytes, reader: str) -> bytes:

@@ -21,21 +21,21 @@ class Changed(Struct, tag="changed"):
     node: str
 
 
-class Question(Struct, tag="question"):
-    """Send this node your report."""
+class Request(Struct, tag="request"):
+    """Run `method`, and send a `Reply` to `node`."""
 
     node: str
     number: int
+    method: str
+    argument: Raw
 
 
-class Answer(Struct, tag="answer"):
+class Reply(Struct, tag="reply"):
+    """What the method returned, or the code and text of the error that it raised."""
+
     number: int
-    report: Raw
-
-
-class Disconnect(Struct, tag="disconnect"):
-    session: str
-    reason: str
+    result: Raw = Raw(b"null")
+    error: tuple[str, str] | None = None
 
 
 class Reconnected(Struct, tag="reconnected"):
@@ -45,13 +45,7 @@ class Reconnected(Struct, tag="reconnected"):
     session: str
 
 
-class Relayed(Struct, tag="relayed"):
-    """From one broker's native front end to another's. Only they read `content`."""
-
-    content: Raw
-
-
-Notice = Wake | Changed | Reconnected | Question | Answer | Disconnect | Relayed
+Notice = Wake | Changed | Reconnected | Request | Reply
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Notice).decode

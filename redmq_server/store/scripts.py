@@ -1,21 +1,37 @@
-"""The Lua scripts, each joined from the files that it needs."""
+"""The Lua scripts. Redis has no `require`, so each is sent with the modules that it requires, and a stand-in for it."""
 
+import re
 from importlib.resources import files
 
 from redmq_server.store.redis import Script
 
-
-def _script(*parts: str) -> Script:
-    folder = files(__package__) / "lua"
-    return Script("\n".join((folder / f"{part}.lua").read_text("utf-8") for part in parts))
+_PRELUDE = "local modules = {}\nlocal function require(name) return modules[name] end\n"
 
 
-_CHANNEL = ("element", "channel", "ready")
+def _source(name: str) -> str:
+    return (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
 
-COMMIT = _script(*_CHANNEL, "marks", "bury", "timers", "settle", "deal", "store", "clear", "commit")
-INSPECT = _script(*_CHANNEL, "inspect")
-PEEK = _script(*_CHANNEL, "peek")
-READ_OUTBOX = _script(*_CHANNEL, "read_outbox")
+
+def _add_modules(source: str, modules: dict[str, str]) -> None:
+    """Add those that `source` requires, each after its own."""
+    for name in re.findall(r"require\('(\w+)'\)", source):
+        if name not in modules:
+            _add_modules(required := _source(name), modules)
+            modules[name] = f"modules.{name} = (function()\n{required}end)()\n"
+
+
+def _script(name: str) -> Script:
+    modules: dict[str, str] = {}
+    _add_modules(source := _source(name), modules)
+    return Script("".join([_PRELUDE, *modules.values(), source]) if modules else source)
+
+
+COMMIT = _script("commit")
+INSPECT = _script("inspect")
+MEASURE = _script("measure")
+PEEK = _script("peek")
+FIND = _script("find")
+READ_OUTBOX = _script("read_outbox")
 AMEND = _script("amend")
 READ_LOG = _script("read_log")
 READ_RECORDS = _script("read_records")

@@ -1,7 +1,7 @@
 """This broker's copy of the whole topology."""
 
+import functools
 from collections.abc import Iterator
-from typing import Protocol
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.records import (
@@ -10,13 +10,14 @@ from redmq_server.model.records import (
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
-    GraveRecord,
     PolicyRecord,
     Record,
+    TombstoneRecord,
     UserRecord,
     VhostRecord,
 )
 from redmq_server.routing import Routers
+from redmq_server.tasks import Signal
 from redmq_server.topology.vhost import Vhost
 
 # Each type comes after those that it needs.
@@ -25,34 +26,38 @@ RECORD_ORDER = (
     VhostRecord,
     PolicyRecord,
     ExchangeRecord,
-    GraveRecord,
+    TombstoneRecord,
     ChannelRecord,
     BindingRecord,
     GrantRecord,
 )
 
 
-class Watcher(Protocol):
-    """Told of changes that reach beyond the topology, whichever broker made them."""
-
-    def channel_changed(self, record: ChannelRecord) -> None: ...
-    def channel_removed(self, record: ChannelRecord) -> None: ...
-    def tap_removed(self, record: BindingRecord) -> None: ...
-    def policies_changed(self, vhost: Vhost) -> None: ...
-    def access_changed(self, user: str) -> None: ...
-
-
 def in_order(records: list[Record], *, reverse: bool = False) -> list[Record]:
     return sorted(records, key=lambda record: RECORD_ORDER.index(type(record)), reverse=reverse)
 
 
-class Registry:
-    def __init__(self, routers: Routers, watcher: Watcher) -> None:
+class TopologyCache:
+    def __init__(self, routers: Routers) -> None:
         self._routers = routers
-        self._watcher = watcher
         self.users: dict[str, UserRecord] = {}
         self.vhosts: dict[str, Vhost] = {}
-        self.graves: dict[tuple[str, str], GraveRecord] = {}
+        self.tombstones: dict[tuple[str, str], TombstoneRecord] = {}
+        # The changes that reach beyond the topology, whichever broker made them.
+        self.channel_changed: Signal[ChannelRecord] = Signal()
+        self.channel_removed: Signal[ChannelRecord] = Signal()
+        self.tap_removed: Signal[BindingRecord] = Signal()
+        self.policies_changed: Signal[Vhost] = Signal()
+        # With the user's name.
+        self.access_changed: Signal[str] = Signal()
+
+    @functools.cached_property
+    def _blank_vhost(self) -> Vhost:
+        return Vhost(VhostRecord(""), self._routers.router(""))
+
+    def vhost_or_blank(self, name: str) -> Vhost:
+        """The virtual host, or what it would look like if it were added."""
+        return self.vhosts.get(name) or self._blank_vhost
 
     def vhost(self, name: str) -> Vhost:
         try:
@@ -73,7 +78,7 @@ class Registry:
 
     def records(self) -> Iterator[Record]:
         yield from self.users.values()
-        yield from self.graves.values()
+        yield from self.tombstones.values()
         for vhost in self.vhosts.values():
             yield from vhost.records()
 
@@ -87,8 +92,8 @@ class Registry:
         match record:
             case UserRecord():
                 self.users[record.name] = record
-            case GraveRecord():
-                self.graves[record.vhost, record.name] = record
+            case TombstoneRecord():
+                self.tombstones[record.vhost, record.name] = record
             case VhostRecord() if record.name in self.vhosts:
                 self.vhosts[record.name].record = record
             case VhostRecord():
@@ -101,7 +106,7 @@ class Registry:
                 self._put_channel(self.vhosts[record.vhost], record)
             case GrantRecord():
                 self.vhosts[record.vhost].grants[record.user] = record
-                self._watcher.access_changed(record.user)
+                self.access_changed.emit(record.user)
             case PolicyRecord():
                 self.vhosts[record.vhost].policies[record.name] = record
                 self._policies_changed(self.vhosts[record.vhost])
@@ -110,9 +115,9 @@ class Registry:
         match record:
             case UserRecord():
                 self.users.pop(record.name, None)
-                self._watcher.access_changed(record.name)
-            case GraveRecord():
-                self.graves.pop((record.vhost, record.name), None)
+                self.access_changed.emit(record.name)
+            case TombstoneRecord():
+                self.tombstones.pop((record.vhost, record.name), None)
             case VhostRecord():
                 self.vhosts.pop(record.name, None)
                 self._routers.drop(record.name)
@@ -121,21 +126,21 @@ class Registry:
             case BindingRecord():
                 self.vhosts[record.vhost].remove_binding(record)
                 if record.owner:
-                    self._watcher.tap_removed(record)
+                    self.tap_removed.emit(record)
             case ChannelRecord():
                 self._remove_channel(self.vhosts[record.vhost], record.name)
             case GrantRecord():
                 self.vhosts[record.vhost].grants.pop(record.user, None)
-                self._watcher.access_changed(record.user)
+                self.access_changed.emit(record.user)
             case PolicyRecord():
                 self.vhosts[record.vhost].policies.pop(record.name, None)
                 self._policies_changed(self.vhosts[record.vhost])
 
     def _put_channel(self, vhost: Vhost, record: ChannelRecord) -> None:
         old = vhost.channels.get(record.name)
-        if old and old.born == record.born:
+        if old and old.generation == record.generation:
             vhost.channels[record.name] = record
-            self._watcher.channel_changed(record)
+            self.channel_changed.emit(record)
         else:
             self._remove_channel(vhost, record.name)
             vhost.channels[record.name] = record
@@ -144,8 +149,8 @@ class Registry:
     def _remove_channel(self, vhost: Vhost, name: str) -> None:
         if record := vhost.channels.pop(name, None):
             vhost.router.channels_changed()
-            self._watcher.channel_removed(record)
+            self.channel_removed.emit(record)
 
     def _policies_changed(self, vhost: Vhost) -> None:
         vhost.apply_policies()
-        self._watcher.policies_changed(vhost)
+        self.policies_changed.emit(vhost)

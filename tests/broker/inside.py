@@ -5,9 +5,9 @@ import contextlib
 
 from redmq_client.protocol.envelope import Send
 from redmq_server.broker import Broker
+from redmq_server.model.elements import decode_element
 from redmq_server.model.limits import Limits
 from redmq_server.plugins.loading import load_plugins
-from redmq_server.store.elements import decode_element
 from redmq_server.store.redis import connect
 
 
@@ -38,7 +38,7 @@ async def running(redis, **limits):
 
 
 async def open_session(broker, client=None, patient=False):
-    return await broker.open_session(broker.registry.users["guest"], "/", None, client, patient)
+    return await broker.open_session(broker.topology.cache.users["guest"], "/", None, client, patient)
 
 
 def send(session, channel, *bodies, extras=None, **numbers):

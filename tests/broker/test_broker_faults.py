@@ -64,12 +64,15 @@ def test_a_client_that_reconnects_gets_back_what_its_dead_connection_held(server
 
 def test_a_broker_goes_on_after_redis_is_emptied_under_it(start_server, tmp_path):
     with RedisServer(tmp_path) as redis:
-        server = start_server(redis=redis)
-        with Client(server.url) as client:
+        server = start_server("--admin-user", "boss", redis=redis, env={"REDMQ_ADMIN_PASSWORD": "secret"})
+        url = server.url.replace("//", "//boss:secret@")
+        with Client(url) as client:
             client.bind("topic@#", channel="old")
         redis.client().flushall()
-        wait_until(lambda: redis.client().exists("redmq:version:{%control}"))
-        with Client(server.url) as client:
+        wait_until(lambda: "Redis has users again" in server.log)
+        assert "Redis has been emptied" in server.log
+        with Client(url) as client:
+            assert [user["name"] for user in client.users()] == ["boss"]
             assert (client.channels(), client.bindings()) == ([], [])
             assert client.send("x", "old").created
         server.stop()

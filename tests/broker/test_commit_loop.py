@@ -7,10 +7,19 @@ import pytest
 
 from redmq_client.protocol.envelope import Extras
 from redmq_client.protocol.errors import Full, Unavailable
-from redmq_server.broker import Admin, Credit, batch, sender, shipment
-from redmq_server.model.records import Declared, PolicyRecord
-from redmq_server.store import commit, topology
-from redmq_server.store.plan import HandReport
+from redmq_server.broker import Credit
+from redmq_server.broker.maintenance.deletion import Deleter
+from redmq_server.broker.publish import sender
+from redmq_server.broker.publish.new_sends import NewSends
+from redmq_server.broker.publish.staging import StagedSends
+from redmq_server.broker.queues.base import Queue
+from redmq_server.broker.queues.channel import ChannelQueue
+from redmq_server.model.records import Change, Declared, PolicyRecord
+from redmq_server.store import records
+from redmq_server.store.commit import Commit
+from redmq_server.store.ops import Forget, Purge
+from redmq_server.store.results import ReaderResult
+from redmq_server.topology.sync import Topology
 from tests.broker.inside import Inbox, comes_to_rest, open_session, read, running, send, until
 from tests.support.redis import RedisServer
 
@@ -87,7 +96,7 @@ def test_delivered_bodies_are_not_kept(play, name):
         await until(lambda: inbox.held)
         await comes_to_rest(broker)
         kept = [element for each in gc.get_objects() if type(each) is list for element in each]
-        reports = [each for each in kept if isinstance(each, HandReport)]
+        reports = [each for each in kept if isinstance(each, ReaderResult)]
         assert not [element for report in reports for element in report.elements if name.encode() in element]
 
     play(scenario)
@@ -96,19 +105,19 @@ def test_delivered_bodies_are_not_kept(play, name):
 @pytest.mark.parametrize(
     ("owner", "method"),
     [
-        (batch.Batch, "_route_inline"),
-        (batch.Batch, "_create_missing"),
-        (shipment.Shipment, "_add"),
-        (commit.Commit, "_call"),
-        (shipment.Shipment, "outcomes"),
+        (NewSends, "find_routes"),
+        (Topology, "change"),
+        (Queue, "add"),
+        (Commit, "run"),
+        (StagedSends, "finish"),
     ],
 )
 def test_an_unexpected_fault_fails_one_send_and_no_later_one(play, name, monkeypatch, owner, method):
     original = getattr(owner, method)
 
-    def faulty(*arguments):
+    def faulty(*arguments, **keywords):
         monkeypatch.undo()
-        if method == "_add":
+        if method == "add":
             original(*arguments)
         raise RuntimeError("planted")
 
@@ -147,7 +156,7 @@ def test_a_damaged_channel_does_not_hide_that_a_commit_stored_nothing(play, redi
         await comes_to_rest(broker)
         redis.client().set(f"redmq:channel:{{/:{name}.damaged}}", "not a list")
         # As if by another broker, whose notice has yet to arrive.
-        await topology.amend(broker.link, topology.next_entry(broker.topology.version, topology.Change()), broker.node)
+        await records.amend(broker.link, records.next_entry(broker.topology.version, Change()), broker.node)
         good, bad = send(session, name, b"x"), send(session, f"{name}.damaged", b"x")
         try:
             assert await good == [1]
@@ -172,7 +181,7 @@ def test_a_purge_makes_room_for_a_send_in_the_same_commit(play, name):
     async def scenario(broker, session):
         await session.declare_channel(name, {"max_bytes": 10})
         await send(session, name, b"x" * 10)
-        broker.mailboxes.open(session.vhost, name).request(purge=True)
+        broker.queues.open(session.vhost, name).request(Purge())
         assert await send(session, name, b"y" * 10) == [1]
 
     play(scenario)
@@ -224,7 +233,7 @@ def test_settles_during_a_long_return_change_nothing(play, name):
         reader.ack([2500])
         await reader.close()
         [status] = await session.catalog.status([session.vhost.channel(name)])
-        assert (status.census.ready, status.census.in_flight, status.census.acked) == (2500, 0, 0)
+        assert (status.stats.ready, status.stats.in_flight, status.stats.acked) == (2500, 0, 0)
 
     play(scenario)
 
@@ -241,13 +250,13 @@ def test_a_session_forgets_its_private_channels_as_they_go(play, name):
 
 
 def test_a_tap_that_could_not_be_removed_is_swept_up(play, monkeypatch):
-    async def away(*_):
+    async def away(*_, **__):
         raise Unavailable("planted")
 
     async def scenario(broker, session):
         listener = await session.listen("topic", "#", None, print)
         with monkeypatch.context() as patch:
-            patch.setattr(broker.reaper, "release", away)
+            patch.setattr(Deleter, "release", away)
             with pytest.raises(Unavailable):
                 await listener.close()
         broker.sweeper.sweep_soon()
@@ -263,13 +272,13 @@ def test_closed_connections_do_not_pile_up_sends_for_a_full_redis(play, redis, n
         await session.declare_channel(name)
         redis.client().config_set("maxmemory", 1)
         try:
-            await broker.commits.gauge.read()
+            await broker.capacity.read()
             sent = []
             for _ in range(10):
                 patient = await open_session(broker, patient=True)
                 sent.append(send(patient, name, b"x" * 1000))
                 await patient.close(clean=False)
-            await until(lambda: broker.commits.queued_bytes <= 5000, timeout=10)
+            await until(lambda: broker.pending.queued_bytes <= 5000, timeout=10)
         finally:
             redis.client().config_set("maxmemory", 0)
         outcomes = [outcome for [outcome] in await asyncio.gather(*sent)]
@@ -300,20 +309,20 @@ def test_a_damaged_channel_stops_no_listing(play, redis, name):
         await session.declare_channel(damaged := f"{name}.damaged")
         redis.client().set(f"redmq:channel:{{/:{damaged}}}", "not a list")
         found = await session.catalog.status([session.vhost.channel(each) for each in (damaged, name)])
-        assert [status.census.ready for status in found] == [0, 1]
+        assert [status.stats.ready for status in found] == [0, 1]
 
     play(scenario)
 
 
 def test_an_auto_delete_that_was_interrupted_is_finished_by_a_sweep(play, name, monkeypatch):
-    async def away(*_):
+    async def away(*_, **__):
         raise Unavailable("planted")
 
     async def scenario(broker, session):
         await session.declare_channel(name, declared=Declared(auto_delete=True))
         reader, _ = await read(session, name, 1)
         with monkeypatch.context() as patch:
-            patch.setattr(broker.reaper, "delete_abandoned", away)
+            patch.setattr(Topology, "change", away)
             reader.leave()
             await comes_to_rest(broker)
         assert name in session.vhost.channels
@@ -330,18 +339,22 @@ def test_a_page_of_dead_letters_that_is_forwarded_again_never_jams(play, name, m
         await send(session, name, b"a", b"b")
         reader, inbox = await read(session, name, 2)
         await until(lambda: len(inbox.held) == 2)
-        forward_page = broker.dead_letters._forward_page
+        request = ChannelQueue.request
 
-        async def interrupted(mailbox):
-            """The first letter reached its address and the second the refuge. Then the address goes."""
+        def interrupted(queue, asked=None):
+            """The first letter reached its address and the second the fallback. Then the address goes."""
+            if not isinstance(asked, Forget):
+                return request(queue, asked)
             monkeypatch.undo()
-            await forward_page(mailbox)
-            await session.delete_channel(target)
-            return 0
+            return asyncio.ensure_future(forget_nothing(queue))
 
-        monkeypatch.setattr(broker.dead_letters, "_forward_page", interrupted)
+        async def forget_nothing(queue):
+            await session.delete_channel(target)
+            return await queue.request()
+
+        monkeypatch.setattr(ChannelQueue, "request", interrupted)
         reader.reject([1, 2])
-        await until(lambda: broker.counters.dead_lettered == 4, timeout=5)
+        await until(lambda: broker.counters.dead_lettered >= 4, timeout=5)
         assert len(await session.peek(f"{name}.dead", 0, 10)) == 2
 
     play(scenario)
@@ -349,7 +362,7 @@ def test_a_page_of_dead_letters_that_is_forwarded_again_never_jams(play, name, m
 
 def test_a_policy_for_every_channel_does_not_expire_dead_letters_again(play, name):
     async def scenario(broker, session):
-        await Admin(broker, "guest").put_policy(PolicyRecord("/", name, f"^{name}", {"message-ttl": 1}))
+        await broker.admin("guest").put_policy(PolicyRecord("/", name, f"^{name}", {"message-ttl": 1}))
         await send(session, name, b"x")
         await until(lambda: broker.counters.dead_lettered)
         await asyncio.sleep(0.1)

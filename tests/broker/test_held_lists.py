@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from redmq_server.broker import holding
+from redmq_server.broker.queues import unacked
+from redmq_server.model.elements import decode_element
 from redmq_server.store import scripts
-from redmq_server.store.elements import decode_element
 from tests.broker.inside import Inbox, comes_to_rest, open_session, running, send, until
 from tests.support.redis import RedisServer
 
@@ -60,14 +60,14 @@ async def work(broker, name, chance, settled, faults):
             await asyncio.sleep(chance.choice([0, 0.001, 0.004]))
         if chance.random() < 0.3:
             await reader.flush()
-            await broker.mailboxes.open(session.vhost, name).evict([reader.id])
+            await broker.queues.open(session.vhost, name).evict([reader.id])
         await reader.close(failed=set(list(worker.held)[::7]))
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 def test_each_message_is_settled_once_however_readers_come_and_go(tmp_path, name, monkeypatch, caplog, seed):
-    for bound, value in {"ACKS_PER_STEP": 25, "VERDICTS_PER_STEP": 5, "MASKED_MESSAGES": 40}.items():
-        monkeypatch.setattr(holding, bound, value)
+    for bound, value in {"ACKS_PER_OP": 25, "SETTLEMENTS_PER_OP": 5, "MASKED_MESSAGES": 40}.items():
+        monkeypatch.setattr(unacked, bound, value)
     chance, settled, faults = random.Random(seed), {}, []
 
     async def scenario(redis):
@@ -84,9 +84,9 @@ def test_each_message_is_settled_once_however_readers_come_and_go(tmp_path, name
             await comes_to_rest(first)
             assert sorted(decode_element(each).content.body for each in redis.client().lrange(dead, 0, -1)) == rejected
             [status] = await session.catalog.status([session.vhost.channel(name)])
-            census = status.census
-            assert (census.ready, census.in_flight, census.delayed, census.consumers) == (0, 0, 0, 0)
-            assert census.acked == MESSAGES - len(rejected)
+            stats = status.stats
+            assert (stats.ready, stats.in_flight, stats.delayed, stats.consumers) == (0, 0, 0, 0)
+            assert stats.acked == MESSAGES - len(rejected)
             assert not redis.client().keys("redmq:held:*")
 
     with RedisServer(tmp_path) as redis:

@@ -127,7 +127,7 @@ class Channel:
             operations.submit()
             if operations.unflushed:
                 return operations.flush(), method_ids(payload)
-        name, fields = decode_method(payload, self.session.broker.limits.max_header_depth)
+        name, fields = decode_method(payload, self.session.limits.max_header_depth)
         if name == "channel.close":
             work: Coroutine[Any, Any, None] | None = self._close(operations)
         else:
@@ -140,7 +140,7 @@ class Channel:
         if payload.startswith(_CLOSE_OK):
             self._closing = False
         elif not self._closing:
-            self._open_up(decode_method(payload, self.session.broker.limits.max_header_depth)[0])
+            self._open_up(decode_method(payload, self.session.limits.max_header_depth)[0])
         elif payload.startswith(_CLOSE):
             self._closing = False
             self.send("channel.close-ok")
@@ -178,7 +178,7 @@ class Channel:
                     action()
             self._resume()
 
-        self._work = self.session.broker.tasks.spawn(finish())
+        self._work = self.session.tasks.spawn(finish())
 
     def _resume(self) -> None:
         self.run()

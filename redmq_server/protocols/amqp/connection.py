@@ -11,7 +11,7 @@ from twisted.internet import protocol
 from twisted.internet.interfaces import IAddress
 
 from redmq_client.protocol.errors import RedMQError
-from redmq_server.broker import Broker, Session, Ticket
+from redmq_server.broker import Gateway, Session, Ticket
 from redmq_server.protocols.amqp.channel import Channel
 from redmq_server.protocols.amqp.codec.frames import HEARTBEAT_FRAME, method_frame
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
@@ -41,7 +41,7 @@ class State(Enum):
 class Factory(protocol.Factory):
     noisy = False
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Gateway) -> None:
         self._broker = broker
 
     def buildProtocol(self, addr: IAddress | None) -> "Connection":
@@ -54,7 +54,7 @@ class Connection(protocol.Protocol):
     transport: Any
     protocol = "amqp"
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Gateway) -> None:
         self.broker = broker
         self.properties: dict[str, Any] = {}
         self.frame_max = FRAME_MAX

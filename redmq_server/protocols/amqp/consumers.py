@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from redmq_client.protocol.errors import Invalid, NotFound, RedMQError
 from redmq_server.broker import Credit
+from redmq_server.model.elements import decode_element
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
 from redmq_server.protocols.amqp.codec.frames import body_frames, header_frame, method_frame
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
@@ -13,7 +14,6 @@ from redmq_server.protocols.amqp.outgoing import delivery_properties
 from redmq_server.protocols.amqp.publisher import Publisher
 from redmq_server.protocols.amqp.source import Source
 from redmq_server.protocols.amqp.topology import MAX_COUNT, new_name
-from redmq_server.store.elements import decode_element
 
 if TYPE_CHECKING:
     from redmq_server.protocols.amqp.channel import Channel
@@ -32,7 +32,7 @@ class Consumers:
         self._getters: dict[str, Source] = {}
         # Every source whose reader is open, retired ones included.
         self._sources: dict[Source, None] = {}
-        self._unlimited = channel.session.broker.limits.max_in_flight
+        self._unlimited = channel.session.limits.max_in_flight
         self._prefetch = self._shared_prefetch = 0
         self._shared: Credit | None = None
 
@@ -116,7 +116,7 @@ class Consumers:
             routing_key=content.key,
             message_count=min(left, MAX_COUNT),
         )
-        header = header_frame(number, delivery_properties(element, source.counts_deliveries), len(content.body))
+        header = header_frame(number, delivery_properties(element, source.reader.counts_deliveries), len(content.body))
         if connection.is_open:
             connection.write(b"".join([method, header, *body_frames(number, content.body, connection.frame_max)]))
             self.deliveries.add(source, reader_tag, 1, no_ack)

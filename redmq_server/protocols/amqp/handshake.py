@@ -81,7 +81,7 @@ class Handshake:
         connection.properties = client_properties
         name, password = _credentials(mechanism, response)
         try:
-            self._user = await self._broker.logins.authenticate(name, password, connection.host)
+            self._user = await self._broker.authenticate(name, password, connection.host)
         except AccessDenied as error:
             if not connection.is_capable("authentication_failure_close"):
                 connection.hang_up()

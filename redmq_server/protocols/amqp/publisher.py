@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING
 
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import (
-    Full,
     RedMQError,
-    RouteError,
     TooLarge,
     Unavailable,
     UnknownExchange,
-    UnknownHandler,
     Unroutable,
 )
-from redmq_server.model.sending import AmqpExtras, Outcome
+from redmq_server.broker import PASSING_ERRORS
+from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
 from redmq_server.protocols.amqp.codec.frames import body_frames, header_frame, method_frame
 from redmq_server.protocols.amqp.codec.parser import PUBLISH
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
@@ -31,15 +29,13 @@ TRANSACTION_BYTES = 128 * 2**20
 SEND_OVERHEAD_BYTES = 512
 # Properties larger than this are not kept for the next publish to share.
 REMEMBERED_BYTES = 4096
-# With confirms these are a nack, since the same publish may work later. Anything else is the publisher's mistake.
-_PASSING = (Full, RouteError, Unavailable, UnknownHandler)
 
 
 class Publisher:
     def __init__(self, channel: "Channel") -> None:
         self._channel = channel
         self._session = channel.session
-        self._limits = channel.session.broker.limits
+        self._limits = channel.session.limits
         self._sends: list[Send] = []
         self._transaction_bytes = 0
         self._batches = 0
@@ -104,7 +100,7 @@ class Publisher:
         sends = self._sends
         self.roll_back()
         try:
-            self._session.send(sends, functools.partial(self._take_outcomes, sends))
+            self._session.send(sends, functools.partial(self._take_outcomes, sends), mode=self._mode)
         except RedMQError as error:
             self._channel.fail(error, PUBLISH.ids)
         else:
@@ -127,6 +123,12 @@ class Publisher:
         if self._properties and len(self._properties) > REMEMBERED_BYTES:
             self._properties = None
             del self._meaning
+
+    @property
+    def _mode(self) -> SendMode:
+        if self.transactional:
+            return SendMode.TRANSACTION
+        return SendMode.CONFIRMED if self.confirming else SendMode.UNCONFIRMED
 
     def _read(self, properties: bytes, bits: int) -> None:
         if bits & IMMEDIATE:
@@ -180,16 +182,9 @@ class Publisher:
         connection.write(b"".join([method, header, *body_frames(number, send.body, connection.frame_max)]))
 
     def _refuse(self, tag: int, send: Send, error: RedMQError) -> None:
-        if self.confirming and isinstance(error, _PASSING):
+        if self.confirming and isinstance(error, PASSING_ERRORS):
             self._confirm("basic.nack", tag)
-        elif not self._failure and (self.transactional or not self._is_asked_for(error)):
+        elif not self._failure:
             self._failure = error
             if not self.transactional:
                 self._channel.fail(self._failure, PUBLISH.ids)
-
-    def _is_asked_for(self, error: RedMQError) -> bool:
-        """Whether it is the drop that RabbitMQ's overflow modes stand for. A native channel's sender is always told."""
-        if not isinstance(error, Full) or not error.refused:
-            return False
-        records = map(self._session.vhost.channels.get, error.refused)
-        return all(record is None or record.declared for record in records)

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 from redmq_client.protocol.errors import NotFound, RedMQError
 from redmq_server.broker import Reader
-from redmq_server.model.arguments import queue_type
+from redmq_server.model.elements import decode_element
 from redmq_server.protocols.amqp.codec.traffic import DeliveryEncoder
 from redmq_server.protocols.amqp.deliveries import Verdict
 from redmq_server.protocols.amqp.outgoing import delivery_properties
-from redmq_server.store.elements import decode_element
 
 if TYPE_CHECKING:
     from redmq_server.protocols.amqp.consumers import Consumers
@@ -34,11 +33,6 @@ class Source:
         self.retired = False
         self.error: RedMQError | None = None
 
-    @property
-    def counts_deliveries(self) -> bool:
-        declared = self.reader.record.declared
-        return bool(declared and (queue_type(declared) == "quorum" or "x-delivery-limit" in declared.arguments))
-
     def set_window(self, window: int) -> None:
         self.reader.grant(window - self.window)
         self.window = window
@@ -47,7 +41,7 @@ class Source:
         if not self._channel.connection.is_open:
             # They go back with the reader, even those that would have needed no ack.
             return
-        deliveries, encode, counting = self._consumers.deliveries, self._encode, self.counts_deliveries
+        deliveries, encode, counting = self._consumers.deliveries, self._encode, self.reader.counts_deliveries
         pieces: list[bytes | memoryview] = []
         for tag, element in enumerate(map(decode_element, elements), deliveries.next_tag):
             content = element.content
@@ -68,8 +62,10 @@ class Source:
             self.reader.ack(tags)
         elif verdict == "reject":
             self.reader.reject(tags)
+        elif verdict == "requeue":
+            self.reader.requeue(tags, failed=True)
         else:
-            self.reader.requeue(tags, failed=verdict == "requeue" or self.counts_deliveries)
+            self.reader.recover(tags)
         self.held -= len(tags)
         if self.tag is not None:
             self.reader.grant(len(tags))
@@ -84,5 +80,4 @@ class Source:
                 await self.reader.flush()
 
     def leave(self, unsettled: list[int], *, clean: bool) -> None:
-        """A quorum queue counts every return. Elsewhere a lost worker is blamed only on the oldest message it had."""
-        self.reader.leave(set(unsettled if self.counts_deliveries else () if clean else unsettled[:1]))
+        self.reader.abandon(unsettled, clean=clean)

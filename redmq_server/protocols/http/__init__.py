@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from twisted.internet.protocol import Factory
 
-from redmq_server.broker import Broker
+from redmq_server.broker import Gateway
 from redmq_server.protocols.http.connection import Connection
 from redmq_server.protocols.http.site import Site
 
 
-def factory(broker: Broker, host_names: Sequence[str]) -> "Factory[Connection]":
+def factory(broker: Gateway, host_names: Sequence[str]) -> "Factory[Connection]":
     """`host_names` are those that a request may name, besides `localhost` and IP addresses."""
     site = Site(broker, host_names)
     made = Factory.forProtocol(lambda: Connection(broker, site.respond))

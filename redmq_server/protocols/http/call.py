@@ -1,10 +1,11 @@
 """One logged-in request, and its way to the broker."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from redmq_server.broker import Admin, Broker, Catalog, Session
+from redmq_server.broker import Catalog, Gateway, Session
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http.http import HttpError, Request, Response
 from redmq_server.protocols.http.survey import Survey
@@ -20,13 +21,13 @@ MAX_BODY_BYTES = 2**20
 class Call:
     """The login has just brought the broker's copy of the topology up to date."""
 
-    def __init__(self, broker: Broker, survey: Survey, user: UserRecord, request: Request) -> None:
+    def __init__(self, broker: Gateway, survey: Survey, user: UserRecord, request: Request) -> None:
         self.broker = broker
         self.survey = survey
         self.user = user
         self.request = request
         self.query = request.query
-        self.admin = Admin(broker, user)
+        self.admin = broker.admin(user.name)
 
     def catalogs(self, vhost: str | None = None) -> list[Catalog]:
         """That of `vhost`, or of each that the user may see."""
@@ -41,7 +42,7 @@ class Call:
         try:
             yield session
         finally:
-            await self.broker.patience.wait(session.close(clean=True))
+            await asyncio.shield(session.close(clean=True))
 
     def flag(self, name: str, default: bool = False) -> bool:
         return convert(self.query.get(name, default), bool)

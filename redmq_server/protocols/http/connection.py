@@ -17,7 +17,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from redmq_client.protocol.errors import LimitReached
-from redmq_server.broker import Broker
+from redmq_server.broker import Gateway
 from redmq_server.protocols.http.guard import SAFETY_HEADERS
 from redmq_server.protocols.http.http import HttpError, Request, Response, split_target
 
@@ -34,7 +34,7 @@ CLOSE_SECONDS = 10.0
 class Connection(Protocol):
     transport: Any
 
-    def __init__(self, broker: Broker, respond: Callable[[Request], Awaitable[Response]]) -> None:
+    def __init__(self, broker: Gateway, respond: Callable[[Request], Awaitable[Response]]) -> None:
         self._broker = broker
         self._respond = respond
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=broker.limits.max_login_bytes)

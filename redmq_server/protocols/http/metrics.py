@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from redmq_client.protocol.errors import Unavailable
-from redmq_server.broker import ChannelStatus, NodeReport
+from redmq_server.broker import ChannelStatus
+from redmq_server.model.reports import NodeReport
 from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.survey import totals
@@ -36,7 +37,7 @@ HANDLER_COUNTERS = {
     "errors": "Calls that raised, returned nonsense or took too long.",
     "seconds": "Time spent in the handler.",
 }
-# By the field of `Census`.
+# By the field of `QueueStats`.
 CHANNEL_GAUGES = {
     "ready": ("ready_messages", "Messages that wait for a reader."),
     "in_flight": ("in_flight_messages", "Messages that readers hold."),
@@ -95,13 +96,9 @@ def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
         yield Family("gauge", name, about, [({"vhost": vhost}, sums[vhost][key]) for vhost in sums])
     # A private channel has a new name each time, and would leave a series behind.
     lasting = (status for statuses in by_vhost.values() for status in statuses if not status.record.owner)
-    deepest = heapq.nlargest(
-        MAX_CHANNELS, lasting, key=lambda s: s.census.ready + s.census.in_flight + s.census.delayed
-    )
+    deepest = heapq.nlargest(MAX_CHANNELS, lasting, key=lambda s: s.stats.ready + s.stats.in_flight + s.stats.delayed)
     for field, (name, about) in CHANNEL_GAUGES.items():
-        samples = [
-            ({"vhost": s.record.vhost, "channel": s.record.name}, getattr(s.census, field) or 0) for s in deepest
-        ]
+        samples = [({"vhost": s.record.vhost, "channel": s.record.name}, getattr(s.stats, field) or 0) for s in deepest]
         yield Family("gauge", f"channel_{name}", about, samples)
 
 
@@ -126,7 +123,7 @@ async def metrics(call: Call) -> Response:
     families = list(_of_brokers(await call.admin.reports()))
     ready = False
     with suppress(Unavailable):
-        if call.broker.ready:
+        if not call.broker.not_ready:
             families += _of_channels({each.vhost.name: await call.survey.channels(each) for each in call.catalogs()})
             ready = True
     families.insert(0, Family("gauge", "ready", "Whether this broker is serving and Redis answers.", [({}, ready)]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from redmq_client.protocol.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
 from redmq_server.auth.logins import GUEST
-from redmq_server.broker import Broker
+from redmq_server.broker import Gateway
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http import guard
 from redmq_server.protocols.http.api import ROUTES
@@ -28,7 +28,7 @@ STATUSES: list[tuple[type[RedMQError], int, str]] = [
 
 
 class Site:
-    def __init__(self, broker: Broker, host_names: Sequence[str]) -> None:
+    def __init__(self, broker: Gateway, host_names: Sequence[str]) -> None:
         self._broker = broker
         self._host_names = {name.lower().removesuffix(".") for name in host_names}
         self._assets = Assets()
@@ -56,7 +56,7 @@ class Site:
         if request.path == ("healthz",):
             return text_response("ok")
         if request.path == ("readyz",):
-            return text_response("ready") if self._broker.ready else text_response("not ready", 503)
+            return text_response("not ready", 503) if self._broker.not_ready else text_response("ready")
         guard.check_host(request, self._host_names)
         if not is_api and request.path != ("metrics",):
             return await self._assets.serve(request)
@@ -72,6 +72,6 @@ class Site:
         if login is None:
             raise guard.login_refused(request, "log in with basic authentication")
         try:
-            return await self._broker.logins.authenticate(*login, host)
+            return await self._broker.authenticate(*login, host)
         except AccessDenied as error:
             raise guard.login_refused(request, str(error)) from None

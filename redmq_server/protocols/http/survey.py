@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from redmq_server.broker import Broker, Catalog, ChannelStatus
+from redmq_server.broker import Catalog, ChannelStatus, Gateway
 from redmq_server.model.options import DEAD_SUFFIX
 from redmq_server.model.records import UNROUTABLE
 from redmq_server.protocols.rabbitmq.pacing import paced
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
 
 class Survey:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Gateway) -> None:
         self._broker = broker
         self._counts: dict[str, asyncio.Task[list[ChannelStatus]]] = {}
         self._samples: dict[Hashable, Sample] = {}
@@ -80,9 +80,9 @@ def totals(statuses: Iterable[ChannelStatus]) -> dict[str, int]:
     in_flight = delayed = 0
     for status in statuses:
         name = status.record.name
-        ready[name] = status.census.ready
-        in_flight += status.census.in_flight
-        delayed += status.census.delayed
+        ready[name] = status.stats.ready
+        in_flight += status.stats.in_flight
+        delayed += status.stats.delayed
         if isinstance(status.options.dead_letter, str):
             dead.add(dead_letter_channel(status))
     return {

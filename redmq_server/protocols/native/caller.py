@@ -69,7 +69,7 @@ class Caller:
 
     @property
     def admin(self) -> Admin:
-        return Admin(self.broker, self.user)
+        return self.broker.admin(self.user)
 
     async def call(self, name: str, *arguments: object) -> Any:
         """Run another command, with this connection's permissions."""
@@ -91,7 +91,7 @@ class Caller:
         self._logins += 1
         self.first_login_waits = self._logins == 1
         try:
-            account = await self.broker.logins.authenticate(name, password, self.link.host)
+            account = await self.broker.authenticate(name, password, self.link.host)
         finally:
             self.first_login_waits = False
         if self._session and account.name != self.user:

@@ -12,7 +12,7 @@ from twisted.internet.interfaces import IAddress, IPushProducer
 from zope.interface import implementer
 
 from redmq_client.protocol.errors import LimitReached, RedMQError, TooLarge
-from redmq_server.broker import Broker, Ticket
+from redmq_server.broker import Gateway, Ticket
 from redmq_server.protocols.native import resp
 from redmq_server.protocols.native.caller import Caller
 from redmq_server.protocols.native.dispatch import Command, Commands, is_pending
@@ -33,7 +33,7 @@ _FAREWELL_SECONDS = 5.0
 class Factory(protocol.Factory):
     noisy = False
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Gateway) -> None:
         self.broker = broker
         self.commands = Commands(broker)
         self.settler = Settler(broker)

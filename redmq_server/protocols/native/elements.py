@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from redmq_client.message import Snapshot
 from redmq_client.protocol.envelope import Element
-from redmq_server.store.elements import without_blind_copies
+from redmq_client.protocol.views import address_of, headers_of
+from redmq_server.model.elements import without_blind_copies
 
 
 def join_elements(elements: Sequence[bytes]) -> bytes:
@@ -16,19 +16,17 @@ def join_elements(elements: Sequence[bytes]) -> bytes:
 
 def describe(element: Element) -> list[object]:
     """A message for a plain client. An array reads the same in RESP 2 and 3, which a map does not."""
-    view = Snapshot(element)
-    headers = msgspec.json.encode(_for_json(view.headers))
-    kind = element.content.kind
+    content = element.content
     return [
-        view.address,
-        view.raw,
-        view.id,
-        view.attempt,
-        headers,
-        kind,
-        view.sender,
-        view.reply_to,
-        view.correlation_id,
+        address_of(content),
+        content.body,
+        element.id.hex(),
+        element.failures + 1,
+        msgspec.json.encode(_for_json(headers_of(content))),
+        content.kind,
+        content.sender,
+        content.reply_to,
+        content.correlation_id,
     ]
 
 

@@ -65,9 +65,7 @@ class Holdings:
 
     async def _open(self, channel: str) -> "Holding":
         session, holding = self.caller.session, Holding(self, channel)
-        if channel not in session.vhost.channels:
-            await session.declare_channel(channel)
-        holding.reader = await session.read(channel, holding, label="RECEIVE")
+        holding.reader = await session.read(channel, holding, label="RECEIVE", create=True)
         self.channels[channel] = holding
         self.caller.link.watch()
         return holding

@@ -10,7 +10,7 @@ import msgspec
 from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
-from redmq_server.broker import Broker, Listener, Reader, Session
+from redmq_server.broker import Gateway, Listener, Reader, Session
 from redmq_server.clock import Clock
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.native import resp
@@ -43,7 +43,7 @@ class Link(FeedOutput, Protocol):
 class CommandRunner(Protocol):
     """What runs a connection's commands, as its user."""
 
-    broker: Broker
+    broker: Gateway
     commands: Commands
     copies: Copies
     left: bool

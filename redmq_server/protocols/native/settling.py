@@ -5,22 +5,14 @@ any other passes the settlement on.
 """
 
 import asyncio
-import itertools
 from collections.abc import Awaitable, Sequence
 from typing import Literal
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
-from redmq_server.broker import Broker
+from redmq_client.protocol.errors import DeliveryLost
+from redmq_server.broker import BrokerGone, Gateway, Method
 from redmq_server.protocols.native.holdings import Held, Receipts, holder
-from redmq_server.store import notices
-
-# Within the five seconds for which Redis clients commonly wait.
-_ANSWER_SECONDS = 3.0
-# A broker with no known lease has almost always gone, but may only just have started.
-_STRANGER_SECONDS = 1.0
 
 Verdict = Literal["ack", "retry", "reject", "release"]
 
@@ -33,28 +25,15 @@ class Settlement(Struct):
     error: str | None
 
 
-class _Request(Struct, tag="request"):
-    node: str
-    number: int
-    settlement: Settlement
-    receipts: list[str]
-
-
-class _Answer(Struct, tag="answer"):
-    number: int
-    failure: str | None
-
-
-_decode = msgspec.json.Decoder(_Request | _Answer).decode
+# With the receipts. The wait is within the five seconds for which Redis clients commonly wait.
+SETTLE = Method("settle", tuple[Settlement, list[str]], type(None), seconds=3.0)
 
 
 class Settler:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Gateway) -> None:
         self.receipts: Receipts = {}
         self._broker = broker
-        self._numbers = itertools.count(1)
-        self._answers: dict[int, asyncio.Future[str | None]] = {}
-        broker.on_relayed = self._hear
+        broker.rpc.serve(SETTLE, self._answer)
 
     def settle(self, settlement: Settlement, receipts: Sequence[str], reply: object) -> Awaitable[object]:
         """Act at once, and give `reply` when all is committed."""
@@ -99,38 +78,13 @@ class Settler:
         return claimed
 
     async def _ask(self, node: str, settlement: Settlement, receipts: list[str]) -> None:
-        broker, number = self._broker, next(self._numbers)
-        answer = self._answers[number] = asyncio.get_running_loop().create_future()
-        self._tell(node, _Request(broker.node, number, settlement, receipts))
         try:
-            await asyncio.wait([answer], timeout=_ANSWER_SECONDS if node in broker.lease.leases else _STRANGER_SECONDS)
-        finally:
-            del self._answers[number]
-        if answer.done():
-            if failure := answer.result():
-                raise DeliveryLost(failure)
-        elif node in broker.lease.leases:
-            raise Unavailable("the broker that holds the message has not answered")
-        else:
-            raise _lost(receipts[0])
+            await self._broker.rpc.call(node, SETTLE, (settlement, receipts))
+        except BrokerGone:
+            raise _lost(receipts[0]) from None
 
-    async def _answer(self, request: _Request) -> None:
-        failure = None
-        try:
-            await asyncio.gather(*self._apply(request.settlement, request.receipts))
-        except RedMQError as error:
-            failure = str(error)
-        self._tell(request.node, _Answer(request.number, failure))
-
-    def _tell(self, node: str, content: _Request | _Answer) -> None:
-        self._broker.notify(node, notices.Relayed(Raw(msgspec.json.encode(content))))
-
-    def _hear(self, content: Raw) -> None:
-        heard = _decode(content)
-        if isinstance(heard, _Request):
-            self._broker.tasks.spawn(self._answer(heard))
-        elif (answer := self._answers.get(heard.number)) and not answer.done():
-            answer.set_result(heard.failure)
+    async def _answer(self, request: tuple[Settlement, list[str]]) -> None:
+        await asyncio.gather(*self._apply(*request))
 
 
 def _lost(receipt: str) -> DeliveryLost:

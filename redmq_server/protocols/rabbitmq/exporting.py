@@ -141,7 +141,7 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
 
 async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
     """Everything but messages and what lives with a connection. One `vhost` gives entries that name none."""
-    registry = await admin.registry()
+    registry = await admin.topology()
     about = {"product_name": "RedMQ", "product_version": version("redmq")}
     if vhost is not None:
         sections = await _topology([registry.vhost(vhost)])

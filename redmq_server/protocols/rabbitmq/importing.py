@@ -34,7 +34,7 @@ async def import_definitions(admin: Admin, data: bytes, *, vhost: str, dry_run: 
         raise TooLarge(f"the file has {len(data)} bytes; the limit is {MAX_FILE_BYTES}")
     found = await Parser(vhost, confined).parse(await asyncio.to_thread(read_object, data, "the file"))
     await _hash_passwords(admin, found)
-    plan = Plan(admin, await admin.registry(), found)
+    plan = Plan(admin, await admin.topology(), found)
     async for item in paced(found.items):
         plan.consider(item)
     if problems := found.problems + plan.conflicts:
@@ -48,7 +48,7 @@ async def _hash_passwords(admin: Admin, found: Definitions) -> None:
     for item in found.items:
         if isinstance(item.record, UserRecord) and (password := item.raw.get("password")):
             try:
-                hashed = await admin.broker.logins.hash_password(password)
+                hashed = await admin.hash_password(password)
             except Invalid as error:
                 found.problems.append(f"{item.label}: {error}")
             else:

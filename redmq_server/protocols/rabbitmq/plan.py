@@ -22,7 +22,7 @@ from redmq_server.model.records import (
 from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored
 from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
 from redmq_server.protocols.rabbitmq.parse import GLOBAL_SECTIONS, Definitions, Item, Skipped
-from redmq_server.topology.cache import Registry
+from redmq_server.topology.cache import TopologyCache
 
 
 class _Moot(Exception):
@@ -32,7 +32,7 @@ class _Moot(Exception):
 class Plan:
     """Entries must come in the order of their sections, so that each follows those that it refers to."""
 
-    def __init__(self, admin: Admin, registry: Registry, found: Definitions) -> None:
+    def __init__(self, admin: Admin, registry: TopologyCache, found: Definitions) -> None:
         self._admin = admin
         self._registry = registry
         self._found = found
@@ -87,7 +87,7 @@ class Plan:
             return self._registry.users.get(record.name)
         if isinstance(record, VhostRecord):
             return self._registry.vhosts[record.name].record if record.name in self._registry.vhosts else None
-        vhost = self._registry.vhosts.get(record.vhost) or self._admin.broker.blank_vhost
+        vhost = self._registry.vhost_or_blank(record.vhost)
         match record:
             case GrantRecord():
                 return vhost.grants.get(record.user)

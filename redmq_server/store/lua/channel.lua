@@ -1,48 +1,56 @@
--- A channel's keys and counters. store/keys.py declares the keys in this order.
+-- A channel's keys and counters. The other files pass around the table that `open` returns.
+--
+-- Needs  the channel's keys in KEYS, in the order of store/keys.py
+-- Gives  open, save, ready, push_all, push_tail, and the bounds of one batch
+
+local channels = {
+  KEY_COUNT = 9,
+  -- The most messages, and bytes, that one transition moves one by one, so that Redis never stalls.
+  BATCH = 1000,
+  BATCH_BYTES = 2 ^ 23,
+}
 
 local call = redis.call
-local CHANNEL_KEYS = 9
--- The most messages that one transition moves one by one, so that Redis never stalls.
-local BATCH = 1000
--- The digits before each element in `delayed`, which keep messages with the same due time in order.
-local SERIAL = 16
+-- Counters that are zero are left out, which keeps the state of a plain channel short.
+local ZERO_BY_DEFAULT = {__index = function() return 0 end}
 
-local time = call('TIME')
-local now = time[1] * 1000 + floor(time[2] / 1000)
-
-local function open_channel(at)
-  local channel = {
-    list = KEYS[at], marks = KEYS[at + 1], readers = KEYS[at + 2],
+function channels.open(at)
+  local saved = call('HGET', KEYS[at + 1], 'state')
+  return {
+    list = KEYS[at], hash = KEYS[at + 1], readers = KEYS[at + 2],
     ranked = KEYS[at + 3], expiry = KEYS[at + 4], arrived = KEYS[at + 5],
     delayed = KEYS[at + 6], dedupe = KEYS[at + 7], outbox = KEYS[at + 8],
+    state = setmetatable(saved and cjson.decode(saved) or {}, ZERO_BY_DEFAULT),
+    -- Counted, not remembered, because a plain Redis client may pop the list.
+    length = call('LLEN', KEYS[at]),
+    -- The end of the list, from `tail[tail_start]` on. What a reader takes in the same commit is never pushed.
+    tail = {}, tail_start = 1,
   }
-  local saved = call('HGET', channel.marks, 'state')
-  -- Counters that are zero are left out, which keeps the state of a plain channel short.
-  channel.state = setmetatable(saved and cjson.decode(saved) or {}, {__index = function() return 0 end})
-  -- Counted, not remembered, because a plain Redis client may pop the list.
-  channel.length = call('LLEN', channel.list)
-  -- The end of the list, from `unpushed[first_unpushed]` on. What a reader takes in the same step never goes there.
-  channel.unpushed, channel.first_unpushed = {}, 1
-  return channel
 end
 
-local function ready(channel)
+function channels.save(channel)
+  local kept = {}
+  for name, value in pairs(channel.state) do
+    if value ~= 0 then kept[name] = value end
+  end
+  call('HSET', channel.hash, 'state', cjson.encode(kept))
+end
+
+function channels.ready(channel)
   return channel.length + channel.state.ranked
 end
 
 -- Lua's unpack fails at 8,000 values.
-local function push_all(key, values, first, last)
+function channels.push_all(key, values, first, last)
   for from = first, last, 4000 do
-    call('RPUSH', key, unpack(values, from, min(from + 3999, last)))
+    call('RPUSH', key, unpack(values, from, math.min(from + 3999, last)))
   end
 end
 
-local function push_unpushed(channel)
-  if #channel.unpushed == 0 then return end
-  push_all(channel.list, channel.unpushed, channel.first_unpushed, #channel.unpushed)
-  channel.unpushed, channel.first_unpushed = {}, 1
+function channels.push_tail(channel)
+  if #channel.tail == 0 then return end
+  channels.push_all(channel.list, channel.tail, channel.tail_start, #channel.tail)
+  channel.tail, channel.tail_start = {}, 1
 end
 
-local function first_score(key)
-  return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
-end
+return channels

@@ -2,27 +2,30 @@
 --
 -- KEYS    each channel's keys
 -- ARGV    1 to list the readers too
--- Result  for each channel, JSON: see `Census` in store/browse.py
+-- Result  for each channel, JSON: see `QueueStats` in model/stats.py
+
+local channels, clock, element = require('channel'), require('clock'), require('element')
+local ready = require('ready')
 
 local function count(at)
-  local channel = open_channel(at)
-  local state, oldest = channel.state, find_oldest(channel)
-  local readers = ARGV[1] == '1' and call('HKEYS', channel.readers) or {}
+  local channel = channels.open(at)
+  local state, oldest = channel.state, ready.find_oldest(channel)
+  local readers = ARGV[1] == '1' and redis.call('HKEYS', channel.readers) or {}
   return cjson.encode({
-    ready = ready(channel), in_flight = state.held, delayed = state.delayed, bytes = state.bytes,
+    ready = channels.ready(channel), in_flight = state.held, delayed = state.delayed, bytes = state.bytes,
     consumers = state.consumers, outbox = state.buried - state.forwarded,
-    age = oldest and max(0, now - stored_at(oldest)) / 1000 or nil,
+    age = oldest and math.max(0, clock.now - element.stored_at(oldest)) / 1000 or nil,
     received = state.received, delivered = state.delivered, acked = state.acked,
-    dead_lettered = state.buried, dropped = state.dropped,
-    timed = state.delayed + state.ranked + state.deduped > 0,
+    dead_lettered = state.buried - state.renumbered, dropped = state.dropped,
+    timed = state.delayed + state.ranked + state.deduped > 0, closed = state.closed ~= 0,
     readers = #readers > 0 and readers or nil,
   })
 end
 
 local replies = {}
-for at = 1, #KEYS, CHANNEL_KEYS do
+for at = 1, #KEYS, channels.KEY_COUNT do
   -- A damaged channel counts as empty, so that it stops no sweep or listing. A commit on it says what is wrong.
-  local ok, census = pcall(count, at)
-  replies[#replies + 1] = ok and census or '{}'
+  local ok, stats = pcall(count, at)
+  replies[#replies + 1] = ok and stats or '{}'
 end
 return replies

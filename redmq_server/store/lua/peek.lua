@@ -4,37 +4,38 @@
 -- ARGV    how many messages to skip; the most to return; the bytes after which to stop
 -- Result  the elements
 
-local channel = open_channel(1)
+local channels, delayed, element, ready = require('channel'), require('delayed'), require('element'), require('ready')
+
+local channel = channels.open(1)
 local state, index, count, budget = channel.state, tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 
 local function ranked_at(rank)
-  return rank < state.ranked and call('ZRANGE', channel.ranked, rank, rank)[1]
+  return rank < state.ranked and redis.call('ZRANGE', channel.ranked, rank, rank)[1]
 end
 
 -- Find how many ranked messages come before the first one wanted.
 local rank, above = 0, state.ranked
 while rank < above do
-  local middle = floor((rank + above) / 2)
-  if middle + plain_ahead(channel, ranked_at(middle)) < index then rank = middle + 1 else above = middle end
+  local middle = math.floor((rank + above) / 2)
+  if middle + ready.plain_ahead(channel, ranked_at(middle)) < index then rank = middle + 1 else above = middle end
 end
 
 local page = {}
-local function add(element)
-  page[#page + 1], index, budget = element, index + 1, budget - #element
+local function add(item)
+  page[#page + 1], index, budget = item, index + 1, budget - #item
 end
 
-while #page < count and budget > 0 and index < ready(channel) + state.delayed do
+while #page < count and budget > 0 and index < channels.ready(channel) + state.delayed do
   local member, plain = ranked_at(rank), index - rank
-  local run = (member and plain_ahead(channel, member) or channel.length) - plain
+  local run = (member and ready.plain_ahead(channel, member) or channel.length) - plain
   if run > 0 then
-    run = min(run, count - #page, max(1, floor(budget / max(1, state.largest))))
-    for _, element in ipairs(call('LRANGE', channel.list, plain, plain + run - 1)) do add(as_element(element)) end
+    run = math.min(run, count - #page, math.max(1, math.floor(budget / math.max(1, state.largest))))
+    for _, item in ipairs(redis.call('LRANGE', channel.list, plain, plain + run - 1)) do add(element.of(item)) end
   elseif member then
-    add(sub(member, REF + 1))
+    add(string.sub(member, ready.REF + 1))
     rank = rank + 1
   else
-    local at = index - ready(channel)
-    add(sub(call('ZRANGE', channel.delayed, at, at)[1], SERIAL + 1))
+    add((delayed.at(channel, index - channels.ready(channel))))
   end
 end
 return page

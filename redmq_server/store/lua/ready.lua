@@ -3,10 +3,16 @@
 -- Plain messages are in the list. One with a priority or a TTL of its own must be able to overtake or leave
 -- from the middle, so it is in the sorted set `ranked`, behind a reference: band, position, serial.
 -- The position counts the plain messages pushed before it, and so merges the two into one order.
+--
+-- Gives  add, take, move, pick, find_next, find_oldest, find_ranked, remove, plain_ahead, priority, is_plain
 
-local REF, ORIGIN, PLAIN_BAND = 35, 1e15, '255'
--- How far a returning message looks for its place among those that returned before it.
-local MERGE_LIMIT = 256
+local element = require('element')
+
+local ready = {REF = 35}
+
+local call, sub, floor, min, max = redis.call, string.sub, math.floor, math.min, math.max
+local body_size = element.body_size
+local REF, ORIGIN, PLAIN_BAND = ready.REF, 1e15, '255'
 
 local function head_position(channel)
   return ORIGIN + channel.state.pushed - channel.length
@@ -18,22 +24,37 @@ local function plain_before(channel, ref)
 end
 
 -- How many plain messages are delivered before this ranked one.
-local function plain_ahead(channel, ref)
+function ready.plain_ahead(channel, ref)
   return sub(ref, 1, 3) == PLAIN_BAND and plain_before(channel, ref) or 0
 end
 
-local function add_ready(channel, element, at_front)
-  local state = channel.state
-  local priority, expires = min(byte(element, PRIORITY), channel.options.max_priority), expires_at(element)
-  state.bytes, state.largest = state.bytes + body_size(element), max(state.largest, #element)
+function ready.priority(channel, item)
+  return min(element.priority(item), channel.options.max_priority)
+end
+
+function ready.is_plain(channel, item)
+  return ready.priority(channel, item) == 0 and element.expires_at(item) == 0
+end
+
+-- At the back, or with `at_front`, there. A plain message with a `predecessor` goes straight behind that one.
+function ready.add(channel, item, at_front, predecessor)
+  local state, priority, expires = channel.state, ready.priority(channel, item), element.expires_at(item)
+  state.bytes, state.largest = state.bytes + body_size(item), max(state.largest, #item)
   if priority == 0 and expires == 0 then
     channel.length = channel.length + 1
-    if at_front then
-      call('LPUSH', channel.list, element)
+    if predecessor then
+      call('LINSERT', channel.list, 'AFTER', predecessor, item)
+    elseif at_front then
+      call('LPUSH', channel.list, item)
     else
-      channel.unpushed[#channel.unpushed + 1], state.pushed = element, state.pushed + 1
+      channel.tail[#channel.tail + 1], state.pushed = item, state.pushed + 1
     end
     return
+  end
+  if expires > 0 and (state.ranked == 0 or state.longest_ttl > 0) then
+    state.longest_ttl = max(state.longest_ttl, expires - element.stored_at(item), 1)
+  elseif state.ranked == 0 then
+    state.longest_ttl = 1
   end
   state.serial, state.ranked = state.serial + 1, state.ranked + 1
   local position, serial = ORIGIN + state.pushed, state.serial
@@ -41,112 +62,125 @@ local function add_ready(channel, element, at_front)
     position, serial = priority == 0 and head_position(channel) or 0, -serial
   end
   local ref = string.format('%03d%016.0f%016.0f', 255 - priority, position, ORIGIN + serial)
-  call('ZADD', channel.ranked, 0, ref .. element)
+  call('ZADD', channel.ranked, 0, ref .. item)
   call('ZADD', channel.arrived, serial, ref)
   if expires > 0 then call('ZADD', channel.expiry, expires, ref) end
 end
 
-local function find_ranked(channel, ref)
-  return call('ZRANGEBYLEX', channel.ranked, '[' .. ref, '+', 'LIMIT', 0, 1)[1]
+-- The element under this reference, and its member of `ranked`.
+function ready.find_ranked(channel, ref)
+  local member = call('ZRANGEBYLEX', channel.ranked, '[' .. ref, '(' .. ref .. '\255', 'LIMIT', 0, 1)[1]
+  return member and sub(member, REF + 1), member
 end
 
-local function remove_ranked(channel, member)
-  local state, ref, element = channel.state, sub(member, 1, REF), sub(member, REF + 1)
-  -- By range, so that the append-only file does not get the body a second time.
-  call('ZREMRANGEBYLEX', channel.ranked, '[' .. ref, '(' .. ref .. '\255')
-  call('ZREM', channel.arrived, ref)
-  call('ZREM', channel.expiry, ref)
-  state.ranked, state.bytes = state.ranked - 1, state.bytes - body_size(element)
-  return element
+-- Remove what a `find_` function found: a member of `ranked`, or with none, the head of the list.
+function ready.remove(channel, item, member)
+  local state = channel.state
+  if member then
+    local ref = sub(member, 1, REF)
+    -- By range, so that the append-only file does not get the body a second time.
+    call('ZREMRANGEBYLEX', channel.ranked, '[' .. ref, '(' .. ref .. '\255')
+    call('ZREM', channel.arrived, ref)
+    call('ZREM', channel.expiry, ref)
+    state.ranked = state.ranked - 1
+  else
+    call('LTRIM', channel.list, 1, -1)
+    channel.length = channel.length - 1
+  end
+  state.bytes = state.bytes - body_size(item)
+  return item
+end
+
+local function in_list(channel)
+  return channel.length - (#channel.tail - channel.tail_start + 1)
 end
 
 -- Remove up to `count` plain messages, and add them to `taken`. Returns their bytes.
 local function take_plain(channel, count, taken)
-  local source, first = channel.unpushed, channel.first_unpushed
-  local in_list = channel.length - (#source - first + 1)
-  if in_list > 0 then
-    count = min(count, in_list)
+  local source, first = channel.tail, channel.tail_start
+  if in_list(channel) > 0 then
+    count = min(count, in_list(channel))
     source, first = call('LPOP', channel.list, count), 1
   else
-    channel.first_unpushed = first + count
+    channel.tail_start = first + count
   end
   local size, bodies, offset = 0, 0, #taken + 1 - first
   for i = first, first + count - 1 do
-    -- `as_element` and `body_size` in one look, since this runs for every message.
-    local element = source[i]
-    local flag, narrow, _, wide, a, b, c, d = byte(element, REDELIVERED, SIZE + 3)
-    if d and wide == UINT32 and narrow == UINT8 and (flag == FALSE or flag == TRUE) then
-      bodies = bodies + ((a * 256 + b) * 256 + c) * 256 + d
-    else
-      element = as_element(element)
-    end
-    taken[offset + i], size = element, size + #element
+    local item = source[i]
+    local body = body_size(item)
+    if body then bodies = bodies + body else item = element.of(item) end
+    taken[offset + i], size = item, size + #item
   end
   channel.length, channel.state.bytes = channel.length - count, channel.state.bytes - bodies
   return size
 end
 
--- Remove the next `count` messages, or fewer once they pass `budget` bytes. Returns them and their bytes.
-local function take_ready(channel, count, budget)
-  local state, taken, size = channel.state, {}, 0
-  while #taken < count and size < budget and ready(channel) > 0 do
+-- Remove the next messages until `taken` has `count`, or they pass `budget` bytes. Returns their bytes.
+function ready.take(channel, count, budget, taken)
+  local state, size = channel.state, 0
+  while #taken < count and size < budget and channel.length + state.ranked > 0 do
     local run = min(count - #taken, channel.length, max(1, floor((budget - size) / max(1, state.largest))))
     local member = state.ranked > 0 and call('ZRANGE', channel.ranked, 0, 0)[1]
-    if member then run = min(run, plain_ahead(channel, member)) end
+    if member then run = min(run, ready.plain_ahead(channel, member)) end
     if run == 0 then
-      taken[#taken + 1], size = remove_ranked(channel, member), size + #member
+      taken[#taken + 1], size = ready.remove(channel, sub(member, REF + 1), member), size + #member
     else
       size = size + take_plain(channel, run, taken)
     end
   end
-  return taken, size
+  return size
+end
+
+-- Like `take`, but each message goes straight to the list `destination(i)`, so that the append-only file gets
+-- no body. It stops at the first message that is not in the list.
+function ready.move(channel, count, budget, taken, destination)
+  local state, size = channel.state, 0
+  local member = state.ranked > 0 and call('ZRANGE', channel.ranked, 0, 0)[1]
+  for i = 1, min(count, in_list(channel), member and ready.plain_ahead(channel, member) or count) do
+    if size >= budget then break end
+    local item = call('LMOVE', channel.list, destination(i), 'LEFT', 'RIGHT')
+    local body = body_size(item)
+    if not body then
+      item, body = element.of(item), 0
+      call('LSET', destination(i), -1, item)
+    end
+    taken[i], size, channel.length, state.bytes = item, size + #item, channel.length - 1, state.bytes - body
+  end
+  return size
+end
+
+-- Remove the message that find.lua reported, wherever it waits. Returns nil if it is no longer there.
+function ready.pick(channel, wanted)
+  if wanted.ref then
+    local item, member = ready.find_ranked(channel, wanted.ref)
+    return item and ready.remove(channel, item, member)
+  end
+  local item = call('LINDEX', channel.list, wanted.index)
+  if not item or redis.sha1hex(item) ~= wanted.digest then return nil end
+  call('LSET', channel.list, wanted.index, '')
+  call('LREM', channel.list, 1, '')
+  channel.length, channel.state.bytes = channel.length - 1, channel.state.bytes - body_size(item)
+  return item
+end
+
+local function list_head(channel)
+  return channel.length > 0 and element.of(call('LINDEX', channel.list, 0))
 end
 
 -- The first message of this priority, and its member of `ranked` if it has one.
-local function find_next(channel, priority)
-  local band = string.format('%03d', 255 - priority)
-  local member = channel.state.ranked > 0
-    and call('ZRANGEBYLEX', channel.ranked, '[' .. band, '(' .. band .. '\255', 'LIMIT', 0, 1)[1]
-  if member and plain_ahead(channel, member) == 0 then return sub(member, REF + 1), member end
-  return priority == 0 and channel.length > 0 and as_element(call('LINDEX', channel.list, 0))
+function ready.find_next(channel, priority)
+  if channel.state.ranked > 0 then
+    local item, member = ready.find_ranked(channel, string.format('%03d', 255 - priority))
+    if member and ready.plain_ahead(channel, member) == 0 then return item, member end
+  end
+  return priority == 0 and list_head(channel)
 end
 
 -- The message that has waited longest, and its member of `ranked` if it has one.
-local function find_oldest(channel)
+function ready.find_oldest(channel)
   local ref = channel.state.ranked > 0 and call('ZRANGE', channel.arrived, 0, 0)[1]
-  if ref and plain_before(channel, ref) == 0 then
-    local member = find_ranked(channel, ref)
-    return sub(member, REF + 1), member
-  end
-  return channel.length > 0 and as_element(call('LINDEX', channel.list, 0))
+  if ref and plain_before(channel, ref) == 0 then return ready.find_ranked(channel, ref) end
+  return list_head(channel)
 end
 
-local function remove_oldest(channel, element, member)
-  if member then return remove_ranked(channel, member) end
-  call('LTRIM', channel.list, 1, -1)
-  channel.length, channel.state.bytes = channel.length - 1, channel.state.bytes - body_size(element)
-  return element
-end
-
--- Put messages back at the front, but behind older ones that came back before them.
--- `elements.mixed` says that some were delivered more than once, and so were held out of their first order.
-local function restore(channel, elements)
-  local count, size, seen = #elements, 0, {}
-  local newest = elements[1]
-  for i = 2, count do
-    if sent_before(newest, elements[i]) then newest = elements[i] end
-  end
-  for i = 1, count do
-    local priority = min(byte(elements[i], PRIORITY), channel.options.max_priority)
-    while not seen[priority] and #elements < count + MERGE_LIMIT and size < 2 ^ 22 do
-      local front, member = find_next(channel, priority)
-      if not (front and is_redelivered(front) and sent_before(front, newest)) then break end
-      elements[#elements + 1], size = remove_oldest(channel, front, member), size + #front
-    end
-    seen[priority] = true
-  end
-  if elements.mixed or #elements > count then table.sort(elements, sent_before) end
-  for i = #elements, 1, -1 do
-    add_ready(channel, elements[i], true)
-  end
-end
+return ready

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from redmq_server.clock import Clock
 from redmq_server.store.redis.base import Call, Link, Memory, OnMessage, Subscriber
 from redmq_server.store.redis.connection import ReplyError
 
@@ -11,8 +12,9 @@ from redmq_server.store.redis.connection import ReplyError
 POLL_SECONDS = 0.05
 
 
-def in_memory() -> Link:
-    return MemoryLink()
+def in_memory(clock: Clock | None = None) -> Link:
+    """Its scripts read the time from `clock`."""
+    return MemoryLink(clock or Clock())
 
 
 class MemorySubscriber(Subscriber):
@@ -46,9 +48,10 @@ class MemoryLink(Link):
     database = 0
     description = "memory"
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         import fakeredis
 
+        self._clock = clock
         server = fakeredis.FakeServer()
         self._redis: Any = fakeredis.FakeRedis(server=server, protocol=2)
         self._blocking = fakeredis.FakeRedis(server=server)
@@ -73,8 +76,10 @@ class MemoryLink(Link):
     def _call(self, call: Call) -> Any:
         from redis import ResponseError
 
+        seconds, micros = divmod(int(self._clock.time() * 1e6), 10**6)
+        source = call.script.source.replace("redis.call('TIME')", f"({{'{seconds}', '{micros}'}})")
         try:
-            return self._redis.eval(call.script.source, len(call.keys), *call.keys, *call.args)
+            return self._redis.eval(source, len(call.keys), *call.keys, *call.args)
         except ResponseError as error:
             return ReplyError(str(error))
 

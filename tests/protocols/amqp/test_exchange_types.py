@@ -5,6 +5,7 @@ import time
 import pika
 import pytest
 
+from redmq_client import Client
 from tests.protocols.amqp.lab import Lab
 from tests.protocols.amqp.test_tutorials import bodies
 from tests.support.server import Server
@@ -42,14 +43,17 @@ def test_a_handler_is_an_exchange_type(with_plugin, connect, name):
     assert bodies(connect(with_plugin), name + "large", 1) == [b"abcd"]
 
 
-def test_a_failing_handler_is_a_nack_or_else_closes_the_channel(with_plugin):
+def test_a_failing_handler_is_a_nack_or_else_its_message_is_kept(with_plugin):
     with Lab(with_plugin.amqp_port) as lab:
         channel = lab.channel()
         channel.publish("", "crash", exchange="by_size", content_type="text/plain")
-        assert "by_size" in channel.reply().fields["reply_text"]
         channel.confirm()
         channel.publish("", "fine", "crash", "fine", exchange="by_size", content_type="text/plain")
         assert [event.name for event in channel.take(3)] == ["basic.ack", "basic.nack", "basic.ack"]
+    with Client(with_plugin.url) as client:
+        [kept] = client.peek("redmq.failed")
+    assert kept.body == "crash"
+    assert "by_size" in kept.deaths[0].error
 
 
 def test_a_delayed_exchange_holds_each_message_for_its_header(server, connect, name):

@@ -9,6 +9,7 @@ import pika
 import pytest
 
 from tests.protocols.amqp.test_tutorials import receive
+from tests.support.channels import browse
 from tests.support.wait import wait_until
 
 
@@ -117,12 +118,13 @@ def test_a_clean_close_costs_a_native_channel_no_attempt(server, client, connect
         assert channel.receive(timeout=30).attempt == 1
 
 
-def test_a_full_native_channel_tells_a_publisher_without_confirms(client, amqp, name):
+def test_what_a_full_native_channel_refuses_a_publisher_without_confirms_is_kept(client, amqp, name):
     with client.channel(name, max_length=1):
-        for _ in range(2):
-            amqp.basic_publish("", name, "x")
-    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match=f"full.*{name}"):
-        amqp.queue_declare(name, passive=True)
+        for body in ("first", "second"):
+            amqp.basic_publish("", name, body)
+    assert amqp.queue_declare(name, passive=True).method.message_count == 1
+    [kept] = (each for each in browse(client, "redmq.failed") if each.deaths[0].channel == name)
+    assert (kept.raw, kept.deaths[0].reason) == (b"second", "overflow")
 
 
 def test_what_is_neither_routed_nor_returned_is_kept(start_server, connect):

@@ -29,14 +29,14 @@ async def whoami(call: Call) -> Row:
 
 
 async def _user(call: Call, name: str) -> UserRecord:
-    if user := (await call.admin.registry()).users.get(name):
+    if user := (await call.admin.topology()).users.get(name):
         return user
     raise NotFound(f"no user {name!r}")
 
 
 @route("GET", "users")
 async def list_users(call: Call) -> Response:
-    users = (await call.admin.registry()).users.values()
+    users = (await call.admin.topology()).users.values()
     return await list_rows(call.query, [user_fields(user) for user in users], "name")
 
 
@@ -48,11 +48,11 @@ async def get_user(call: Call, name: str) -> Row:
 @route("PUT", "users/{name}")
 async def put_user(call: Call, name: str) -> Response:
     """A password or tags that are left out stay as they are."""
-    registry = await call.admin.registry()
+    registry = await call.admin.topology()
     entry = await call.body(UserEntry, name=name)
     user = entry.record("")
     if entry.password:
-        user = replace(user, password_hash=await call.broker.logins.hash_password(entry.password), hashing="argon2")
+        user = replace(user, password_hash=await call.admin.hash_password(entry.password), hashing="argon2")
     if old := registry.users.get(name):
         call.refuse_if_taken(True, f"the user {name!r}")
         if entry.password is None and entry.password_hash is None:
@@ -91,7 +91,7 @@ async def get_vhost(call: Call, name: str) -> Row:
 
 @route("PUT", "vhosts/{name}")
 async def put_vhost(call: Call, name: str) -> Response:
-    registry = await call.admin.registry()
+    registry = await call.admin.topology()
     record = (await call.body(VhostEntry, name=name)).record(name)
     existed = name in registry.vhosts
     if not existed:
@@ -107,7 +107,7 @@ async def delete_vhost(call: Call, name: str) -> None:
 
 
 async def _grant_rows(call: Call, vhost: str | None, user: str | None) -> list[Row]:
-    await (call.admin.registry() if user is None else _user(call, user))
+    await (call.admin.topology() if user is None else _user(call, user))
     grants = (grant for catalog in call.catalogs(vhost) for grant in catalog.vhost.grants.values())
     return [grant_fields(grant) for grant in grants if user in (None, grant.user)]
 
@@ -151,7 +151,7 @@ async def get_policy(call: Call, vhost: str, name: str) -> Row:
 
 @route("PUT", "policies/{vhost}/{name}")
 async def put_policy(call: Call, vhost: str, name: str) -> Response:
-    existed = name in (await call.admin.registry()).vhost(vhost).policies
+    existed = name in (await call.admin.topology()).vhost(vhost).policies
     call.refuse_if_taken(existed, f"the policy {name!r}")
     record = (await call.body(PolicyEntry, name=name)).record(vhost)
     for key in record.definition:

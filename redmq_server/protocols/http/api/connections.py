@@ -1,7 +1,7 @@
 """The connections, AMQP channels and readers of every broker in the group."""
 
 from redmq_client.protocol.errors import NotFound
-from redmq_server.broker import ConnectionReport, NodeReport
+from redmq_server.model.reports import ConnectionReport, NodeReport
 from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows

@@ -21,7 +21,7 @@ async def export(call: Call, vhost: str | None = None) -> Response:
 @route("POST", "definitions", "definitions/{vhost}")
 async def import_(call: Call, vhost: str | None = None) -> Report:
     """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
-    registry = await call.admin.registry()
+    registry = await call.admin.topology()
     target = "/" if vhost is None else registry.vhost(vhost).name
     data = await call.request.read(MAX_FILE_BYTES)
     return await import_definitions(

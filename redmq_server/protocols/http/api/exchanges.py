@@ -107,5 +107,5 @@ async def get_map(call: Call, vhost: str) -> Row:
             for name in dict.fromkeys(names)
             if name in exchanges
         ],
-        "channels": [{"name": status.record.name, "messages_ready": status.census.ready} for status in statuses],
+        "channels": [{"name": status.record.name, "messages_ready": status.stats.ready} for status in statuses],
     }

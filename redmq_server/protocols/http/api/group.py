@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import NotFound, RedMQError, Unavailable
-from redmq_server.broker import NodeReport, Polling
+from redmq_server.broker import Polling
 from redmq_server.model.arguments import DELAYED_TYPE, HASH_TYPE
+from redmq_server.model.reports import NodeReport
 from redmq_server.protocols.http.api.connections import node_name
 from redmq_server.protocols.http.api.messages import send_one
 from redmq_server.protocols.http.call import Call
@@ -53,7 +54,7 @@ async def overview(call: Call) -> Row:
         statuses = await call.survey.channels(catalog)
         queue_totals.update(totals(statuses))
         objects.update(queues=len(statuses), exchanges=len(catalog.exchanges()))
-        objects.update(consumers=sum(status.census.consumers for status in statuses))
+        objects.update(consumers=sum(status.stats.consumers for status in statuses))
     types = [*call.broker.plugins.routes, HASH_TYPE, DELAYED_TYPE]
     return {
         "product_name": "RedMQ",
@@ -129,13 +130,13 @@ def _health(problem: str | None) -> Response:
 
 @route("GET", "healthchecks/node", *(f"health/checks/{name}" for name in ("virtual-hosts", "ready-to-serve-clients")))
 async def check_serving(call: Call) -> Response:
-    return _health(None if call.broker.ready else "Redis is not answering")
+    return _health(call.broker.not_ready)
 
 
 @route("GET", "health/checks/alarms", "health/checks/local-alarms")
 async def check_alarms(call: Call) -> Response:
-    if call.broker.ready and _is_full(call.broker.reports.own()):
-        return _health("Redis is full, so sends are refused")
+    if alarm := call.broker.alarms.get("memory") or call.broker.alarms.get("disk"):
+        return _health(alarm)
     return await check_serving(call)
 
 

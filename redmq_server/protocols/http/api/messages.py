@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import RedMQError, Unroutable
 from redmq_server.broker import Polling, Progress, Session
+from redmq_server.model.elements import decode_element
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.http.api.exchanges import own_name
 from redmq_server.protocols.http.api.payloads import Encoding, Publication, browsed, gotten
@@ -16,7 +17,6 @@ from redmq_server.protocols.http.listing import Row
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.rabbitmq.entries import convert
 from redmq_server.routing import Explanation
-from redmq_server.store.elements import decode_element
 
 route = Routes()
 

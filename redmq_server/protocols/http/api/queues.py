@@ -10,6 +10,7 @@ from redmq_server.broker import Catalog, ChannelStatus
 from redmq_server.model.arguments import queue_type
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord, Declared
+from redmq_server.model.stats import QueueStats
 from redmq_server.protocols.amqp.topology import check_queue
 from redmq_server.protocols.http.api.connections import consumer_rows
 from redmq_server.protocols.http.call import Call, stored
@@ -19,12 +20,11 @@ from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.http.survey import dead_letter_channel, with_rates
 from redmq_server.protocols.rabbitmq.entries import QueueEntry, convert
 from redmq_server.protocols.rabbitmq.exporting import queue_fields
-from redmq_server.store.browse import Census
 
 route = Routes()
 
-FIGURES: dict[str, Callable[[Census], Any]] = {
-    "messages": lambda census: census.ready + census.in_flight + census.delayed,
+FIGURES: dict[str, Callable[[QueueStats], Any]] = {
+    "messages": lambda stats: stats.ready + stats.in_flight + stats.delayed,
     "messages_ready": attrgetter("ready"),
     "messages_unacknowledged": attrgetter("in_flight"),
     "messages_delayed": attrgetter("delayed"),
@@ -41,21 +41,21 @@ def visible_channel(catalog: Catalog, name: str) -> ChannelRecord:
 
 
 def _row(call: Call, catalog: Catalog, status: ChannelStatus, ready: dict[str, int]) -> Row:
-    record, census = status.record, status.census
+    record, stats = status.record, status.stats
     dead = dead_letter_channel(status)
     dead = dead if dead is not None and catalog.sees(dead) else None
     policy = catalog.vhost.policies.get(status.policy) if status.policy else None
-    counts = {"publish": census.received, "deliver_get": census.delivered, "ack": census.acked}
-    counts |= {"dead_letter": census.dead_lettered, "drop": census.dropped}
+    counts = {"publish": stats.received, "deliver_get": stats.delivered, "ack": stats.acked}
+    counts |= {"dead_letter": stats.dead_lettered, "drop": stats.dropped}
     return {
         **queue_fields(record),
-        **{name: figure(census) for name, figure in FIGURES.items()},
+        **{name: figure(stats) for name, figure in FIGURES.items()},
         "type": queue_type(record.declared),
         "state": "running",
         "exclusive": record.owner is not None,
         "policy": status.policy,
         "effective_policy_definition": policy.definition if policy else {},
-        "message_stats": with_rates(counts, call.survey.rates((record.vhost, record.name, record.born), counts)),
+        "message_stats": with_rates(counts, call.survey.rates((record.vhost, record.name, record.generation), counts)),
         "dead_letter_channel": dead,
         "messages_dead": None if dead is None else ready.get(dead, 0),
         "options": record.options,
@@ -70,7 +70,7 @@ async def _rows(call: Call, records: Sequence[ChannelRecord]) -> list[Row]:
         statuses = await catalog.status(list(group))
         names = {dead_letter_channel(status) for status in statuses} - {status.record.name for status in statuses}
         dead = await catalog.status([catalog.vhost.channels[name] for name in catalog.vhost.channels.keys() & names])
-        ready = {status.record.name: status.census.ready for status in statuses + dead}
+        ready = {status.record.name: status.stats.ready for status in statuses + dead}
         rows += [_row(call, catalog, status, ready) for status in statuses]
     return rows
 
@@ -80,10 +80,10 @@ async def _figure_key(call: Call, catalogs: list[Catalog], field: str) -> Callab
     values: dict[tuple[str, str], Any] = {}
     for catalog in catalogs:
         statuses = await call.survey.channels(catalog)
-        ready = {status.record.name: status.census.ready for status in statuses}
+        ready = {status.record.name: status.stats.ready for status in statuses}
         for status in statuses:
             figure = FIGURES.get(field)
-            value = figure(status.census) if figure else ready.get(dead_letter_channel(status) or "")
+            value = figure(status.stats) if figure else ready.get(dead_letter_channel(status) or "")
             values[status.record.vhost, status.record.name] = value or 0
     return lambda record: values.get((record.vhost, record.name), 0)
 
@@ -120,8 +120,7 @@ async def put_options(call: Call, vhost: str, name: str) -> None:
     """Options that are left out go back to the policy's value or the default."""
     options = await call.fields()
     async with call.session(vhost) as session:
-        session.rights.require_channel("configure", name)
-        await session.declare_channel(name, options, unset=set(Options.__struct_fields__) - options.keys())
+        await session.change_options(name, options, unset=set(Options.__struct_fields__) - options.keys())
 
 
 @route("DELETE", "queues/{vhost}/{name}")

@@ -17,7 +17,7 @@ class users(_Administrative):
     """USERS"""
 
     async def run(self, connection: Caller) -> str:
-        registry = await connection.admin.registry()
+        registry = await connection.admin.topology()
         grants: dict[str, list[dict[str, str]]] = {}
         for _, vhost in sorted(registry.vhosts.items()):
             for user, each in vhost.grants.items():
@@ -73,7 +73,7 @@ class vhosts(_Administrative):
     """VHOSTS"""
 
     async def run(self, connection: Caller) -> str:
-        await connection.broker.topology.sync()
+        await connection.admin.refresh()
         rows = [{"name": each.name, "description": each.record.description} for each in connection.admin.vhosts()]
         return to_json(rows).decode()
 

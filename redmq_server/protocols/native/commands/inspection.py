@@ -8,11 +8,11 @@ from collections.abc import Iterable
 import msgspec
 
 from redmq_server.broker import Catalog, ChannelStatus
+from redmq_server.model.elements import decode_element
 from redmq_server.protocols.native.caller import Caller
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.commands.messages import read_send
 from redmq_server.protocols.native.elements import describe
-from redmq_server.store.elements import decode_element
 
 _ROWS_PER_TURN = 2000
 
@@ -22,7 +22,7 @@ to_json = msgspec.json.Encoder(enc_hook=repr).encode
 async def _catalog(connection: Caller) -> Catalog:
     """Up to date, and with this connection's own settlements counted."""
     session = connection.session
-    await asyncio.gather(*(each.flush() for each in session.readers if each.unflushed), return_exceptions=True)
+    await session.flush_settles()
     await session.catalog.refresh()
     return session.catalog
 
@@ -46,16 +46,16 @@ class channels:
     def _row(self, status: ChannelStatus) -> dict[str, object]:
         return {
             "name": status.record.name,
-            "ready": status.census.ready,
-            "in_flight": status.census.in_flight,
-            "delayed": status.census.delayed,
-            "readers": status.census.consumers,
-            "age": status.census.age,
-            "bytes": status.census.bytes,
-            "received": status.census.received,
-            "acked": status.census.acked,
-            "dead_lettered": status.census.dead_lettered,
-            "dropped": status.census.dropped,
+            "ready": status.stats.ready,
+            "in_flight": status.stats.in_flight,
+            "delayed": status.stats.delayed,
+            "readers": status.stats.consumers,
+            "age": status.stats.age,
+            "bytes": status.stats.bytes,
+            "received": status.stats.received,
+            "acked": status.stats.acked,
+            "dead_lettered": status.stats.dead_lettered,
+            "dropped": status.stats.dropped,
             "private": status.record.owner is not None,
             "policy": status.policy,
             "options": status.options,

@@ -9,7 +9,8 @@ from msgspec import Raw
 
 from redmq_client.protocol.envelope import NO_HEADERS, Extras, Send, message_id
 from redmq_client.protocol.errors import Invalid, RedMQError
-from redmq_server.broker.reader import MAX_ERROR_LENGTH
+from redmq_server.broker import MAX_ERROR_LENGTH
+from redmq_server.model.elements import decode_element
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import Outcome, Receipt
 from redmq_server.protocols.native import resp
@@ -18,7 +19,6 @@ from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.dispatch import text
 from redmq_server.protocols.native.elements import describe
 from redmq_server.protocols.native.settling import Settlement, Verdict
-from redmq_server.store.elements import decode_element
 
 # Well within the five seconds for which Redis clients commonly wait.
 _RECEIVE_SECONDS = 2.0

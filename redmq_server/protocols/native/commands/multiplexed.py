@@ -35,7 +35,7 @@ class mux:
             raise Invalid("MUX must come before any login")
         hello = _decode(_decode_hello, greeting)
         multiplexer = connection.multiplexer = Multiplexer(
-            connection.link, connection, connection.broker.routers.clock, hello.events
+            connection.link, connection, connection.broker.clock, hello.events
         )
         connection.properties.update(hello.properties)
         # In a storm of reconnects, a login may wait its turn.

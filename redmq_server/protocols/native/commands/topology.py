@@ -60,12 +60,7 @@ class bind:
     """BIND destination address [KEY key] [ARGUMENTS json] [TO channel|exchange|broadcast]"""
 
     async def run(self, connection: Caller, destination: str, address: str, *rest: str) -> Status:
-        record, session = _binding(connection, destination, address, rest), connection.session
-        if record.kind == "channel" and destination not in session.vhost.channels:
-            # A mistyped exchange should leave no channel behind.
-            await session.find_exchange(record.exchange)
-            await session.declare_channel(destination)
-        await session.bind(record)
+        await connection.session.bind(_binding(connection, destination, address, rest), create=True)
         return OK
 
 

@@ -1,0 +1,1 @@
+"""The commit loop, through which every send, settle and take reaches Redis."""

@@ -1,0 +1,1 @@
+"""Work that no client waits for: dead letters, deletions, sweeps, and watching memory."""

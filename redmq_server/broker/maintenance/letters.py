@@ -1,0 +1,98 @@
+"""A dead letter as it goes on, and the routes that are pinned for a page of them."""
+
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from redmq_client.protocol.envelope import Content, Death, Element
+from redmq_server.model.sending import Route, Target
+from redmq_server.store.browse import DeadLetter
+from redmq_server.topology.vhost import Vhost
+
+MAX_DEATHS = 32
+
+# An exchange and a key. A key of None keeps the letter's own.
+DeadLetterAddress = tuple[str, str | None] | None
+
+
+class PinnedRoute(Struct, frozen=True, omit_defaults=True):
+    # Each with its channel's generation, so that a later channel of the same name is not taken for it.
+    targets: tuple[tuple[Target, int], ...] = ()
+    taps: tuple[Target, ...] = ()
+    # Some channel has the letter already, and these are the ones that were full.
+    stored: bool = False
+    # It leads only back to where the letter has died, so waiting would not help.
+    loops: bool = False
+
+    @classmethod
+    def of(cls, route: Route, content: Content, vhost: Vhost) -> Self:
+        """As in RabbitMQ, a letter may not return to a channel that it died in, unless a reader rejected it since."""
+        visited = set()
+        for death in content.deaths:
+            if death.reason == "rejected":
+                break
+            visited.add(death.channel)
+        onward = [target for target in route.targets if target.live or target.name not in visited]
+        targets = tuple((target._replace(create=False), _generation(vhost, target)) for target in onward)
+        return cls(targets, route.taps, loops=bool(route.targets) and not onward)
+
+    def route(self, vhost: Vhost) -> Route:
+        """Less the channels that have been deleted since."""
+        return Route(
+            tuple(each for each, generation in self.targets if _generation(vhost, each) == generation), self.taps
+        )
+
+    def only(self, channels: list[str]) -> "PinnedRoute":
+        return PinnedRoute(
+            tuple(pair for pair in self.targets if pair[0].name in channels and not pair[0].live), stored=True
+        )
+
+
+class PinnedPage(Struct, omit_defaults=True):
+    """Where the first letters of an outbox go. Redis keeps it until they have gone, for any broker to follow."""
+
+    address: DeadLetterAddress
+    # Whether a letter that its address does not take waits for it.
+    waits: bool
+    routes: list[PinnedRoute]
+    # For each letter, the place of its route in `routes`.
+    letters: list[int]
+
+    @classmethod
+    def of(cls, address: DeadLetterAddress, waits: bool, routes: list[PinnedRoute]) -> Self:
+        places = {route: at for at, route in enumerate(dict.fromkeys(routes))}
+        return cls(address, waits, list(places), [places[route] for route in routes])
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        return msgspec.json.decode(text, type=cls)
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def _generation(vhost: Vhost, target: Target) -> int:
+    record = None if target.live else vhost.channels.get(target.name)
+    return record.generation if record else 0
+
+
+def readdress(letter: DeadLetter, channel: str, address: DeadLetterAddress) -> Element:
+    """The element with its death recorded, under its new address, and with no TTL to expire by again."""
+    cause, element = letter
+    content = element.content
+    keys, time = (content.key, *content.cc), cause.time / 1000
+    death = Death(channel, cause.reason, content.exchange, keys, time, element.failures, cause.error, ttl=content.ttl)
+    others = []
+    for earlier in content.deaths:
+        if (earlier.channel, earlier.reason) == (channel, cause.reason):
+            death = replace(earlier, time=time, attempts=death.attempts, error=death.error, count=earlier.count + 1)
+        else:
+            others.append(earlier)
+    content = replace(content, ttl=None, deaths=(death, *others)[:MAX_DEATHS], first_death=content.first_death or death)
+    if address:
+        content.exchange = address[0]
+        if address[1] is not None:
+            content.key, content.cc, content.bcc = address[1], (), ()
+    return replace(element, content=content)

@@ -1,0 +1,1 @@
+"""From a batch of sends to the appends of a commit: validating, routing, waiting in order, and outcomes."""

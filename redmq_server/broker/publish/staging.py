@@ -1,0 +1,205 @@
+"""A part of a batch in one commit: its routes turned into an append for each queue, and their results into outcomes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import cast
+
+import msgspec
+
+from redmq_client.protocol.envelope import Extras
+from redmq_client.protocol.errors import Full, Unavailable
+from redmq_server.broker.commit.capacity import Capacity
+from redmq_server.broker.commit.write_batch import WriteBatch
+from redmq_server.broker.publish.batch import CLOSED, KEEP, OVERHEAD_BYTES, Batch
+from redmq_server.broker.publish.parts import Part
+from redmq_server.broker.queues.base import Queue
+from redmq_server.broker.queues.table import Queues
+from redmq_server.model.records import UNROUTABLE
+from redmq_server.model.sending import Outcome, Receipt, Route, Target
+from redmq_server.model.stats import Counters
+from redmq_server.store.commit import Results
+from redmq_server.store.ops import Append, MessageOptions, milliseconds
+from redmq_server.store.results import Unstored
+
+COMMIT_FAILED = Unavailable("the commit failed, and the broker's log has the cause")
+_NO_OPTIONS = MessageOptions()
+# Stands for every broadcast among the names of channels, none of which is empty.
+_BROADCASTS = ""
+
+# Places among the staged sends, ascending.
+Picks = Sequence[int]
+# For each send that was not simply stored everywhere, the channels that differ and why.
+Exceptions = defaultdict[int, dict[str, Unstored]]
+
+
+class StagedSends:
+    def __init__(self, write: WriteBatch, batch: Batch, part: Part, queues: Queues, capacity: Capacity) -> None:
+        self._write = write
+        self._batch = batch
+        self._part = part
+        self._queues = queues
+        self._capacity = capacity
+        self._start = start = len(batch.outcomes)
+        sends = batch.sends[start : part.stop]
+        self._routes = cast(list[Route], batch.routes)[start : part.stop]
+        self._elements = batch.elements(start, part.stop, write.commit.time)
+        self._sizes = [len(send.body) for send in sends]
+        self._largest = max(map(len, self._elements))
+        self._options = [_options(send.extras) for send in sends] if batch.has_options else None
+        self._block: int | None = None
+        self._appends: list[tuple[Queue, str, int, Picks]] = []
+        self._exceptions: Exceptions = defaultdict(dict)
+        self._by_route = self._group()
+        self._pack()
+
+    def _group(self) -> dict[Route, Picks]:
+        if self._routes.count(self._routes[0]) == len(self._routes):
+            return {self._routes[0]: range(len(self._routes))}
+        groups: defaultdict[Route, list[int]] = defaultdict(list)
+        for at, route in enumerate(self._routes):
+            groups[route].append(at)
+        return dict(groups)
+
+    def _pack(self) -> None:
+        by_channel: defaultdict[str, list[tuple[Picks, Target]]] = defaultdict(list)
+        live: list[tuple[int, Target]] = []
+        for route, picks in self._by_route.items():
+            for target in route.targets + route.taps if self._part.targets is None else self._part.targets:
+                if target.live:
+                    live += ((at, target) for at in picks)
+                else:
+                    by_channel[target.name].append((picks, target))
+        for name, shares in by_channel.items():
+            self._pack_channel(name, shares)
+        if live:
+            live.sort(key=lambda copy: copy[0])
+            queue, own = self._queues.broadcasts, [self._element(at, target) for at, target in live]
+            append = self._add(queue, _BROADCASTS, [at for at, _ in live], own)
+            append.broadcasts = [queue.pubsub_name(self._batch.vhost.name, target.name) for _, target in live]
+
+    def _pack_channel(self, name: str, shares: list[tuple[Picks, Target]]) -> None:
+        vhost, own = self._batch.vhost, None
+        picks = shares[0][0] if len(shares) == 1 else sorted(itertools.chain.from_iterable(p for p, _ in shares))
+        if name not in vhost.channels:
+            for at in picks:
+                self._exceptions[at][name] = Unstored.CLOSED
+            return
+        if any(target.address for _, target in shares):
+            targets = {at: target for places, target in shares for at in places}
+            own = [self._element(at, targets[at]) for at in picks]
+        append = self._add(self._queues.open(vhost, name), name, picks, own)
+        if self._options and name != UNROUTABLE:
+            append.options = [self._options[at] for at in picks]
+        self._capacity.charge(vhost.name, name, append.bytes + OVERHEAD_BYTES * append.count)
+
+    def _element(self, at: int, target: Target) -> bytes:
+        if target.address is None:
+            return self._elements[at]
+        return self._batch.element(self._start + at, self._write.commit.time, target.address)
+
+    def _add(self, queue: Queue, name: str, picks: Picks, own: list[bytes] | None) -> Append:
+        """An append of the staged elements at `picks`, or of its `own` in their place."""
+        commit, batch, numbering = self._write.commit, self._batch, self._batch.numbering
+        if own is not None:
+            block = commit.add_block(own)
+        else:
+            block = self._block = commit.add_block(self._elements) if self._block is None else self._block
+        base = numbering.first + self._start
+        append = Append(block, len(picks), base, base + picks[-1], numbering.answered, 0, self._largest)
+        if own is None and len(picks) == len(self._elements):
+            append.bytes = sum(self._sizes)
+        else:
+            append.bytes = sum(map(self._sizes.__getitem__, picks))
+            append.picks, append.dense = msgspec.json.encode(list(picks)).decode(), own is not None
+        # Broadcasts share one record for each sender, which could not tell apart the parts of a split send.
+        if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
+            append.sender = numbering.origin.hex()
+        append.dead_letters, append.force = batch.dead_letters, batch.overfills
+        self._write.participants[queue] = None
+        self._appends.append((queue, name, queue.add(append), picks))
+        return append
+
+    def finish(self, results: Results, counters: Counters) -> None:
+        """Give the batch the outcomes of the sends that are now done."""
+        batch, start = self._batch, self._start
+        self._read_results(results)
+        if self._part.targets is not None and not self._has_reached_all():
+            return
+        routed: dict[Route, Outcome] = {route: len(_channels(route)) for route in self._by_route}
+        outcomes = list(map(routed.__getitem__, self._routes))
+        for route, picks in self._by_route.items():
+            counters.stored += len(_channels(route)) * len(picks)
+            if KEEP in route.targets:
+                counters.unroutable += len(picks)
+        for at, names in batch.created.items():
+            if 0 <= at - start < len(outcomes):
+                outcomes[at - start] = Receipt(len(_channels(self._routes[at - start])), names)
+        for at, reasons in self._exceptions.items():
+            counters.stored -= len(reasons.keys() - {_BROADCASTS, KEEP.name})
+            outcomes[at] = _outcome(self._routes[at], reasons, batch.created.get(start + at, ()))
+        for at, outcome in batch.decided.items():
+            if 0 <= at - start < len(outcomes):
+                outcomes[at - start] = outcome
+        batch.outcomes += outcomes
+        if self._exceptions and batch.may_reroute and any(outcome is CLOSED for outcome in outcomes):
+            batch.deletions = [queue.deletion for queue, *_ in self._appends if queue.deletion]
+            # Those behind must not pass the sends that are routed again.
+            batch.outcomes += [batch.earlier.get(at, CLOSED) for at in range(len(batch.outcomes), len(batch.sends))]
+
+    def _read_results(self, results: Results) -> None:
+        for queue, name, index, picks in self._appends:
+            result = results[queue.keys]
+            if not (result.unstored or result.error or result.stale or result.gone or result.fresh):
+                continue
+            unstored = queue.unstored(result)
+            left_out = (
+                [(at, unstored) for at in range(len(picks))]
+                if isinstance(unstored, Unstored)
+                else unstored.get(index, [])
+            )
+            for at, why in left_out:
+                # An outbox's refusals stand, so one of its numbers can be overtaken only by having been refused.
+                refused = why is Unstored.OVERTAKEN and self._batch.dead_letters
+                self._exceptions[picks[at]][name] = Unstored.FULL if refused else why
+
+    def _has_reached_all(self) -> bool:
+        """Note how far a split send has come. Once that is all the way, it ends as if it had been staged whole."""
+        batch, route = self._batch, self._routes[0]
+        for target in self._part.targets or ():
+            name = _BROADCASTS if target.live else target.name
+            batch.reached[target.name, target.live] = self._exceptions[0].get(name)
+        if any((target.name, target.live) not in batch.reached for target in route.targets + route.taps):
+            return False
+        reasons = {_BROADCASTS if live else name: why for (name, live), why in batch.reached.items() if why}
+        self._exceptions, batch.reached = defaultdict(dict, {0: reasons} if reasons else {}), {}
+        return True
+
+
+def _channels(route: Route) -> list[str]:
+    return [target.name for target in route.targets if not target.live and target is not KEEP]
+
+
+def _outcome(route: Route, reasons: dict[str, Unstored], created: tuple[str, ...]) -> Outcome:
+    if Unstored.FAILED in reasons.values():
+        return COMMIT_FAILED
+    if Unstored.OVERTAKEN in reasons.values():
+        return Unavailable("this send was repeated after later ones were stored, so it was not stored everywhere")
+    if all(not target.live and reasons.get(target.name) is Unstored.CLOSED for target in route.targets):
+        return CLOSED
+    # A channel that was being deleted counts as gone before the send came.
+    channels = [name for name in _channels(route) if reasons.get(name) is not Unstored.CLOSED]
+    if refused := [name for name, why in reasons.items() if why is Unstored.FULL]:
+        stored = [name for name in channels if reasons.get(name) is not Unstored.FULL]
+        text = f"full, so not stored in {', '.join(map(repr, refused[:10]))}"
+        return Full(f"{text}; stored in {', '.join(map(repr, stored[:10]))}" if stored else text, stored, refused)
+    duplicate = bool(channels) and all(reasons.get(name) is Unstored.DUPLICATE for name in channels)
+    return Receipt(len(channels), created, duplicate)
+
+
+def _options(extras: Extras | None) -> MessageOptions:
+    if extras is None:
+        return _NO_OPTIONS
+    return MessageOptions(
+        milliseconds(extras.delay or 0), None if extras.ttl is None else milliseconds(extras.ttl), extras.dedupe
+    )

@@ -1,0 +1,211 @@
+"""One plain channel as this broker sees it: what the next commit should do to it, and what follows from the last."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from redmq_client.protocol.errors import InExclusiveUse, NotFound, RedMQError, Unavailable
+from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.broker.queues.base import Queue
+from redmq_server.broker.queues.dispatcher import Dispatcher
+from redmq_server.broker.queues.reader import Reader
+from redmq_server.broker.queues.state import ChannelState, Phase, ReaderLine
+from redmq_server.clock import Clock, Timer
+from redmq_server.model.options import Options
+from redmq_server.model.records import ChannelRecord
+from redmq_server.store import notices
+from redmq_server.store.keys import QueueKeys
+from redmq_server.store.ops import ChannelOp, Request, encode_options
+from redmq_server.store.results import QueueResult, ReaderStatus, Unstored
+from redmq_server.tasks import Signal, Tasks, new_future, resolve
+from redmq_server.topology.sync import Topology
+from redmq_server.topology.vhost import Vhost
+
+log = logging.getLogger(__name__)
+
+# How long messages are left for another broker's readers before this one's take them.
+YIELD_SECONDS = 0.1
+# Timers that are due closer together than this share a commit.
+TIMER_SECONDS = 0.005
+
+
+class ChannelQueue(Queue):
+    def __init__(
+        self,
+        vhost: Vhost,
+        record: ChannelRecord,
+        keys: QueueKeys,
+        pending: PendingWork,
+        topology: Topology,
+        needs_care: "Signal[ChannelQueue, QueueResult]",
+        tasks: Tasks,
+        clock: Clock,
+    ) -> None:
+        """`needs_care` announces each result with dead letters to forward, drops to count or a deletion to finish."""
+        super().__init__(keys)
+        self._pending = pending
+        self._topology = topology
+        self._needs_care = needs_care
+        self._tasks = tasks
+        self._clock = clock
+        self._wake = notices.encode(notices.Wake(record.vhost, record.name)).decode()
+        self.vhost = vhost
+        self.state = ChannelState(record, vhost.options(record))
+        self.line = ReaderLine[Reader](functools.partial(pending.include, self), lambda: pending.includes(self))
+        self._dispatcher = Dispatcher(self.state, self.line)
+        self._encoded_options = encode_options(record, self.options)
+        # For the next commit, and who waits for its result and for that of the one in flight.
+        self._requests: list[Request] = []
+        self._insists = False
+        self._asking: list[asyncio.Future[Any]] = []
+        self._answering: list[asyncio.Future[Any]] = []
+        self._due_timer: Timer | None = None
+        self._yield_timer: Timer | None = None
+
+    @property
+    def record(self) -> ChannelRecord:
+        return self.state.record
+
+    @property
+    def options(self) -> Options:
+        return self.state.options
+
+    @property
+    def deleted(self) -> bool:
+        return self.state.phase is Phase.DELETED
+
+    @property
+    def deletion(self) -> asyncio.Future[Any] | None:
+        return self.state.deletion
+
+    def configure(self, record: ChannelRecord) -> None:
+        """Its record, or a policy, has changed."""
+        before = self.options
+        self.state.record, self.state.options = record, self.vhost.options(record)
+        self._encoded_options = encode_options(record, self.options)
+        if self.options != before:
+            self.touch()
+
+    def touch(self) -> None:
+        """Take part in the next commit."""
+        self._pending.include(self)
+
+    def request(self, request: Request | None = None) -> asyncio.Future[QueueResult]:
+        """The result of the next op, which carries `request`."""
+        self._asking.append(answer := new_future())
+        if request is not None and request not in self._requests:
+            self._requests.append(request)
+        self.touch()
+        return answer
+
+    def add_reader(self, reader: Reader) -> None:
+        self._dispatcher.add(reader)
+
+    async def evict(self, readers: Iterable[str]) -> None:
+        """Return what these readers hold. Their broker's lease has ended, or this one has lost them."""
+        for other in readers:
+            self._dispatcher.evicting[other] = None
+            # The lease was this broker's own. What an op gave to a reader that it also evicts would be lost.
+            if reader := self.line.members.get(other):
+                self._lose(reader)
+        while self._dispatcher.evicting:
+            await self.request()
+
+    def close(self) -> None:
+        """The channel has been deleted, or the broker is stopping."""
+        self.state.phase = Phase.DELETED
+        for timer in (self._due_timer, self._yield_timer):
+            if timer:
+                timer.cancel()
+        for reader in list(self.line.members.values()):
+            reader.end(self._gone())
+
+    def unstored(self, result: QueueResult) -> Unstored | dict[int, list[tuple[int, Unstored]]]:
+        if result.gone or (result.fresh and self.deleted):
+            return Unstored.CLOSED
+        if self.options.refuses:
+            # It was refused the first time that it was sent, or a later message could not have passed it.
+            result.unstored = [
+                (i, at, Unstored.FULL if why is Unstored.OVERTAKEN else why) for i, at, why in result.unstored
+            ]
+        return super().unstored(result)
+
+    def plan(self) -> ChannelOp | None:
+        if self.deleted:
+            resolve(self._asking, self._gone())
+            return None
+        readers, with_credit, priority, polling = self._dispatcher.plan(sum(append.count for append in self._appends))
+        op = ChannelOp(self.record.generation, self._encoded_options, self._wake, with_credit, priority)
+        op.appends, op.readers, op.requests = self._appends or None, readers or None, self._requests or None
+        op.insist = self._insists or polling
+        self._appends, self._requests, self._insists = [], [], False
+        self._answering, self._asking = self._asking, []
+        return op
+
+    def finish(self, result: QueueResult) -> None:
+        if result.error or result.gone:
+            self._fail(result)
+            return
+        self.state.last = result
+        if not self.deleted:
+            self._follow_up(result)
+        for reader, status in self._dispatcher.finish(result):
+            if status is ReaderStatus.LOST:
+                self._lose(reader)
+            elif status is ReaderStatus.CLOSED:
+                reader.end(self._gone())
+            else:
+                reader.end(InExclusiveUse(f"channel {self.record.name!r} is in exclusive use, or already has readers"))
+        # The result is kept, and an idle channel must not keep the last bodies that it delivered.
+        result.readers = []
+        resolve(self._answering, result)
+        if result.again:
+            self.touch()
+
+    def _follow_up(self, result: QueueResult) -> None:
+        self.state.phase = Phase.CLOSED if result.closed else Phase.OPEN
+        if self._due_timer:
+            self._due_timer.cancel()
+            self._due_timer = None
+        if result.due is not None and not result.closed:
+            self._due_timer = self._clock.call_later(max(result.due / 1000, TIMER_SECONDS), self.touch)
+        if result.yielded and not self._yield_timer:
+            self._yield_timer = self._clock.call_later(YIELD_SECONDS, self._insist)
+        elif self._yield_timer and not result.yielded:
+            self._yield_timer.cancel()
+            self._yield_timer = None
+        if result.outbox or result.closed or result.dropped:
+            self._needs_care.emit(self, result)
+
+    def _insist(self) -> None:
+        self._yield_timer, self._insists = None, True
+        self.touch()
+
+    def _lose(self, reader: Reader) -> None:
+        """Redis no longer knows `reader` as this broker does."""
+        if error := reader.lose():
+            self._tasks.spawn(self._end_lost(reader, error))
+
+    async def _end_lost(self, reader: Reader, error: RedMQError) -> None:
+        try:
+            # The usual cause is a deletion on another broker, and then that is what the reader should hear.
+            await self._topology.sync()
+        finally:
+            reader.end(self._gone() if self.deleted else error)
+        await self.evict([reader.id])
+
+    def _fail(self, result: QueueResult) -> None:
+        if result.error:
+            log.error("A commit failed on channel %r: %s", self.record.name, result.error)
+        # Appends are left only if the commit broke before this op was planned, and mean nothing to another.
+        self._appends = []
+        resolve(self._answering, Unavailable(f"the commit failed: {result.error}") if result.error else self._gone())
+        for reader in self._dispatcher.fail(result):
+            self._lose(reader)
+        if self.line.pending or self._asking:
+            self.touch()
+
+    def _gone(self) -> NotFound:
+        return NotFound(f"channel {self.record.name!r} was deleted")

@@ -1,0 +1,52 @@
+"""Removing a deleted channel's keys. It goes through the commit loop, so no earlier send can land after it."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from redmq_client.protocol.errors import Unavailable
+from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.model.records import ChannelRecord, TombstoneRecord
+from redmq_server.store.keys import QueueKeys
+from redmq_server.store.ops import ReaderOp, WipeOp
+from redmq_server.store.redis import Link
+from redmq_server.store.results import QueueResult
+from redmq_server.tasks import ignore_failure, new_future, resolve
+
+READERS_PER_WIPE = 1000
+
+
+class Wiper:
+    def __init__(self, link: Link, pending: PendingWork) -> None:
+        self._link = link
+        self._pending = pending
+
+    def wipe(self, records: Iterable[ChannelRecord | TombstoneRecord]) -> asyncio.Future[Any]:
+        """It starts at once, whether or not anyone waits."""
+        wipes = [
+            _Wipe(QueueKeys.of_channel(self._link, each.vhost, each.name), each.generation, self._pending)
+            for each in records
+        ]
+        done = asyncio.gather(*(wipe.done for wipe in wipes))
+        done.add_done_callback(ignore_failure)
+        return done
+
+
+class _Wipe:
+    def __init__(self, keys: QueueKeys, generation: int, pending: PendingWork) -> None:
+        self._generation = generation
+        self._pending = pending
+        self._readers: list[str] = []
+        self.keys = keys
+        self.done = new_future()
+        pending.include(self)
+
+    def plan(self) -> WipeOp:
+        return WipeOp(self._generation, [ReaderOp(each, 0, 0) for each in self._readers[:READERS_PER_WIPE]] or None)
+
+    def finish(self, result: QueueResult) -> None:
+        self._readers = result.unwiped
+        if self._readers:
+            self._pending.include(self)
+        else:
+            resolve([self.done], Unavailable(f"Redis refused a deletion: {result.error}") if result.error else None)

@@ -1,0 +1,48 @@
+"""What a broker says of itself and its connections."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from redmq_server.model.stats import Alarm, Counters
+
+
+class ReaderReport(Struct):
+    channel: str
+    label: str
+    held: int
+    credit: int
+    priority: int
+    exclusive: bool
+    consumer: bool
+
+
+class ConnectionReport(Struct):
+    id: str
+    node: str
+    protocol: str
+    address: str
+    user: str
+    vhost: str
+    properties: dict[str, Any]
+    opened: float
+    blocked: str | None
+    readers: list[ReaderReport]
+    listeners: int
+    parts: list[dict[str, Any]] = []
+
+
+class NodeReport(Struct):
+    id: str
+    host: str
+    pid: int
+    version: str
+    started: float
+    memory: int
+    # Bytes that Redis's memory, and a private Redis's disk, can take before sends are refused.
+    redis_headroom: int | None
+    disk_headroom: int | None
+    counters: Counters
+    alarms: dict[Alarm, str]
+    handlers: list[dict[str, Any]]
+    connections: list[ConnectionReport]

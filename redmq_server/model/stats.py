@@ -1,0 +1,56 @@
+"""Figures about one channel, and about one broker."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# The states in which a broker refuses, stalls or discards work.
+Alarm = Literal["memory", "disk", "unsafe_redis", "emptied_redis", "dead_letters", "dropping", "failing"]
+
+
+class QueueStats(Struct, gc=False):
+    """What a channel holds now, and from `received` on, what has passed through it."""
+
+    ready: int = 0
+    in_flight: int = 0
+    delayed: int = 0
+    bytes: int = 0
+    consumers: int = 0
+    # Dead letters that have not reached their new address yet.
+    outbox: int = 0
+    # Seconds that the oldest ready message has waited.
+    age: float | None = None
+    received: int = 0
+    delivered: int = 0
+    acked: int = 0
+    dead_lettered: int = 0
+    dropped: int = 0
+    # Whether something in it may be waiting for a time.
+    timed: bool = False
+    # Its deletion has begun.
+    closed: bool = False
+    readers: list[str] = []
+
+
+class Counters(Struct):
+    """What one broker has done since it started."""
+
+    # Sends, those of them that failed, and the copies that were stored.
+    sent: int = 0
+    refused: int = 0
+    stored: int = 0
+    unroutable: int = 0
+    # Messages put in `redmq.failed`.
+    failed: int = 0
+    delivered: int = 0
+    acked: int = 0
+    # Retried or requeued by a reader.
+    returned: int = 0
+    rejected: int = 0
+    dead_lettered: int = 0
+    # Messages that were discarded, as a channel's options asked: by a limit, a rejection, or the channel's own expiry.
+    dropped: int = 0
+    failed_logins: int = 0
+    # Times that Redis turned out to have lost everything, and that listeners may have missed broadcasts.
+    redis_emptied: int = 0
+    broadcast_gaps: int = 0

@@ -1,0 +1,56 @@
+-- Dead letters. One waits in the channel's outbox, as "<cause as JSON>\n<element>", until a broker has stored it
+-- at its new address, which may be on another shard. The outbox numbers them, so that none is stored twice:
+-- `state.buried` is the number of its last letter, and `state.forwarded` that of the last to have left.
+--
+-- Gives  add, length, pin, forget
+
+local clock, element = require('clock'), require('element')
+
+local outbox = {}
+
+local call = redis.call
+
+function outbox.add(channel, item, reason, error)
+  local state, result = channel.state, channel.result
+  if channel.options.drops then
+    state.dropped, result.dropped = state.dropped + 1, (result.dropped or 0) + 1
+    return
+  end
+  -- A whole channel may expire at once in a full Redis, so that cause takes no room: the element holds its time.
+  local entry = reason == 'expired' and '\n' .. element.with_expiry(item, clock.now)
+    or cjson.encode({reason = reason, error = error, time = clock.now}) .. '\n' .. item
+  call('RPUSH', channel.outbox, entry)
+  state.buried = state.buried + 1
+end
+
+function outbox.length(channel)
+  return channel.state.buried - channel.state.forwarded
+end
+
+-- Fix where the first letters go, unless a broker has done so already. Returns the routes that stand.
+function outbox.pin(channel, request)
+  if request.first ~= channel.state.forwarded + 1 then return nil end
+  call('HSETNX', channel.hash, 'routes', request.routes)
+  return call('HGET', channel.hash, 'routes')
+end
+
+-- Remove the first letters, apart from those in `keep`, which stay at the front under new numbers.
+function outbox.forget(channel, request)
+  local state, keep = channel.state, {}
+  if request.first ~= state.forwarded + 1 then return end
+  local kept = #(request.keep or {})
+  if kept == 0 then
+    call('LTRIM', channel.outbox, request.count, -1)
+  elseif kept < request.count then
+    for _, at in ipairs(request.keep) do keep[at] = true end
+    for at = 0, request.count - 1 do
+      if not keep[at] then call('LSET', channel.outbox, at, '') end
+    end
+    call('LREM', channel.outbox, request.count - kept, '')
+  end
+  state.forwarded, state.buried = state.forwarded + request.count, state.buried + kept
+  state.renumbered = state.renumbered + kept
+  if request.routes then call('HSET', channel.hash, 'routes', request.routes) else call('HDEL', channel.hash, 'routes') end
+end
+
+return outbox

@@ -1,0 +1,186 @@
+"""What a commit asks of each queue. These cross to lua/commit.lua as JSON.
+
+Times are whole milliseconds. Lua sees a field that has its default as nil.
+"""
+
+import math
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from redmq_server.model.options import Options
+from redmq_server.model.records import ChannelRecord
+
+Action = Literal["retry", "reject", "return", "fail"]
+
+
+class MessageOptions(Struct, frozen=True, omit_defaults=True, gc=False):
+    delay: int = 0
+    ttl: int | None = None
+    dedupe: str | None = None
+
+
+class Append(Struct, omit_defaults=True, gc=False):
+    """One sender's messages for one queue, out of a block of elements that several appends may share."""
+
+    block: int
+    count: int
+    # The sender's numbers for the first message of the block and the last of the append.
+    base: int
+    last: int
+    # The sender has seen the outcome of every number below this.
+    answered: int
+    bytes: int
+    largest: int
+    # Absent for a sender that never repeats itself.
+    sender: str | None = None
+    # The append's places in the block, as a JSON list, unless it has them all.
+    picks: str | None = None
+    # The block holds this append's elements alone, so `picks` only gives their numbers.
+    dense: bool = False
+    # For each message, if any has options or a priority.
+    options: list[MessageOptions] | None = None
+    # For each message of a `BroadcastOp`, the pubsub channel to publish it on.
+    broadcasts: list[str] | None = None
+    # The sender is an outbox. What the channel does with each number is final, a refusal too.
+    dead_letters: bool = False
+    # Store them even in a full channel.
+    force: bool = False
+
+
+class Settlement(Struct, omit_defaults=True, gc=False):
+    """How a held message is settled, other than by an ack. "fail" is a "return" that costs an attempt."""
+
+    action: Action
+    at: int = -1
+    error: str | None = None
+    delay: int | None = None
+    jitter: float | None = None
+
+
+class Position(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a ready message waits: under a `ref` among the ranked ones, or at an `index` of the list."""
+
+    index: int
+    digest: str
+    ref: str | None = None
+
+
+class ReaderOp(Struct, omit_defaults=True, gc=False):
+    """One reader's part in a `ChannelOp`. Positions are those of its held list before the op."""
+
+    id: str
+    # The fencing token, which counts the changes to its held list.
+    token: int
+    priority: int
+    key: int = 0
+    join: bool = False
+    consumer: bool = False
+    exclusive: bool = False
+    # What is settled now: a number of acks, and the others.
+    acked: int = 0
+    settlements: list[Settlement] | None = None
+    # What leaves the list: the first `trim` messages, and those at `holes`.
+    trim: int = 0
+    holes: list[int] | None = None
+    # If anything is settled now, a "1" for each settled message that then remains in the list.
+    mask: str | None = None
+    # More is about to be returned, so nobody should be served yet.
+    returning: bool = False
+    # How many of the next messages it takes, or the one that it takes out of turn.
+    want: int = 0
+    pick: Position | None = None
+    stop: bool = False
+    leave: bool = False
+    # Positions, after the settling above, of the messages that a leaving reader was working on.
+    failed: list[int] | None = None
+    # Leave whatever its token: its broker is gone.
+    evict: bool = False
+
+
+class Use(Struct, tag="use", gc=False):
+    """Count as a use of the channel, for its `expires`."""
+
+
+class Purge(Struct, tag="purge", gc=False):
+    """Remove every message that waits."""
+
+
+class Close(Struct, tag="close", omit_defaults=True, gc=False):
+    """Begin the channel's deletion, if it meets the conditions."""
+
+    if_unused: bool = False
+    if_empty: bool = False
+
+
+class Pin(Struct, tag="pin", gc=False):
+    """Fix the routes of the dead letters from number `first` on, unless they are fixed already."""
+
+    first: int
+    routes: str
+
+
+class Forget(Struct, tag="forget", omit_defaults=True, gc=False):
+    """Remove `count` dead letters from number `first` on, but for those at `keep`, for which `routes` are pinned."""
+
+    first: int
+    count: int
+    keep: list[int] | None = None
+    routes: str | None = None
+
+
+Request = Use | Purge | Close | Pin | Forget
+
+
+class ChannelOp(Struct, tag="channel", tag_field="kind", omit_defaults=True, gc=False):
+    """All that one commit does to one plain channel."""
+
+    generation: int
+    options: Raw
+    # The notice that wakes another broker for this channel.
+    wake: str
+    # How many of this broker's readers have credit, and their top priority.
+    with_credit: int
+    priority: int
+    appends: list[Append] | None = None
+    readers: list[ReaderOp] | None = None
+    requests: list[Request] | None = None
+    # Leave no share for other brokers.
+    insist: bool = False
+    key: int = 0
+
+
+class BroadcastOp(Struct, tag="broadcast", tag_field="kind", gc=False):
+    appends: list[Append]
+    key: int = 0
+
+
+class WipeOp(Struct, tag="wipe", tag_field="kind", omit_defaults=True, gc=False):
+    """Remove the keys of a deleted channel, and the held lists of these readers."""
+
+    generation: int
+    readers: list[ReaderOp] | None = None
+    key: int = 0
+
+
+QueueOp = ChannelOp | BroadcastOp | WipeOp
+
+
+def milliseconds(seconds: float) -> int:
+    return math.ceil(round(seconds * 1000, 3))
+
+
+def encode_options(record: ChannelRecord, options: Options) -> Raw:
+    times = {name: getattr(options, name) for name in ("backoff", "ttl", "dedupe_window", "expires")}
+    fields = {
+        **{name: milliseconds(seconds) for name, seconds in times.items() if seconds is not None},
+        **{name: getattr(options, name) for name in ("max_attempts", "max_length", "max_bytes", "max_priority")},
+        "overflow": options.overflow,
+        "single_active": options.single_active or None,
+        "drops": options.dead_letter is False or None,
+        "auto_delete": record.auto_delete or None,
+        # RabbitMQ's exchange holds a delayed message, so there it never pushes another out of a queue.
+        "ignores_delayed": (record.amqp and options.overflow == "drop-oldest") or None,
+    }
+    return Raw(msgspec.json.encode({name: value for name, value in fields.items() if value is not None}))

@@ -1,0 +1,70 @@
+"""What Redis answers for each op of a commit. These come from lua/commit.lua as JSON."""
+
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Unstored(Enum):
+    """Why a queue did not store a message."""
+
+    # It has seen the message's dedupe key.
+    DUPLICATE = "duplicate"
+    FULL = "full"
+    # It has settled a later message of the sender's, so storing this one now would break their order.
+    OVERTAKEN = "overtaken"
+    # It is being deleted, or has been.
+    CLOSED = "closed"
+    # Its part of the commit failed, so it may have the message after all.
+    FAILED = "failed"
+
+
+class ReaderStatus(Enum):
+    PRESENT = "present"
+    LEFT = "left"
+    # It could not join, because of an exclusive reader, or because the channel is being deleted.
+    REFUSED = "refused"
+    CLOSED = "closed"
+    # Its fencing token was not the one in Redis, so nothing was done for it.
+    LOST = "lost"
+
+
+class ReaderResult(Struct, gc=False):
+    status: ReaderStatus = ReaderStatus.PRESENT
+    token: int = 0
+    took: int = 0
+    elements: list[bytes] = []
+
+
+class QueueResult(Struct, gc=False):
+    ready: int = 0
+    delayed: int = 0
+    consumers: int = 0
+    readers: list[ReaderResult] = []
+    # For each message that was not stored: which append it is in, its place there, and why.
+    unstored: list[tuple[int, int, Unstored]] = []
+    # The topology had moved on, so nothing was appended.
+    stale: bool = False
+    # Redis had no keys for the channel: it is new, or was deleted a moment ago.
+    fresh: bool = False
+    # The name belongs to a later channel now.
+    gone: bool = False
+    # Why its deletion has begun.
+    closed: Literal["deleted", "auto_delete", "expired"] | None = None
+    # A limit on the work of one commit was reached.
+    again: bool = False
+    # Messages that this broker's readers want were left for another's.
+    yielded: bool = False
+    # This broker will be woken when a message arrives.
+    waiting: bool = False
+    due: int | None = None
+    active: str | None = None
+    outbox: bool = False
+    dropped: int = 0
+    purged: int = 0
+    # After a `Pin`, the routes that stand.
+    routes: str | None = None
+    # After a wipe, the readers whose held lists remain.
+    unwiped: list[str] = []
+    error: str | None = None

@@ -1,0 +1,107 @@
+"""Declaring and deleting exchanges and bindings for a user."""
+
+from msgspec.structs import replace
+
+from redmq_client.protocol.errors import AccessDenied, Conflict
+from redmq_client.protocol.names import check_name
+from redmq_server.auth.permissions import NAMING_EXCHANGES, Permissions
+from redmq_server.model.arguments import check_same_exchange
+from redmq_server.model.checks import check_arguments
+from redmq_server.model.limits import Limits
+from redmq_server.model.records import BindingRecord, Change, ExchangeRecord
+from redmq_server.topology.removal import has_bindings, removal
+from redmq_server.topology.sync import Topology
+from redmq_server.topology.vhost import Vhost
+
+
+class Exchanges:
+    def __init__(self, topology: Topology, limits: Limits) -> None:
+        self._topology = topology
+        self._limits = limits
+
+    async def declare(self, vhost: Vhost, permissions: Permissions, record: ExchangeRecord) -> None:
+        wanted = replace(record, vhost=vhost.name)
+        if not check_name(wanted.name, "exchange name", may_be_empty=True):
+            raise AccessDenied("the nameless exchange cannot be declared")
+        if wanted.declared:
+            check_arguments(wanted.declared.arguments, self._limits)
+
+        def decide() -> Change | None:
+            self._topology.cache.require_current(vhost)
+            permissions.require("configure", wanted.name, "exchange")
+            if wanted.alternate is not None:
+                permissions.require("read", wanted.name, "exchange")
+                if check_name(wanted.alternate, "alternate", may_be_empty=True) not in NAMING_EXCHANGES:
+                    permissions.require("write", wanted.alternate, "exchange")
+            old = vhost.exchange(wanted.name)
+            if old is None:
+                if wanted.name.startswith("amq."):
+                    raise AccessDenied(f"exchange name {wanted.name!r} contains reserved prefix 'amq.*'")
+                vhost.router.check_exchange(wanted)
+                return Change(put=[wanted])
+            vhost.router.handler(wanted)
+            check_same_exchange(old, wanted)
+            # Like a channel's options, an alternate that is given replaces the old one, and one left out stays.
+            if wanted.alternate in (None, old.alternate):
+                return None
+            return Change(put=[replace(old, alternate=wanted.alternate)])
+
+        await self._topology.change(decide)
+
+    async def delete(self, vhost: Vhost, permissions: Permissions, name: str, if_unused: bool) -> None:
+        def decide() -> Change | None:
+            permissions.require("configure", name, "exchange")
+            if name in vhost.built_in or name.startswith("amq."):
+                raise AccessDenied(f"the built-in exchange {name!r} cannot be deleted")
+            vhost.router.require_exchange(name)
+            if if_unused and has_bindings(vhost, name):
+                raise Conflict(f"exchange {name!r} is in use")
+            return removal(vhost, [vhost.exchanges[name]])
+
+        await self._topology.change(decide)
+
+    async def bind(self, vhost: Vhost, permissions: Permissions, record: BindingRecord) -> None:
+        binding = self._checked(vhost, record)
+
+        def decide() -> Change | None:
+            self._require_permissions(vhost, permissions, binding)
+            vhost.router.require_exchange(binding.exchange)
+            if binding.kind == "channel":
+                vhost.channel(binding.destination)
+            elif binding.kind == "exchange":
+                vhost.router.require_exchange(binding.destination)
+            if vhost.has_binding(binding):
+                return None
+            vhost.router.check_binding(binding)
+            return Change(put=[binding])
+
+        await self._topology.change(decide)
+
+    async def unbind(self, vhost: Vhost, permissions: Permissions, record: BindingRecord) -> bool:
+        """Returns whether there was such a binding."""
+        binding, found = self._checked(vhost, record), False
+
+        def decide() -> Change | None:
+            nonlocal found
+            self._require_permissions(vhost, permissions, binding)
+            found = vhost.has_binding(binding)
+            return removal(vhost, [binding]) if found else None
+
+        await self._topology.change(decide)
+        return found
+
+    def _checked(self, vhost: Vhost, record: BindingRecord) -> BindingRecord:
+        check_name(record.exchange, "exchange", may_be_empty=True)
+        check_name(record.key, "key", may_be_empty=True)
+        check_name(record.destination, record.kind, may_be_empty=record.kind == "exchange")
+        check_arguments(record.arguments, self._limits)
+        if not record.exchange or not record.destination:
+            raise AccessDenied("the nameless exchange cannot be bound")
+        return replace(record, vhost=vhost.name, owner=None)
+
+    def _require_permissions(self, vhost: Vhost, permissions: Permissions, binding: BindingRecord) -> None:
+        self._topology.cache.require_current(vhost)
+        permissions.require("write", binding.destination, binding.kind)
+        permissions.require("read", binding.exchange, "exchange")
+        if binding.kind == "channel" and (channel := vhost.channels.get(binding.destination)):
+            permissions.require_unlocked(channel)

@@ -1,0 +1,87 @@
+"""Checking records that an administrator hands in whole, as an import does."""
+
+from msgspec.structs import replace
+
+from redmq_client.protocol.errors import Invalid, NotFound
+from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
+from redmq_server.model.arguments import policy_alternate, policy_options
+from redmq_server.model.checks import check_arguments
+from redmq_server.model.limits import Limits
+from redmq_server.model.options import parse_options
+from redmq_server.model.patterns import check_pattern
+from redmq_server.model.records import (
+    BindingRecord,
+    ChannelRecord,
+    ExchangeRecord,
+    GrantRecord,
+    PolicyRecord,
+    Record,
+    UserRecord,
+    VhostRecord,
+)
+from redmq_server.topology.cache import TopologyCache
+
+
+def check_record(cache: TopologyCache, limits: Limits, record: Record, source: ExchangeRecord | None = None) -> None:
+    """Raise if `record` is malformed in itself. For a binding, `source` is its exchange, which need not exist yet."""
+    match record:
+        case UserRecord():
+            for name in (record.name, *record.tags):
+                check_name(name, "user name or tag")
+        case VhostRecord():
+            check_name(record.name, "virtual host name")
+        case GrantRecord():
+            for pattern in (record.configure, record.write, record.read):
+                check_pattern(pattern)
+        case PolicyRecord():
+            check_name(record.name, "policy name")
+            check_pattern(record.pattern)
+            check_arguments(record.definition, limits)
+            parse_options(policy_options(record.definition))
+            policy_alternate(record.definition)
+        case ChannelRecord():
+            if check_name(record.name, "channel name").startswith(PRIVATE_PREFIX):
+                raise Invalid(f"names that start with {PRIVATE_PREFIX!r} are for private channels")
+            check_arguments(record.declared.arguments if record.declared else {}, limits)
+            parse_options(record.options)
+        case ExchangeRecord():
+            check_name(record.name, "exchange name")
+            check_name(record.alternate or "", "alternate", may_be_empty=True)
+            check_arguments(record.declared.arguments if record.declared else {}, limits)
+            cache.vhost_or_blank(record.vhost).router.check_exchange(record)
+        case BindingRecord():
+            check_name(record.exchange, "exchange")
+            check_name(record.key, "key", may_be_empty=True)
+            check_name(record.destination, record.kind)
+            check_arguments(record.arguments, limits)
+            cache.vhost_or_blank(record.vhost).router.check_binding(record, source)
+
+
+def place_records(cache: TopologyCache, limits: Limits, records: list[Record]) -> list[Record]:
+    """`records` as they are to be stored. Raises unless each is well formed and all that it names will exist."""
+    placed: dict[tuple[object, ...], Record] = {}
+
+    def exchange(vhost: str, name: str) -> ExchangeRecord:
+        found = placed.get((ExchangeRecord, vhost, name)) or cache.vhost_or_blank(vhost).exchange(name)
+        if not isinstance(found, ExchangeRecord):
+            raise NotFound(f"no exchange {name!r} in virtual host {vhost!r}")
+        return found
+
+    for record in records:
+        if not isinstance(record, UserRecord | VhostRecord) and (VhostRecord, record.vhost) not in placed:
+            cache.vhost(record.vhost)
+        source = exchange(record.vhost, record.exchange) if isinstance(record, BindingRecord) else None
+        check_record(cache, limits, record, source)
+        stored = record
+        match record:
+            case GrantRecord() if (UserRecord, record.user) not in placed:
+                cache.user(record.user)
+            case BindingRecord(kind="exchange"):
+                exchange(record.vhost, record.destination)
+            case BindingRecord(kind="channel") if (ChannelRecord, record.vhost, record.destination) not in placed:
+                cache.vhost_or_blank(record.vhost).channel(record.destination)
+            case ChannelRecord():
+                old = cache.vhost_or_blank(record.vhost).channels.get(record.name)
+                stored = replace(record, generation=old.generation if old else 0, owner=old.owner if old else None)
+        placed[type(record), *record.identity()] = stored
+    return list(placed.values())
