@@ -12,9 +12,9 @@ from redmq_server.cli.terminal import show
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def serve_command(arguments: tuple[str, ...]) -> None:
     """Run the broker in the foreground."""
-    from redmq_server.service import serve
+    from redmq_server.service.entry import run_in_foreground
 
-    sys.exit(serve(arguments))
+    sys.exit(run_in_foreground(arguments))
 
 
 @click.command("redis-url")

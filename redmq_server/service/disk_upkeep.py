@@ -40,7 +40,9 @@ def rewrite_is_due(usage: DiskUsage, logged_bytes: int) -> bool:
     for_senders = obsolete >= max(usage.spare - margin, margin // 8, data // 16)
     # Memory overstates the data, so this one goes by what was logged, and is tried even if it may not fit.
     for_readers = usage.spare < margin * 3 // 4 and logged_bytes >= margin // 16
-    return for_readers or ((routine or for_senders) and usage.spare > START_BYTES)
+    # What a purge leaves is mostly Redis's own buffers, which a rewrite does not write.
+    fits = usage.spare > START_BYTES or data < 4 * START_BYTES
+    return for_readers or ((routine or for_senders) and fits)
 
 
 def reserve_size(usage: DiskUsage, *, rewriting: bool) -> int:

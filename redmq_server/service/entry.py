@@ -19,6 +19,7 @@ USAGE_STATUS = 2
 
 
 def run_in_foreground(argv: Sequence[str]) -> int:
+    """Serve until SIGTERM or SIGINT, and return the exit status."""
     settings = _settings(argv, "redmq serve")
     logs.log_to_stdout(settings.log_format, settings.log_level)
     try:

@@ -1,6 +1,7 @@
 """A private Redis on a small volume, which its own log or another program fills."""
 
 import contextlib
+import os
 
 import pytest
 from redis import RedisError
@@ -126,19 +127,32 @@ def test_a_server_starts_on_a_full_disk_and_emptying_a_channel_makes_room(volume
         assert RESTART not in server.log
 
 
+def use_up_the_reserve(server, volume):
+    def take_what_is_released():
+        volume.fill()
+        with contextlib.suppress(RedisError), server.redis() as redis:
+            redis.set("a plugin's key", bytes(LARGE))
+        return "It will start again once there is room" in server.log
+
+    send(server.url, "jobs", *(number.to_bytes(4) + os.urandom(LARGE) for number in range(400)))
+    wait_until(take_what_is_released, timeout=90)
+
+
 @pytest.mark.slow
 def test_with_its_reserve_gone_too_redis_waits_for_room_instead_of_restarting_in_a_loop(volume):
-    with serve(volume) as server:
-        send(server.url, "jobs", *bodies(400, LARGE))
-
-        def take_what_is_released():
-            volume.fill()
-            with contextlib.suppress(RedisError), server.redis() as redis:
-                redis.set("a plugin's key", bytes(LARGE))
-            return "It will start again once there is room" in server.log
-
-        wait_until(take_what_is_released)
+    with serve(volume, "--wait-seconds", "30") as server:
+        use_up_the_reserve(server, volume)
         restarts = server.log.count("is running again")
         volume.unfill()
         drain(server, 400)
         assert server.log.count("is running again") == restarts + 1
+
+
+@pytest.mark.slow
+def test_with_its_reserve_gone_too_a_restart_and_a_purge_make_room(volume):
+    with serve(volume, "--wait-seconds", "30") as server:
+        use_up_the_reserve(server, volume)
+        server.kill()
+        with Client(server.start().url) as client:
+            assert client.purge("jobs") == 400
+        wait_until(lambda: volume.free + (server.data_dir / "reserve").stat().st_size > 20 * MIB)
