@@ -3,28 +3,58 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from redmq_server.broker import Session
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import Command
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.traffic import ACK, ACK_FIELDS
+from redmq_server.protocols.amqp.consumers import Consumers
+from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.errors import translate
 from redmq_server.protocols.amqp.operations import Operations
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.connection import Connection
+from redmq_server.protocols.amqp.output import Output
+from redmq_server.protocols.amqp.publisher import Publisher, TransactionBudget
+from redmq_server.protocols.flow import Flow
 
 _CLOSE, _CLOSE_OK = METHODS["channel.close"].prefix, METHODS["channel.close-ok"].prefix
 # These need not wait for the publishes and settles before them.
 _SETTLES = tuple(METHODS[f"basic.{verb}"].prefix for verb in ("ack", "nack", "reject"))
 
 
+class ChannelEvents(NamedTuple):
+    """What a channel reports."""
+
+    # It is about to open. This raises if there is no room for it.
+    opening: Callable[[], None]
+    # It is closed and has nothing left to do, so its number is free.
+    finished: Callable[["Channel"], None]
+    # It has run commands that were waiting.
+    resumed: Callable[[], None]
+    # A method, given by its ids, has failed in a way that ends the connection.
+    failed: Callable[[Exception, tuple[int, int]], None]
+
+
 class Channel:
-    def __init__(self, connection: "Connection", session: Session, number: int) -> None:
-        self.connection = connection
-        self.session = session
+    """It is in `waiting` while it has commands that cannot run yet."""
+
+    def __init__(
+        self,
+        number: int,
+        session: Session,
+        output: Output,
+        flow: Flow,
+        budget: TransactionBudget,
+        waiting: set["Channel"],
+        events: ChannelEvents,
+    ) -> None:
+        self._session = session
+        self._output = output
+        self._flow = flow
+        self._budget = budget
+        self._waiting = waiting
+        self._events = events
         self.number = number
         self.backlog: deque[Command] = deque()
         # Present from `channel.open` until either side closes.
@@ -36,21 +66,18 @@ class Channel:
         self._afterwards: deque[Callable[[], None]] = deque()
         self._idle = asyncio.Event()
 
-    def send(self, name: str, /, **fields: Any) -> None:
-        self.connection.send(self.number, name, **fields)
-
     def describe(self) -> dict[str, Any] | None:
         """For listings, while it is open."""
         return {"number": self.number} | self._open.describe() if self._open else None
 
-    def when_answered(self, action: Callable[[], None]) -> None:
+    def _when_answered(self, action: Callable[[], None]) -> None:
         """Do this once the method under way, if there is one, has had its answer."""
         if self._work:
             self._afterwards.append(action)
         else:
             action()
 
-    def fail(self, error: Exception, method: tuple[int, int] = (0, 0)) -> None:
+    def _fail(self, error: Exception, method: tuple[int, int] = (0, 0)) -> None:
         """Close before the next command, for the first such error."""
         self._note(error, method)
         asyncio.get_running_loop().call_soon(self._resume)
@@ -60,20 +87,20 @@ class Channel:
         while self._work is None and (self._error or self.backlog):
             if self._error:
                 self._start(self._close_for(*self._error), (0, 0))
-            elif self.connection.flow.congested:
+            elif self._flow.congested:
                 break
             else:
                 self._step()
         if self._open:
             self._open.submit()
         if self.backlog:
-            self.connection.waiting.add(self)
+            self._waiting.add(self)
             return
-        self.connection.waiting.discard(self)
+        self._waiting.discard(self)
         if self._work is None:
             self._idle.set()
-            if not (self._open or self._closing) and self.connection.channels.get(self.number) is self:
-                del self.connection.channels[self.number]
+            if not (self._open or self._closing):
+                self._events.finished(self)
 
     async def caught_up(self) -> None:
         """Wait until no command or close is under way."""
@@ -127,7 +154,7 @@ class Channel:
             operations.submit()
             if operations.unflushed:
                 return operations.flush(), method_ids(payload)
-        name, fields = decode_method(payload, self.session.limits.max_header_depth)
+        name, fields = decode_method(payload, self._session.limits.max_header_depth)
         if name == "channel.close":
             work: Coroutine[Any, Any, None] | None = self._close(operations)
         else:
@@ -140,27 +167,28 @@ class Channel:
         if payload.startswith(_CLOSE_OK):
             self._closing = False
         elif not self._closing:
-            self._open_up(decode_method(payload, self.session.limits.max_header_depth)[0])
+            self._open_up(decode_method(payload, self._session.limits.max_header_depth)[0])
         elif payload.startswith(_CLOSE):
             self._closing = False
-            self.send("channel.close-ok")
+            self._output.send(self.number, "channel.close-ok")
         self.backlog.popleft()
 
     def _open_up(self, name: str) -> None:
-        connection = self.connection
         if name != "channel.open":
             raise AmqpError(Reply.CHANNEL_ERROR, "expected 'channel.open'")
-        if len(connection.channels) > connection.channel_max:
-            raise AmqpError(Reply.NOT_ALLOWED, f"this connection's limit is {connection.channel_max} channels")
-        self._open = Operations(self)
-        self.send("channel.open-ok")
+        self._events.opening()
+        number, session, output, deliveries = self.number, self._session, self._output, Deliveries()
+        publisher = Publisher(number, session, output, self._budget, self._fail)
+        consumers = Consumers(number, session, output, deliveries, publisher, self._fail, self._when_answered)
+        self._open = Operations(number, session, output, publisher, deliveries, consumers)
+        self._output.send(self.number, "channel.open-ok")
 
     def _note(self, cause: Exception, method: tuple[int, int]) -> None:
         error = translate(cause)
         if error.ends_connection:
             if self._open:
                 self._open.submit()
-            self.connection.fail(error, method)
+            self._events.failed(error, method)
             self.backlog.clear()
         elif self._open:
             self._error = self._error or (error, method)
@@ -178,16 +206,16 @@ class Channel:
                     action()
             self._resume()
 
-        self._work = self.session.tasks.spawn(finish())
+        self._work = self._session.tasks.spawn(finish())
 
     def _resume(self) -> None:
         self.run()
-        self.connection.update_flow()
+        self._events.resumed()
 
     async def _close(self, operations: Operations) -> None:
         self._open = self._error = None
         await operations.close()
-        self.send("channel.close-ok")
+        self._output.send(self.number, "channel.close-ok")
 
     async def _close_for(self, error: AmqpError, method: tuple[int, int]) -> None:
         """Earlier publishes get their confirms first, and what the channel held is back before the peer is told."""
@@ -195,4 +223,4 @@ class Channel:
         operations, self._open, self._error, self._closing = self._open, None, None, True
         if operations:
             await operations.close()
-            self.send("channel.close", **error.close_fields(method))
+            self._output.send(self.number, "channel.close", **error.close_fields(method))

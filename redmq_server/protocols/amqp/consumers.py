@@ -1,38 +1,51 @@
 """A channel's ways to receive: consumers with their prefetch, and `basic.get`."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from redmq_client.protocol.errors import Invalid, NotFound, RedMQError
-from redmq_server.broker import Credit
+from redmq_server.broker import Credit, Session
 from redmq_server.model.elements import decode_element
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
-from redmq_server.protocols.amqp.codec.frames import body_frames, header_frame, method_frame
+from redmq_server.protocols.amqp.codec.frames import method_frame
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
+from redmq_server.protocols.amqp.declarations import MAX_COUNT, new_name
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.incoming import REPLY_TO
 from redmq_server.protocols.amqp.outgoing import delivery_properties
+from redmq_server.protocols.amqp.output import Output, State
 from redmq_server.protocols.amqp.publisher import Publisher
-from redmq_server.protocols.amqp.source import Source
-from redmq_server.protocols.amqp.topology import MAX_COUNT, new_name
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.channel import Channel
+from redmq_server.protocols.amqp.queue_reader import QueueReader
 
 # How many queues keep their reader from one `basic.get` to the next.
 KEPT_GETTERS = 64
 
 
 class Consumers:
-    def __init__(self, channel: "Channel", deliveries: Deliveries, publisher: Publisher) -> None:
-        self.channel = channel
-        self.deliveries = deliveries
+    """`fail` closes the channel. `when_answered` puts off an action until the method under way has had its answer."""
+
+    def __init__(
+        self,
+        number: int,
+        session: Session,
+        output: Output,
+        deliveries: Deliveries,
+        publisher: Publisher,
+        fail: Callable[[Exception], None],
+        when_answered: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self._number = number
+        self._session = session
+        self._output = output
+        self._deliveries = deliveries
         self._publisher = publisher
-        self._session = channel.session
-        self._by_tag: dict[str, Source] = {}
-        self._getters: dict[str, Source] = {}
-        # Every source whose reader is open, retired ones included.
-        self._sources: dict[Source, None] = {}
-        self._unlimited = channel.session.limits.max_in_flight
+        self._fail = fail
+        self._when_answered = when_answered
+        self._by_tag: dict[str, QueueReader] = {}
+        self._getters: dict[str, QueueReader] = {}
+        # Every one that is open, retired ones included.
+        self._receivers: dict[QueueReader, None] = {}
+        self._unlimited = session.limits.max_in_flight
         self._prefetch = self._shared_prefetch = 0
         self._shared: Credit | None = None
 
@@ -41,7 +54,7 @@ class Consumers:
             "consumer_count": len(self._by_tag),
             "prefetch_count": self._prefetch,
             "global_prefetch_count": self._shared_prefetch,
-            "messages_unacknowledged": sum(source.held for source in self._sources),
+            "messages_unacknowledged": sum(receiver.held for receiver in self._receivers),
         }
 
     async def set_prefetch(self, prefetch_size: int, prefetch_count: int, shared: bool) -> dict[str, Any]:
@@ -53,8 +66,8 @@ class Consumers:
         self._prefetch = prefetch_count
         # RabbitMQ leaves running consumers alone. But Celery asks only a broker named RabbitMQ for a global prefetch,
         # and relies on raising and lowering this one as it holds tasks that are not yet due.
-        for source in self._limited():
-            source.set_window(max(source.first_window, prefetch_count or self._unlimited))
+        for receiver in self._limited():
+            receiver.set_window(max(receiver.first_window, prefetch_count or self._unlimited))
         return {}
 
     async def consume(
@@ -72,98 +85,103 @@ class Consumers:
             raise AmqpError(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
         if is_direct := queue == REPLY_TO:
             queue = await self._declare_reply_queue(no_ack)
-        source = Source(self, tag, no_ack)
-        shared = self._shared if source.limited else None
-        await self._open(source, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
-        self._by_tag[tag] = source
+        receiver = self._new_reader(tag, no_ack)
+        shared = self._shared if receiver.limited else None
+        await self._open(receiver, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
+        self._by_tag[tag] = receiver
         if is_direct:
             self._publisher.reply_queue = queue
         if not no_wait:
-            self.channel.send("basic.consume-ok", consumer_tag=tag)
-        source.first_window = (source.limited and self._prefetch) or self._unlimited
-        source.set_window(source.first_window)
+            self._output.send(self._number, "basic.consume-ok", consumer_tag=tag)
+        receiver.first_window = (receiver.limited and self._prefetch) or self._unlimited
+        receiver.set_window(receiver.first_window)
 
     async def cancel(self, consumer_tag: str) -> dict[str, Any]:
-        if source := self._by_tag.get(consumer_tag):
-            self._unlist(source)
+        if receiver := self._by_tag.get(consumer_tag):
+            self._unlist(receiver)
             try:
-                await source.reader.stop()
+                await receiver.reader.stop()
             except NotFound:
                 # Its leaving has deleted an auto-delete queue, or someone else just has.
                 pass
-            self._retire(source)
+            self._retire(receiver)
         return {"consumer_tag": consumer_tag}
 
     async def get(self, queue: str, no_ack: bool) -> None:
-        source = await self._getter(queue)
+        receiver = await self._getter(queue)
         try:
-            found = await source.reader.get()
+            found = await receiver.reader.get()
         except NotFound:
             # The reader was kept from an earlier get, and another broker may have a new queue of that name.
-            source = await self._getter(queue)
-            found = await source.reader.get()
+            receiver = await self._getter(queue)
+            found = await receiver.reader.get()
         if found is None:
-            self.channel.send("basic.get-empty")
+            self._output.send(self._number, "basic.get-empty")
             return
         reader_tag, element, left = found[0], decode_element(found[1]), found[2]
-        content, number, connection = element.content, self.channel.number, self.channel.connection
+        content = element.content
         method = method_frame(
-            number,
+            self._number,
             "basic.get-ok",
-            delivery_tag=self.deliveries.next_tag,
+            delivery_tag=self._deliveries.next_tag,
             redelivered=element.redelivered,
             exchange=content.exchange,
             routing_key=content.key,
             message_count=min(left, MAX_COUNT),
         )
-        header = header_frame(number, delivery_properties(element, source.reader.counts_deliveries), len(content.body))
-        if connection.is_open:
-            connection.write(b"".join([method, header, *body_frames(number, content.body, connection.frame_max)]))
-            self.deliveries.add(source, reader_tag, 1, no_ack)
+        properties = delivery_properties(element, receiver.reader.counts_deliveries)
+        if self._output.state is State.OPEN:
+            self._output.send_content(self._number, method, properties, content.body)
+            self._deliveries.add(receiver, reader_tag, 1, no_ack)
 
-    def settled(self, source: Source, count: int) -> None:
-        if self._shared and source.limited:
+    def _settled(self, receiver: QueueReader, count: int) -> None:
+        if self._shared and receiver.limited:
             self._shared.grant(count)
-        if source.retired:
-            self._retire(source)
+        if receiver.retired:
+            self._retire(receiver)
 
-    def ended(self, source: Source, error: RedMQError) -> None:
-        """The broker has closed the source's reader."""
-        if source not in self._sources:
+    def _ended(self, receiver: QueueReader, error: RedMQError) -> None:
+        """The broker has closed its reader."""
+        if receiver not in self._receivers:
             return
-        was_consuming = self._by_tag.get(source.tag or "") is source
-        self._unlist(source)
-        self._retire(source)
+        was_consuming = self._by_tag.get(receiver.tag or "") is receiver
+        self._unlist(receiver)
+        self._retire(receiver)
         if not isinstance(error, NotFound):
-            if was_consuming or source.held:
-                self.channel.fail(error)
-        elif was_consuming and self.channel.connection.is_capable("consumer_cancel_notify"):
+            if was_consuming or receiver.held:
+                self._fail(error)
+        elif was_consuming and "consumer_cancel_notify" in self._output.capabilities:
             # A client that is deleting the queue itself does not expect this ahead of the answer.
-            self.channel.when_answered(lambda: self.channel.send("basic.cancel", consumer_tag=source.tag, no_wait=True))
+            self._when_answered(
+                lambda: self._output.send(self._number, "basic.cancel", consumer_tag=receiver.tag, no_wait=True)
+            )
 
     def leave(self, *, clean: bool) -> None:
-        unsettled = self.deliveries.open_tags()
-        for source in self._sources:
-            source.leave(unsettled.get(source, []), clean=clean)
+        unsettled = self._deliveries.open_tags()
+        for receiver in self._receivers:
+            receiver.leave(unsettled.get(receiver, []), clean=clean)
 
     async def wait_until_left(self) -> None:
-        for source in list(self._sources):
-            await source.reader.close()
+        for receiver in list(self._receivers):
+            await receiver.reader.close()
 
-    async def _getter(self, queue: str) -> Source:
-        if (source := self._getters.pop(queue, None)) is None:
-            source = Source(self)
-            await self._open(source, queue, consumer=False)
-        self._getters[queue] = source
+    def _new_reader(self, tag: str | None = None, no_ack: bool = False) -> QueueReader:
+        return QueueReader(self._number, self._output, self._deliveries, self._settled, self._ended, tag, no_ack)
+
+    async def _getter(self, queue: str) -> QueueReader:
+        if (receiver := self._getters.pop(queue, None)) is None:
+            receiver = self._new_reader()
+            await self._open(receiver, queue, consumer=False)
+        self._getters[queue] = receiver
         if len(self._getters) > KEPT_GETTERS:
             self._retire(self._getters.pop(next(iter(self._getters))))
-        return source
+        return receiver
 
-    async def _open(self, source: Source, queue: str, **settings: Any) -> None:
-        source.reader = await self._session.read(queue, source, **settings)
-        if source.error:
-            raise source.error
-        self._sources[source] = None
+    async def _open(self, receiver: QueueReader, queue: str, **settings: Any) -> None:
+        receiver.reader = await self._session.read(queue, receiver, **settings)
+        if receiver.error:
+            raise receiver.error
+        self._receivers[receiver] = None
 
     async def _declare_reply_queue(self, no_ack: bool) -> str:
         if self._publisher.reply_queue:
@@ -180,32 +198,32 @@ class Consumers:
             self._shared.grant(count - self._shared_prefetch)
         else:
             self._shared = shared = Credit() if count else None
-            for source in (running := self._limited()):
-                source.reader.share(shared)
+            for receiver in (running := self._limited()):
+                receiver.reader.share(shared)
             if shared:
                 # What a commit in flight is bringing must be counted among what is held.
-                for source in running:
-                    await source.flush()
-                shared.grant(count - sum(source.held for source in self._sources if source.limited))
+                for receiver in running:
+                    await receiver.flush()
+                shared.grant(count - sum(receiver.held for receiver in self._receivers if receiver.limited))
         self._shared_prefetch = count
 
-    def _limited(self) -> list[Source]:
-        return [source for source in self._by_tag.values() if source.limited]
+    def _limited(self) -> list[QueueReader]:
+        return [receiver for receiver in self._by_tag.values() if receiver.limited]
 
-    def _unlist(self, source: Source) -> None:
-        queue = source.reader.record.name
-        if self._getters.get(queue) is source:
+    def _unlist(self, receiver: QueueReader) -> None:
+        queue = receiver.reader.record.name
+        if self._getters.get(queue) is receiver:
             del self._getters[queue]
-        if source.tag is not None and self._by_tag.get(source.tag) is source:
-            del self._by_tag[source.tag]
+        if receiver.tag is not None and self._by_tag.get(receiver.tag) is receiver:
+            del self._by_tag[receiver.tag]
         if queue == self._publisher.reply_queue:
             self._publisher.reply_queue = None
 
-    def _retire(self, source: Source) -> None:
-        source.retired = True
-        if not source.held:
-            source.reader.leave()
-            self._sources.pop(source, None)
+    def _retire(self, receiver: QueueReader) -> None:
+        receiver.retired = True
+        if not receiver.held:
+            receiver.reader.leave()
+            self._receivers.pop(receiver, None)
 
 
 def _priority(arguments: dict[str, Any]) -> int:

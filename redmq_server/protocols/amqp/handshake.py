@@ -3,17 +3,17 @@
 import functools
 import importlib.metadata
 import platform
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from redmq_client.protocol.errors import AccessDenied
+from redmq_server.broker import Gateway
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.amqp.codec.fields import decode_table
 from redmq_server.protocols.amqp.codec.frames import MIN_FRAME_BYTES, PROTOCOL_HEADER
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.connection import Connection
+from redmq_server.protocols.amqp.heartbeat import Heartbeat
+from redmq_server.protocols.amqp.output import Output
 
 FRAME_MAX = 131_072
 HEARTBEAT_SECONDS = 60
@@ -44,18 +44,34 @@ def _server_properties() -> dict[str, Any]:
 
 
 class Handshake:
-    def __init__(self, connection: "Connection") -> None:
-        self._connection = connection
-        self._broker = connection.broker
+    """It ends by calling `open_session` with the user and the virtual host, or `hang_up`."""
+
+    def __init__(
+        self,
+        broker: Gateway,
+        host: str,
+        output: Output,
+        heartbeat: Heartbeat,
+        open_session: Callable[[UserRecord, str], Awaitable[None]],
+        hang_up: Callable[[], None],
+    ) -> None:
+        self._broker = broker
+        self._host = host
+        self._output = output
+        self._heartbeat = heartbeat
+        self._open_session = open_session
+        self._hang_up = hang_up
+        self.properties: dict[str, Any] = {}
+        self.channel_max = min(broker.limits.max_amqp_channels, 2**16 - 1)
         self._expected = "connection.start-ok"
         self._user: UserRecord | None = None
 
     def greet(self, header: bytes) -> None:
         if header not in HEADERS:
-            self._connection.write(PROTOCOL_HEADER)
-            self._connection.hang_up()
+            self._output.write(PROTOCOL_HEADER)
+            self._hang_up()
             return
-        self._connection.send(
+        self._output.send(
             0,
             "connection.start",
             version_minor=9,
@@ -77,35 +93,34 @@ class Handshake:
         return self._open(self._user, **fields)
 
     async def _log_in(self, client_properties: dict[str, Any], mechanism: str, response: bytes, locale: str) -> None:
-        connection = self._connection
-        connection.properties = client_properties
+        self.properties = client_properties
+        if isinstance(claimed := client_properties.get("capabilities"), dict):
+            self._output.capabilities = {name for name in CAPABILITIES if claimed.get(name) is True}
         name, password = _credentials(mechanism, response)
         try:
-            self._user = await self._broker.authenticate(name, password, connection.host)
+            self._user = await self._broker.authenticate(name, password, self._host)
         except AccessDenied as error:
-            if not connection.is_capable("authentication_failure_close"):
-                connection.hang_up()
+            if "authentication_failure_close" not in self._output.capabilities:
+                self._hang_up()
             raise AmqpError(Reply.ACCESS_REFUSED, str(error), (0, 0)) from None
-        connection.send(
-            0, "connection.tune", channel_max=connection.channel_max, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_SECONDS
+        self._output.send(
+            0, "connection.tune", channel_max=self.channel_max, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_SECONDS
         )
 
     def _tune(self, channel_max: int, frame_max: int, heartbeat: int) -> None:
-        connection = self._connection
         if not MIN_FRAME_BYTES <= frame_max <= FRAME_MAX:
             raise AmqpError(Reply.NOT_ALLOWED, f"frame_max must be from {MIN_FRAME_BYTES} to {FRAME_MAX}")
-        if channel_max > connection.channel_max:
-            raise AmqpError(Reply.NOT_ALLOWED, f"channel_max must be at most {connection.channel_max}")
-        connection.channel_max = channel_max or connection.channel_max
-        connection.frame_max = frame_max
-        connection.heartbeat.start(heartbeat)
+        if channel_max > self.channel_max:
+            raise AmqpError(Reply.NOT_ALLOWED, f"channel_max must be at most {self.channel_max}")
+        self.channel_max = channel_max or self.channel_max
+        self._output.frame_max = frame_max
+        self._heartbeat.start(heartbeat)
 
     async def _open(self, user: UserRecord, virtual_host: str) -> None:
         try:
-            session = await self._broker.open_session(user, virtual_host, self._connection, patient=True)
+            await self._open_session(user, virtual_host)
         except AccessDenied as error:
             raise AmqpError(Reply.NOT_ALLOWED, str(error)) from None
-        self._connection.opened(session)
 
 
 def _credentials(mechanism: str, response: bytes) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from redmq_server.protocols.amqp.codec.properties import join_properties, split_
 REPLY_TO = "amq.rabbitmq.reply-to"
 
 
-class Meaning(NamedTuple):
+class SendFields(NamedTuple):
     """The last fields of a `Send`."""
 
     kind: Kind
@@ -24,7 +24,7 @@ class Meaning(NamedTuple):
     extras: AmqpExtras
 
 
-def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | None, limits: Limits) -> Meaning:
+def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | None, limits: Limits) -> SendFields:
     """`reply_queue` is where direct replies to this channel go, if it is consuming them."""
     if len(data) > limits.max_header_bytes:
         raise TooLarge(f"the properties have {len(data)} bytes; the limit is {limits.max_header_bytes}")
@@ -52,7 +52,7 @@ def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | 
         cc=cc,
         bcc=bcc,
     )
-    return Meaning(_kind(properties), Raw(msgspec.msgpack.encode(headers)) if headers else NO_HEADERS, extras)
+    return SendFields(_kind(properties), Raw(msgspec.msgpack.encode(headers)) if headers else NO_HEADERS, extras)
 
 
 def _text(value: bytes | None) -> str | None:

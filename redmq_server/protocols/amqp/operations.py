@@ -2,31 +2,40 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from redmq_client.protocol.errors import Invalid, Locked, NotFound
-from redmq_server.protocols.amqp import topology
+from redmq_server.broker import Session
+from redmq_server.model.sending import SendMode
+from redmq_server.protocols.amqp import declarations
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.consumers import Consumers
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.errors import reword
+from redmq_server.protocols.amqp.output import Output
 from redmq_server.protocols.amqp.publisher import Publisher
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.channel import Channel
 
 # The fields of the method's `-ok`, or None where it has no answer or has sent its own.
 Answer = dict[str, Any] | None
 
 
 class Operations:
-    def __init__(self, channel: "Channel") -> None:
-        self._channel = channel
-        self._transactional = False
+    def __init__(
+        self,
+        number: int,
+        session: Session,
+        output: Output,
+        publisher: Publisher,
+        deliveries: Deliveries,
+        consumers: Consumers,
+    ) -> None:
+        self._number = number
+        self._session = session
+        self._output = output
         self._last_queue = ""
-        self.publisher = Publisher(channel)
-        self.deliveries = Deliveries()
-        self.consumers = Consumers(channel, self.deliveries, self.publisher)
+        self.publisher = publisher
+        self.deliveries = deliveries
+        self.consumers = consumers
 
     @property
     def unflushed(self) -> bool:
@@ -35,11 +44,15 @@ class Operations:
 
     def describe(self) -> dict[str, Any]:
         """By the names of RabbitMQ's HTTP API."""
-        return {"confirm": self.publisher.confirming, "transactional": self._transactional} | self.consumers.describe()
+        mode = self.publisher.mode
+        return {
+            "confirm": mode is SendMode.CONFIRMED,
+            "transactional": mode is SendMode.TRANSACTION,
+        } | self.consumers.describe()
 
     def submit(self) -> None:
         """Hand the publishes and settles so far to the broker, unless they wait for a commit."""
-        if not self._transactional:
+        if self.publisher.mode is not SendMode.TRANSACTION:
             self.publisher.submit()
             self.deliveries.submit()
 
@@ -68,8 +81,8 @@ class Operations:
         return None
 
     def _handler(self, name: str) -> Callable[..., Answer | Coroutine[Any, Any, Answer]]:
-        if name in topology.METHODS:
-            return functools.partial(topology.METHODS[name], self._channel.session)
+        if name in declarations.METHODS:
+            return functools.partial(declarations.METHODS[name], self._session)
         handlers: dict[str, Callable[..., Any]] = {
             "basic.nack": self._nack,
             "basic.reject": self._nack,
@@ -100,14 +113,14 @@ class Operations:
         try:
             answer = await work
         except (NotFound, Locked) as error:
-            raise reword(error, fields, self._channel.session) from None
+            raise reword(error, fields, self._session) from None
         if answer and name == "queue.declare":
             self._last_queue = answer["queue"]
         self._answer(name, answer, no_wait)
 
     def _answer(self, name: str, answer: Answer, no_wait: bool) -> None:
         if answer is not None and not no_wait and name != "basic.recover-async":
-            self._channel.send(f"{name}-ok", **answer)
+            self._output.send(self._number, f"{name}-ok", **answer)
 
     def _name_last_queue(self, name: str, fields: dict[str, Any]) -> None:
         """An empty name stands for the queue that the channel declared last, and then so does an empty key."""
@@ -127,15 +140,15 @@ class Operations:
         return {}
 
     def _select_confirms(self) -> Answer:
-        if self._transactional:
+        if self.publisher.mode is SendMode.TRANSACTION:
             raise Invalid("cannot switch from tx to confirm mode")
-        self.publisher.confirming = True
+        self.publisher.mode = SendMode.CONFIRMED
         return {}
 
     def _select_transactions(self) -> Answer:
-        if self.publisher.confirming:
+        if self.publisher.mode is SendMode.CONFIRMED:
             raise Invalid("cannot switch from confirm to tx mode")
-        self._transactional = self.publisher.transactional = True
+        self.publisher.mode = SendMode.TRANSACTION
         return {}
 
     async def _commit(self) -> Answer:
@@ -155,7 +168,7 @@ class Operations:
         self.deliveries.roll_back()
 
     def _require_transaction(self) -> None:
-        if not self._transactional:
+        if self.publisher.mode is not SendMode.TRANSACTION:
             raise Invalid("channel is not transactional")
 
 

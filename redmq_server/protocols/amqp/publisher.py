@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from typing import TYPE_CHECKING
+import struct
+from collections.abc import Callable
 
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import (
@@ -12,17 +13,16 @@ from redmq_client.protocol.errors import (
     UnknownExchange,
     Unroutable,
 )
-from redmq_server.broker import PASSING_ERRORS
+from redmq_server.broker import PASSING_ERRORS, Session
 from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
-from redmq_server.protocols.amqp.codec.frames import body_frames, header_frame, method_frame
+from redmq_server.protocols.amqp.codec.frames import END, METHOD, method_frame
+from redmq_server.protocols.amqp.codec.methods import METHODS
 from redmq_server.protocols.amqp.codec.parser import PUBLISH
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.traffic import IMMEDIATE, MANDATORY, decode_publish
 from redmq_server.protocols.amqp.errors import reword
-from redmq_server.protocols.amqp.incoming import Meaning, read_properties
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.channel import Channel
+from redmq_server.protocols.amqp.incoming import SendFields, read_properties
+from redmq_server.protocols.amqp.output import Output
 
 # For the uncommitted publishes of all of a connection's channels. Each counts for its overhead too.
 TRANSACTION_BYTES = 128 * 2**20
@@ -30,12 +30,44 @@ SEND_OVERHEAD_BYTES = 512
 # Properties larger than this are not kept for the next publish to share.
 REMEMBERED_BYTES = 4096
 
+# A whole `basic.ack` frame. A publisher that waits for each confirm is sent one for every message.
+_ACK_FRAME = struct.Struct(">BHI4sQ?c")
+_ACK_PREFIX, _ACK_SIZE = METHODS["basic.ack"].prefix, 13
+
+
+class TransactionBudget:
+    """The bytes of uncommitted publishes on all of a connection's channels."""
+
+    def __init__(self, max_body_bytes: int) -> None:
+        self._limit = max(TRANSACTION_BYTES, 2 * max_body_bytes)
+        self._used = 0
+
+    def take(self, size: int) -> None:
+        if self._used + size > self._limit:
+            raise TooLarge(f"this connection's uncommitted publishes would pass the limit of {self._limit} bytes")
+        self._used += size
+
+    def give_back(self, size: int) -> None:
+        self._used -= size
+
 
 class Publisher:
-    def __init__(self, channel: "Channel") -> None:
-        self._channel = channel
-        self._session = channel.session
-        self._limits = channel.session.limits
+    """`fail` closes the channel, and blames a method by its ids."""
+
+    def __init__(
+        self,
+        number: int,
+        session: Session,
+        output: Output,
+        budget: TransactionBudget,
+        fail: Callable[[Exception, tuple[int, int]], None],
+    ) -> None:
+        self._number = number
+        self._session = session
+        self._output = output
+        self._budget = budget
+        self._fail = fail
+        self._limits = session.limits
         self._sends: list[Send] = []
         self._transaction_bytes = 0
         self._batches = 0
@@ -46,10 +78,10 @@ class Publisher:
         self._exchange: str | None = None
         self._properties: bytes | None = None
         self._bits = 0
-        self._meaning: Meaning
+        self._fields: SendFields
         self._reply_queue: str | None = None
-        self.confirming = False
-        self.transactional = False
+        # It changes only while no publish is in hand, since a method waits for those before it.
+        self.mode = SendMode.UNCONFIRMED
 
     @property
     def unflushed(self) -> bool:
@@ -75,9 +107,9 @@ class Publisher:
             if not self._session.vhost.router.exchange(exchange):
                 return False
             self._exchange = exchange
-        kind, headers, extras = self._meaning
+        kind, headers, extras = self._fields
         send = Send(exchange, key, body, kind, None, headers, extras)
-        if self.transactional:
+        if self.mode is SendMode.TRANSACTION:
             self._hold(send, len(properties))
         self._sends.append(send)
         return True
@@ -90,7 +122,7 @@ class Publisher:
         except UnknownExchange as error:
             raise reword(error, {"exchange": exchange}, self._session) from None
         except Unavailable:
-            # The publish can wait for Redis, and then gets its verdict from the broker.
+            # The publish can wait for Redis, and then gets its outcome from the broker.
             pass
         self._exchange = exchange
 
@@ -100,9 +132,9 @@ class Publisher:
         sends = self._sends
         self.roll_back()
         try:
-            self._session.send(sends, functools.partial(self._take_outcomes, sends), mode=self._mode)
+            self._session.send(sends, functools.partial(self._take_outcomes, sends), mode=self.mode)
         except RedMQError as error:
-            self._channel.fail(error, PUBLISH.ids)
+            self._fail(error, PUBLISH.ids)
         else:
             self._batches += 1
             self._flushed.clear()
@@ -118,33 +150,25 @@ class Publisher:
             raise self._failure
 
     def roll_back(self) -> None:
-        self._channel.connection.transaction_bytes -= self._transaction_bytes
+        if self._transaction_bytes:
+            self._budget.give_back(self._transaction_bytes)
         self._sends, self._transaction_bytes, self._exchange = [], 0, None
         if self._properties and len(self._properties) > REMEMBERED_BYTES:
             self._properties = None
-            del self._meaning
-
-    @property
-    def _mode(self) -> SendMode:
-        if self.transactional:
-            return SendMode.TRANSACTION
-        return SendMode.CONFIRMED if self.confirming else SendMode.UNCONFIRMED
+            del self._fields
 
     def _read(self, properties: bytes, bits: int) -> None:
         if bits & IMMEDIATE:
             raise AmqpError(Reply.NOT_IMPLEMENTED, "immediate=true")
         user = self._session.user
-        self._meaning = read_properties(properties, bool(bits & MANDATORY), user, self._reply_queue, self._limits)
+        self._fields = read_properties(properties, bool(bits & MANDATORY), user, self._reply_queue, self._limits)
         self._properties, self._bits = properties, bits
 
     def _hold(self, send: Send, properties_size: int) -> None:
         """A publish that is sure to fail does so now, while none of its transaction is stored."""
         self._session.check_send(send)
         size = len(send.body) + properties_size + SEND_OVERHEAD_BYTES
-        limit = max(TRANSACTION_BYTES, 2 * self._limits.max_body_bytes)
-        if self._channel.connection.transaction_bytes + size > limit:
-            raise TooLarge(f"this connection's uncommitted publishes would pass the limit of {limit} bytes")
-        self._channel.connection.transaction_bytes += size
+        self._budget.take(size)
         self._transaction_bytes += size
 
     def _take_outcomes(self, sends: list[Send], outcomes: list[Outcome]) -> None:
@@ -154,37 +178,38 @@ class Publisher:
                 if isinstance(outcome, Unroutable):
                     self._return(send)
                 elif isinstance(outcome, RedMQError):
-                    self._confirm("basic.ack", tag - 1)
+                    self._ack(tag - 1)
                     self._refuse(tag, send, outcome)
-        self._confirm("basic.ack", first + len(sends) - 1)
+        self._ack(first + len(sends) - 1)
         self._batches -= 1
         if not self._batches:
             self._flushed.set()
 
-    def _confirm(self, name: str, last: int) -> None:
-        """Settle every tag up to `last`. None is settled after one that closes the channel, as that would cover it."""
-        if self.confirming and last > self._confirmed and not self._failure:
-            self._channel.send(name, delivery_tag=last, multiple=last > self._confirmed + 1)
-            self._confirmed = last
+    def _ack(self, last: int) -> None:
+        """Confirm every tag up to `last`. None is confirmed after one that closes the channel: that would cover it."""
+        if self.mode is SendMode.CONFIRMED and last > self._confirmed and not self._failure:
+            multiple, self._confirmed = last > self._confirmed + 1, last
+            self._output.write(_ACK_FRAME.pack(METHOD, self._number, _ACK_SIZE, _ACK_PREFIX, last, multiple, END))
 
     def _return(self, send: Send) -> None:
         assert isinstance(send.extras, AmqpExtras)
-        number, connection, reply = self._channel.number, self._channel.connection, Reply.NO_ROUTE
+        reply = Reply.NO_ROUTE
         method = method_frame(
-            number,
+            self._number,
             "basic.return",
             reply_code=reply,
             reply_text=reply.name,
             exchange=send.exchange,
             routing_key=send.key,
         )
-        header = header_frame(number, send.extras.properties or b"", len(send.body))
-        connection.write(b"".join([method, header, *body_frames(number, send.body, connection.frame_max)]))
+        self._output.send_content(self._number, method, send.extras.properties or b"", send.body)
 
     def _refuse(self, tag: int, send: Send, error: RedMQError) -> None:
-        if self.confirming and isinstance(error, PASSING_ERRORS):
-            self._confirm("basic.nack", tag)
+        if self.mode is SendMode.CONFIRMED and isinstance(error, PASSING_ERRORS):
+            if not self._failure:
+                self._output.send(self._number, "basic.nack", delivery_tag=tag)
+                self._confirmed = tag
         elif not self._failure:
             self._failure = error
-            if not self.transactional:
-                self._channel.fail(self._failure, PUBLISH.ids)
+            if self.mode is not SendMode.TRANSACTION:
+                self._fail(self._failure, PUBLISH.ids)

@@ -11,13 +11,12 @@ from http import HTTPStatus
 from typing import Any
 
 import h11
-from twisted.internet.interfaces import IPushProducer
-from twisted.internet.protocol import Protocol, connectionDone
+from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
-from zope.interface import implementer
 
 from redmq_client.protocol.errors import LimitReached
 from redmq_server.broker import Gateway
+from redmq_server.protocols.connection import BaseConnection
 from redmq_server.protocols.http.guard import SAFETY_HEADERS
 from redmq_server.protocols.http.http import HttpError, Request, Response, split_target
 
@@ -30,12 +29,9 @@ LINGER_SECONDS = 1.0
 CLOSE_SECONDS = 10.0
 
 
-@implementer(IPushProducer)
-class Connection(Protocol):
-    transport: Any
-
+class Connection(BaseConnection):
     def __init__(self, broker: Gateway, respond: Callable[[Request], Awaitable[Response]]) -> None:
-        self._broker = broker
+        super().__init__(broker)
         self._respond = respond
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=broker.limits.max_login_bytes)
         self._arrived = asyncio.Event()
@@ -43,19 +39,21 @@ class Connection(Protocol):
         self._writable.set()
         self._lost = asyncio.Event()
         self._discarding = False
+        self._overdue = False
+        self._refusal: HttpError | None = None
         # Of the request that is being answered.
         self._head_only = False
         self._headers: dict[str, str] = {}
 
-    def connectionMade(self) -> None:
-        self.transport.registerProducer(self, True)
+    def _set_up(self) -> None:
+        self._flow.set_reading(False)
         # As one of the broker's tasks it ends when the broker stops.
         self._broker.tasks.spawn(self._run()).add_done_callback(self._abort)
 
     def dataReceived(self, data: bytes) -> None:
         if not self._discarding:
             self._http.receive_data(data)
-            self.transport.pauseProducing()
+            self._flow.set_reading(False)
             self._arrived.set()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
@@ -63,14 +61,18 @@ class Connection(Protocol):
         for event in self._lost, self._arrived, self._writable:
             event.set()
 
-    def pauseProducing(self) -> None:
-        self._writable.clear()
+    def _refuse(self, error: LimitReached) -> None:
+        self._refusal = HttpError(503, str(error), "limit")
 
-    def resumeProducing(self) -> None:
-        self._writable.set()
+    def _login_overdue(self) -> None:
+        self._stop_waiting()
 
-    def stopProducing(self) -> None:
-        self._writable.set()
+    def _stop_waiting(self) -> None:
+        self._overdue = True
+        self._arrived.set()
+
+    def _buffer_changed(self) -> None:
+        self._writable.set() if self._flow.writable else self._writable.clear()
 
     async def _run(self) -> None:
         try:
@@ -84,10 +86,8 @@ class Connection(Protocol):
         await self._close()
 
     async def _serve(self) -> None:
-        try:
-            ticket = self._broker.admit()
-        except LimitReached as error:
-            raise HttpError(503, str(error), "limit") from None
+        if self._refusal:
+            raise self._refusal
         try:
             while request := await self._read_head():
                 await self._send(await self._respond(request))
@@ -96,16 +96,20 @@ class Connection(Protocol):
                 self._http.start_next_cycle()
                 # Pipelined requests must not keep the loop to themselves.
                 await asyncio.sleep(0)
+                self._start_login_timer()
         finally:
-            ticket.release()
+            # Not when the socket closes, since a request under way still costs the broker.
+            self._release()
 
     async def _next_event(self) -> Any:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
                 if self._lost.is_set():
                     raise ConnectionResetError
+                if self._overdue:
+                    raise TimeoutError
                 self._arrived.clear()
-                self.transport.resumeProducing()
+                self._flow.set_reading(True)
                 await self._arrived.wait()
         except h11.RemoteProtocolError as error:
             if error.error_status_hint == 431:
@@ -122,12 +126,13 @@ class Connection(Protocol):
         limits = self._broker.limits
         self._head_only = False
         try:
-            async with asyncio.timeout(limits.login_seconds):
-                head = await self._next_event()
+            head = await self._next_event()
         except TimeoutError:
             if not self._http.trailing_data[0]:
                 return None
             raise HttpError(408, f"the request's headers took over {limits.login_seconds:g} s") from None
+        self._clear_deadline()
+        self._overdue = False
         self._head_only = head.method == b"HEAD"
         if len(head.target) + sum(len(name) + len(value) for name, value in head.headers) > limits.max_login_bytes:
             raise self._head_too_large()
@@ -135,7 +140,7 @@ class Connection(Protocol):
         if "transfer-encoding" in self._headers and "content-length" in self._headers:
             raise HttpError(400, "a request cannot have both Transfer-Encoding and Content-Length")
         path, query = split_target(head.target)
-        return Request(head.method.decode(), path, query, self._headers, self.transport.getPeer().host, self._read_body)
+        return Request(head.method.decode(), path, query, self._headers, self.host, self._read_body)
 
     async def _read_body(self, most: int) -> bytes:
         too_large = HttpError(413, f"the request's body is over {most} bytes", "too_large")
@@ -144,14 +149,17 @@ class Connection(Protocol):
         if self._http.they_are_waiting_for_100_continue:
             self._write(h11.InformationalResponse(status_code=100, headers=[]))
         body = bytearray()
+        self._set_deadline(TRANSFER_SECONDS, self._stop_waiting)
         try:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                while isinstance(event := await self._next_event(), h11.Data):
-                    body += event.data
-                    if len(body) > most:
-                        raise too_large
+            while isinstance(event := await self._next_event(), h11.Data):
+                body += event.data
+                if len(body) > most:
+                    raise too_large
         except TimeoutError:
             raise HttpError(408, f"the request's body took over {TRANSFER_SECONDS:g} s") from None
+        finally:
+            self._clear_deadline()
+            self._overdue = False
         return bytes(body)
 
     def _skip_body(self) -> None:
@@ -181,21 +189,21 @@ class Connection(Protocol):
         self.transport.write(self._http.send(event))
 
     async def _drain(self) -> None:
-        async with asyncio.timeout(TRANSFER_SECONDS):
-            await self._writable.wait()
+        if not self._writable.is_set():
+            await self._broker.clock.wait_for(self._writable.wait(), TRANSFER_SECONDS)
 
     async def _close(self) -> None:
         if self._lost.is_set():
             return
         self._discarding = True
-        self.transport.resumeProducing()
+        self._flow.set_reading(True)
         if self._input_may_follow() and await self._closed_within(LINGER_SECONDS):
             return
-        self.transport.unregisterProducer()
-        self.transport.loseConnection()
-        await self._closed_within(CLOSE_SECONDS)
+        self._close_socket(CLOSE_SECONDS)
+        await self._lost.wait()
 
     def _abort(self, task: object) -> None:
+        self._release()
         if not self._lost.is_set():
             self.transport.abortConnection()
 
@@ -204,6 +212,5 @@ class Connection(Protocol):
 
     async def _closed_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._lost.wait()
+            await self._broker.clock.wait_for(self._lost.wait(), seconds)
         return self._lost.is_set()

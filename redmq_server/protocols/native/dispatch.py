@@ -28,7 +28,7 @@ class PluginHost(Protocol):
     def routers(self) -> Routers: ...
 
 
-class CommandCaller(Protocol):
+class PluginConnection(Protocol):
     """What a plugin may use of its `connection`."""
 
     @property
@@ -73,15 +73,15 @@ class Command:
         # A command changes things, so its thread is left to finish.
         self._executor = Executor(f"command-{name}", mode, PLUGIN_SECONDS, routers.clock, interrupts=False)
 
-    def start(self, caller: CommandCaller, words: Sequence[bytes]) -> Any:
+    def start(self, client: PluginConnection, words: Sequence[bytes]) -> Any:
         """The reply, or an awaitable of it."""
         if not self.least <= len(words) <= self.most:
             usage = f": {self.summary}" if self.built_in else ""
             raise Invalid(f"wrong number of arguments for {self.name}{usage}")
         arguments = words if self._binary else [text(word) for word in words]
         if self.built_in:
-            return self._run(caller, *arguments)
-        return self._run_plugin(caller, arguments)
+            return self._run(client, *arguments)
+        return self._run_plugin(client, arguments)
 
     def explain(self, error: BaseException) -> RedMQError:
         """What to tell the client. An unexpected error's text might hold anything, so it goes to the log alone."""
@@ -90,10 +90,10 @@ class Command:
         log.error("the command %s failed", self.name, exc_info=error)
         return RedMQError(f"the command {self.name} failed with {type(error).__name__}; see the broker's log")
 
-    async def _run_plugin(self, caller: CommandCaller, arguments: Sequence[Any]) -> Any:
+    async def _run_plugin(self, client: PluginConnection, arguments: Sequence[Any]) -> Any:
         try:
-            run = self._routers.router(caller.vhost).command(self._cls).run
-            connection = BlockingCaller(caller) if self._executor.mode == "threads" else caller
+            run = self._routers.router(client.vhost).command(self._cls).run
+            connection = BlockingConnection(client) if self._executor.mode == "threads" else client
             return await self._executor.run(lambda: run(connection, *arguments))
         except PluginFault as fault:
             raise Unavailable(f"the command {self.name} {fault}") from None
@@ -111,16 +111,16 @@ class Commands:
         raise UnknownCommand(f"unknown command {name[:40].decode(errors='replace')!r}; COMMAND LIST names them all")
 
 
-class BlockingCaller:
+class BlockingConnection:
     """The `connection` of a command that runs in a thread."""
 
-    def __init__(self, caller: CommandCaller) -> None:
-        self.user, self.vhost, self.address = caller.user, caller.vhost, caller.address
-        self._caller = caller
+    def __init__(self, client: PluginConnection) -> None:
+        self.user, self.vhost, self.address = client.user, client.vhost, client.address
+        self._client = client
         self._loop = asyncio.get_running_loop()
 
     def call(self, name: str, *arguments: object) -> Any:
-        return asyncio.run_coroutine_threadsafe(self._caller.call(name, *arguments), self._loop).result(PLUGIN_SECONDS)
+        return asyncio.run_coroutine_threadsafe(self._client.call(name, *arguments), self._loop).result(PLUGIN_SECONDS)
 
 
 def text(word: bytes) -> str:

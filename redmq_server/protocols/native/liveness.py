@@ -5,11 +5,12 @@ connection. It does not run while data is unacknowledged, and TCP_USER_TIMEOUT w
 reader is merely not reading, so that case is read from TCP_INFO.
 """
 
-import asyncio
 import contextlib
 import socket
 import struct
 from collections.abc import Callable
+
+from redmq_server.clock import Clock, Timer
 
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 _LOOK_SECONDS = 2.0
@@ -19,10 +20,11 @@ _TCP_INFO = struct.Struct("=2xB21xI28xI")
 
 
 class Liveness:
-    def __init__(self, sock: socket.socket, dead: Callable[[], None]) -> None:
+    def __init__(self, sock: socket.socket, clock: Clock, dead: Callable[[], None]) -> None:
         self._socket = sock
+        self._clock = clock
         self._dead = dead
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None
         self._silent_looks = 0
         with contextlib.suppress(OSError):
             for name, value in _KEEP_ALIVE.items():
@@ -31,7 +33,7 @@ class Liveness:
 
     def wrote(self) -> None:
         if self._timer is None and hasattr(socket, "TCP_INFO"):
-            self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
+            self._timer = self._clock.call_later(_LOOK_SECONDS, self._look)
 
     def stop(self) -> None:
         if self._timer:

@@ -1,9 +1,9 @@
 """A connection in multiplexed mode: its calls run side by side, and all that it is told is an event."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Container
+from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,16 +11,13 @@ from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
 from redmq_server.broker import Gateway, Listener, Reader, Session
-from redmq_server.clock import Clock
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.native import resp
-from redmq_server.protocols.native.copies import Copies
 from redmq_server.protocols.native.dispatch import Command, Commands, is_pending
 from redmq_server.protocols.native.elements import join_elements
-from redmq_server.protocols.native.feed import Feed, FeedOutput
+from redmq_server.protocols.native.multiplexed_reader import MultiplexedReader
+from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.silence import SilenceWatch
-
-T = TypeVar("T")
 
 _MAX_RUNNING_CALLS = 1024
 _BEAT_SECONDS = 1.0
@@ -29,43 +26,39 @@ _decode_sends = msgspec.msgpack.Decoder(list[Send]).decode
 _current_call: ContextVar[int] = ContextVar("current_call")
 
 
-class Link(FeedOutput, Protocol):
-    """The socket under a multiplexer."""
-
-    closing: bool
-
-    @property
-    def stalled(self) -> bool: ...
-    def pump(self) -> None: ...
-    def disconnect(self, error: RedMQError | None) -> None: ...
-
-
-class CommandRunner(Protocol):
-    """What runs a connection's commands, as its user."""
-
-    broker: Gateway
-    commands: Commands
-    copies: Copies
-    left: bool
-
-    @property
-    def session(self) -> Session: ...
-    def start(self, command: Command, words: list[bytes]) -> Any: ...
-    def spawn(self, work: Awaitable[T]) -> "asyncio.Future[T]": ...
-
-
 class Multiplexer:
-    """`events` are the optional ones that the client understands."""
+    """`events` are the optional ones that the client understands.
 
-    def __init__(self, link: Link, caller: CommandRunner, clock: Clock, events: Collection[str]) -> None:
-        self._caller = caller
-        self._feeds: dict[int, Feed] = {}
+    `start` runs a command as the connection's user, and `spawn` runs what ends with the connection. `stalled` says
+    whether the client is sending something that is not being answered yet. `answered` is called after each call.
+    """
+
+    def __init__(
+        self,
+        broker: Gateway,
+        commands: Commands,
+        output: Output,
+        events: Collection[str],
+        session: Callable[[], Session],
+        start: Callable[[Command, list[bytes]], Any],
+        spawn: Callable[[Awaitable[Any]], "asyncio.Future[Any]"],
+        stalled: Callable[[], bool],
+        answered: Callable[[], None],
+    ) -> None:
+        self._broker = broker
+        self._commands = commands
+        self._output = output
+        self._session = session
+        self._start = start
+        self._spawn = spawn
+        self._stalled = stalled
+        self._answered = answered
+        self._readers: dict[int, MultiplexedReader] = {}
         # A listener that is still opening is None.
         self._listeners: dict[int, Listener | None] = {}
-        self._link = link
-        self._clock = clock
+        self._clock = broker.clock
         self._tells_of_gaps = wire.MISSED_EVENT in events
-        self._silence = SilenceWatch(clock, self._any_recallable, lambda: link.stalled, self._recall)
+        self._silence = SilenceWatch(broker.clock, self._any_recallable, stalled, self._recall)
         self._running = 0
         self._beating = False
 
@@ -74,7 +67,7 @@ class Multiplexer:
         return self._running >= _MAX_RUNNING_CALLS
 
     def push(self, event: wire.Event) -> None:
-        self._link.write(resp.frame(event))
+        self._output.write(resp.frame(event))
 
     def keep_beating(self) -> None:
         """Show signs of life for as long as the client's ping might be stuck in line."""
@@ -85,7 +78,7 @@ class Multiplexer:
     def send(self, first: int, answered: int, payload: bytes) -> None:
         def done(outcomes: list[Any]) -> None:
             plain = set(map(type, outcomes)) == {int}
-            self.push(wire.Outcomes(first, outcomes if plain else list(map(_for_wire, outcomes))))
+            self._output.write(resp.frame(wire.Outcomes(first, outcomes if plain else list(map(_for_wire, outcomes)))))
 
         # The count is judged first, since a few megabytes could decode to millions of objects.
         if _array_length(payload) > wire.MAX_BATCH_SENDS:
@@ -94,22 +87,22 @@ class Multiplexer:
             sends = _decode_sends(payload)
         except (ValueError, RecursionError) as error:
             raise resp.ProtocolError(f"bad batch: {error}") from None
-        self._caller.session.send(sends, done, first, answered)
+        self._session().send(sends, done, first, answered)
 
     def call(self, number: int, name: bytes, words: list[bytes]) -> None:
         try:
-            command = self._caller.commands.find(name)
+            command = self._commands.find(name)
         except RedMQError as error:
             self._reply(number, None, error)
             return
         try:
-            result = self._caller.start(command, words)
+            result = self._start(command, words)
         except Exception as error:
             result = command.explain(error)
         if is_pending(result):
             self._running += 1
             context = _current_call.set(number)
-            self._caller.spawn(result).add_done_callback(lambda task: self._finished(number, command, task))
+            self._spawn(result).add_done_callback(lambda task: self._finished(number, command, task))
             _current_call.reset(context)
         else:
             self._reply(number, command, result)
@@ -126,18 +119,18 @@ class Multiplexer:
         return True
 
     def read(self, number: int, channel: str) -> None:
-        if number in self._feeds or len(self._feeds) > 2 * self._caller.broker.limits.max_readers:
+        if number in self._readers or len(self._readers) > 2 * self._broker.limits.max_readers:
             raise resp.ProtocolError("a reader's number is in use, or too many are opening")
-        self._feeds[number] = Feed(
+        self._readers[number] = MultiplexedReader(
             number,
             channel,
-            self._caller.session,
-            self._link,
+            self._session(),
+            self._output,
             self._silence,
             self._clock,
-            self._caller.broker.limits.max_in_flight,
-            self._caller.spawn,
-            lambda: self._feeds.pop(number),
+            self._broker.limits.max_in_flight,
+            self._spawn,
+            lambda: self._readers.pop(number),
         )
 
     def ping(self) -> None:
@@ -147,20 +140,20 @@ class Multiplexer:
     def report(self, report: wire.Report) -> None:
         self._silence.heard()
         # It may have crossed the news that its reader has ended.
-        if feed := self._feeds.get(report.reader):
-            feed.report(report)
+        if reader := self._readers.get(report.reader):
+            reader.report(report)
 
-    def feed(self, number: int) -> Feed:
+    def reader(self, number: int) -> MultiplexedReader:
         self._silence.heard()
-        if number not in self._feeds:
+        if number not in self._readers:
             raise DeliveryLost("the reader has ended")
-        return self._feeds[number]
+        return self._readers[number]
 
     async def listen(self, number: int, exchange: str, key: str, arguments: dict[str, Any]) -> None:
         def hear(element: bytes) -> None:
             if number in self._listeners:
                 event = wire.Delivery(number, memoryview(join_elements([element])))
-                if error := self._caller.copies.write(resp.frame(event)):
+                if error := self._output.deliver_to_listener(resp.frame(event)):
                     end(error)
 
         def end(error: RedMQError) -> None:
@@ -175,7 +168,7 @@ class Multiplexer:
             raise resp.ProtocolError("a listener's number is in use")
         self._listeners[number] = None
         try:
-            listener = await self._caller.session.listen(exchange, key, arguments, hear, end, missed)
+            listener = await self._session().listen(exchange, key, arguments, hear, end, missed)
         except BaseException:
             self._listeners.pop(number, None)
             raise
@@ -186,32 +179,31 @@ class Multiplexer:
 
     def unlisten(self, number: int) -> Awaitable[None] | None:
         listener = self._listeners.pop(number, None)
-        return self._caller.broker.tasks.spawn(listener.close()) if listener else None
+        return self._broker.tasks.spawn(listener.close()) if listener else None
 
     def close(self) -> dict[Reader, Container[int]]:
         """The tags that each reader has handed to the application."""
-        feeds, self._feeds = self._feeds.values(), {}
-        for feed in feeds:
-            feed.detach()
-        return {feed.reader: range(1, feed.handed + 1) for feed in feeds if feed.reader}
+        readers, self._readers = self._readers.values(), {}
+        for each in readers:
+            each.detach()
+        return {each.reader: range(1, each.handed + 1) for each in readers if each.reader}
 
     def _any_recallable(self) -> bool:
-        return any(feed.recallable for feed in self._feeds.values())
+        return any(each.recallable for each in self._readers.values())
 
     def _recall(self) -> None:
-        for feed in self._feeds.values():
-            feed.recall()
+        for each in self._readers.values():
+            each.recall()
 
     def _finished(self, number: int, command: Command, task: "asyncio.Future[Any]") -> None:
         self._running -= 1
-        if task.cancelled() and self._link.closing:
+        if task.cancelled() and self._output.closed:
             return
         try:
             result = task.result()
         except (Exception, asyncio.CancelledError) as error:
             result = command.explain(error)
         self._reply(number, command, result)
-        self._link.pump()
 
     def _reply(self, number: int, command: Command | None, result: Any) -> None:
         if isinstance(result, RedMQError):
@@ -221,12 +213,11 @@ class Multiplexer:
                 self.push(wire.Reply(number, None if result is resp.SILENT else _plain(result)))
             except (TypeError, ValueError, OverflowError, RecursionError) as error:
                 self._reply(number, command, command.explain(error))
-        if self._caller.left:
-            self._link.disconnect(None)
+        self._answered()
 
     def _beat(self) -> None:
         self._beating = False
-        if self._link.stalled and not self._link.closing:
+        if self._stalled() and not self._output.closed:
             self.push(wire.Beat())
             self.keep_beating()
 

@@ -8,25 +8,28 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from redmq_client.protocol.errors import DeliveryLost
+from redmq_client.protocol.errors import DeliveryLost, LimitReached
 from redmq_server.broker import BrokerGone, Gateway, Method
-from redmq_server.protocols.native.holdings import Held, Receipts, holder
+from redmq_server.protocols.native.plain_readers import Receipts, Unacked, holder
 
-Verdict = Literal["ack", "retry", "reject", "release"]
+Action = Literal["ack", "retry", "reject", "release"]
 
 
 class Settlement(Struct):
     user: str
     vhost: str
-    verdict: Verdict
+    # Brokers of other versions know it by this name.
+    action: Action = field(name="verdict")
     delay: float | None
     error: str | None
 
 
 # With the receipts. The wait is within the five seconds for which Redis clients commonly wait.
 SETTLE = Method("settle", tuple[Settlement, list[str]], type(None), seconds=3.0)
+# Each costs a request through Redis, and a client can make up as many as it likes.
+MAX_BROKERS = 256
 
 
 class Settler:
@@ -40,6 +43,8 @@ class Settler:
         groups: dict[str, list[str]] = {}
         for receipt in receipts:
             groups.setdefault(holder(receipt) or self._broker.node, []).append(receipt)
+        if len(groups) > MAX_BROKERS:
+            raise LimitReached(f"one command may settle the receipts of at most {MAX_BROKERS} brokers")
         work = self._apply(settlement, groups.pop(self._broker.node, []))
         work += [self._broker.tasks.spawn(self._ask(node, settlement, theirs)) for node, theirs in groups.items()]
 
@@ -53,28 +58,27 @@ class Settler:
 
     def _apply(self, settlement: Settlement, receipts: list[str]) -> list[asyncio.Future[None]]:
         claimed = self._claim(settlement, receipts)
-        for holding, tag in claimed:
-            match settlement.verdict:
+        for plain, tag in claimed:
+            match settlement.action:
                 case "ack":
-                    holding.reader.ack((tag,))
+                    plain.reader.ack((tag,))
                 case "retry":
-                    holding.reader.retry(tag, settlement.delay, settlement.error)
+                    plain.reader.retry(tag, settlement.delay, settlement.error)
                 case "reject":
-                    holding.reader.reject((tag,), settlement.error)
+                    plain.reader.reject((tag,), settlement.error)
                 case "release":
-                    holding.reader.requeue((tag,))
-        return [holding.commit() for holding in {held.holding for held in claimed}]
+                    plain.reader.requeue((tag,))
+        return [plain.commit() for plain in {held.plain for held in claimed}]
 
-    def _claim(self, settlement: Settlement, receipts: list[str]) -> list[Held]:
+    def _claim(self, settlement: Settlement, receipts: list[str]) -> list[Unacked]:
         """Take receipts out of use: all of them, or none."""
         for receipt in receipts:
             held = self.receipts.get(receipt)
-            owner = held.holding.holdings.caller if held else None
-            if owner is None or (owner.user, owner.vhost) != (settlement.user, settlement.vhost):
+            if held is None or held.plain.owner != (settlement.user, settlement.vhost):
                 raise _lost(receipt)
         claimed = [self.receipts.pop(receipt) for receipt in set(receipts)]
-        for holding, tag in claimed:
-            del holding.receipts[tag]
+        for plain, tag in claimed:
+            del plain.receipts[tag]
         return claimed
 
     async def _ask(self, node: str, settlement: Settlement, receipts: list[str]) -> None:

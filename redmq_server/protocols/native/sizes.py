@@ -1,12 +1,10 @@
 """How large a command may be. It is judged by its lengths, before its bytes are waited for."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from redmq_client.protocol.errors import TooLarge
+from redmq_server.model.limits import Limits
 from redmq_server.protocols import rabbitmq as definitions
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.native.caller import Caller
 
 # A command below this size is not worth judging early.
 SMALL_COMMAND_BYTES = 2**16
@@ -14,9 +12,10 @@ SMALL_COMMAND_BYTES = 2**16
 _BATCH_BYTES = 2 * 2**20
 
 
-def check_size(caller: "Caller", words: list[bytes], length: int, size: int) -> None:
+def check_size(
+    limits: Limits, is_administrator: Callable[[], bool], words: list[bytes], length: int, size: int
+) -> None:
     """Raise TooLarge unless `words`, of `size` bytes, may be followed by one of `length`."""
-    limits = caller.broker.limits
     if words and words[0].upper() == b"MUXCALL":
         words = words[2:]
     name = words[0].upper() if words else b""
@@ -27,7 +26,7 @@ def check_size(caller: "Caller", words: list[bytes], length: int, size: int) -> 
         what, most = "the body", limits.max_body_bytes
     elif name == b"MUXSEND":
         what, most = "the batch", limits.max_body_bytes + limits.max_header_bytes + _BATCH_BYTES
-    elif name == b"IMPORT" and caller.admin.is_administrator:
+    elif name == b"IMPORT" and is_administrator():
         what, most = "the file", definitions.MAX_FILE_BYTES
     if length > most:
         raise TooLarge(f"{what} has {length} bytes; the limit is {most}")

@@ -3,12 +3,12 @@
 from zope.interface import implementer
 
 from redmq_server.interfaces import ICommand
-from redmq_server.protocols.native.commands import access, handshake, inspection, messages, multiplexed, topology
+from redmq_server.protocols.native.commands import access, declarations, handshake, inspection, messages, multiplexed
 
 COMMANDS: tuple[type, ...] = (
     *handshake.COMMANDS,
     *messages.COMMANDS,
-    *topology.COMMANDS,
+    *declarations.COMMANDS,
     *inspection.COMMANDS,
     *access.COMMANDS,
     *multiplexed.COMMANDS,

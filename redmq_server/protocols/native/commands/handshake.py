@@ -3,7 +3,7 @@
 from typing import Any
 
 from redmq_client.protocol.errors import Invalid, RedMQError
-from redmq_server.protocols.native.caller import Caller, NoTransactions
+from redmq_server.protocols.native.client_state import ClientState, NoTransactions
 from redmq_server.protocols.native.dispatch import UnknownCommand
 from redmq_server.protocols.native.resp import OK, Status
 
@@ -21,9 +21,13 @@ class hello:
 
     needs = "nothing"
 
-    async def run(self, connection: Caller, version: str | None = None, *words: str) -> dict[str, Any]:
+    async def run(self, connection: ClientState, version: str | None = None, *words: str) -> dict[str, Any]:
         if version not in (None, "2", "3"):
             raise NoProtocol("the protocol version must be 2 or 3")
+        if len(words) > 5:
+            # Repeated options would let one command ask for any number of logins.
+            connection.refuse_guest()
+            raise Invalid(f"the command is {self.__doc__}")
         while words:
             if words[0].upper() == "AUTH" and len(words) >= 3:
                 await connection.log_in(words[1], words[2])
@@ -50,7 +54,7 @@ class auth:
 
     needs = "nothing"
 
-    async def run(self, connection: Caller, user: str, password: str | None = None) -> Status:
+    async def run(self, connection: ClientState, user: str, password: str | None = None) -> Status:
         if password is None:
             connection.refuse_guest()
             raise Invalid("AUTH needs a user as well as a password")
@@ -63,7 +67,7 @@ class vhost:
 
     needs = "login"
 
-    async def run(self, connection: Caller, name: str) -> Status:
+    async def run(self, connection: ClientState, name: str) -> Status:
         await connection.enter(name)
         return OK
 
@@ -74,7 +78,7 @@ class client:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller, subcommand: str, *words: str) -> object:
+    def run(self, connection: ClientState, subcommand: str, *words: str) -> object:
         match subcommand.upper(), *words:
             case "SETINFO", attribute, value if attribute.lower() in ("lib-name", "lib-ver"):
                 key = "product" if attribute.lower() == "lib-name" else "version"
@@ -96,7 +100,7 @@ class ping:
     needs = "nothing"
     pure = binary = True
 
-    def run(self, connection: Caller, text: bytes | None = None) -> object:
+    def run(self, connection: ClientState, text: bytes | None = None) -> object:
         if connection.subscriptions and connection.resp == 2:
             return ["pong", text or b""]
         return Status("PONG") if text is None else text
@@ -108,7 +112,7 @@ class echo:
     needs = "nothing"
     pure = binary = True
 
-    def run(self, connection: Caller, text: bytes) -> bytes:
+    def run(self, connection: ClientState, text: bytes) -> bytes:
         return text
 
 
@@ -118,7 +122,7 @@ class select:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller, database: str) -> Status:
+    def run(self, connection: ClientState, database: str) -> Status:
         if database != "0":
             raise Invalid("RedMQ has no numbered databases; VHOST chooses a virtual host")
         return OK
@@ -130,7 +134,7 @@ class info:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller, *sections: str) -> str:
+    def run(self, connection: ClientState, *sections: str) -> str:
         lines = "# Server", "server_name:redmq", f"redis_version:{_REDIS_VERSION}", "redis_mode:standalone", "loading:0"
         return "".join(f"{line}\r\n" for line in lines)
 
@@ -141,7 +145,7 @@ class command:
     needs = "login"
     pure = True
 
-    def run(self, connection: Caller, subcommand: str = "INFO", *names: str) -> object:
+    def run(self, connection: ClientState, subcommand: str = "INFO", *names: str) -> object:
         wanted = {name.upper() for name in names}
         commands = [each for each in connection.commands.all.values() if not wanted or each.name in wanted]
         match subcommand.upper():
@@ -163,7 +167,7 @@ class multi:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller) -> Status:
+    def run(self, connection: ClientState) -> Status:
         # Were this refused, the commands that a client has pipelined behind it would run, and it would report failure.
         connection.in_transaction = True
         return OK
@@ -175,7 +179,7 @@ class Exec:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller) -> None:
+    def run(self, connection: ClientState) -> None:
         connection.in_transaction = False
         raise NoTransactions
 
@@ -186,7 +190,7 @@ class discard:
     needs = "nothing"
     pure = True
 
-    def run(self, connection: Caller) -> Status:
+    def run(self, connection: ClientState) -> Status:
         connection.in_transaction = False
         return OK
 
@@ -196,7 +200,7 @@ class Quit:
 
     needs = "nothing"
 
-    async def run(self, connection: Caller) -> Status:
+    async def run(self, connection: ClientState) -> Status:
         await connection.leave()
         return OK
 

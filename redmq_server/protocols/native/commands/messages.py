@@ -14,11 +14,11 @@ from redmq_server.model.elements import decode_element
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import Outcome, Receipt
 from redmq_server.protocols.native import resp
-from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.dispatch import text
 from redmq_server.protocols.native.elements import describe
-from redmq_server.protocols.native.settling import Settlement, Verdict
+from redmq_server.protocols.native.settling import Action, Settlement
 
 # Well within the five seconds for which Redis clients commonly wait.
 _RECEIVE_SECONDS = 2.0
@@ -37,7 +37,7 @@ _SEND_OPTIONS = (
 )
 
 
-def read_send(connection: Caller, address: bytes, body: bytes, rest: Sequence[bytes]) -> Send:
+def read_send(connection: ClientState, address: bytes, body: bytes, rest: Sequence[bytes]) -> Send:
     if not rest:
         return Send(*words.address(text(address), None), body)
     given = {name: text(value) for name, value in words.options(rest, *_SEND_OPTIONS).items()}
@@ -69,7 +69,7 @@ class send:
 
     pure = binary = pipelined = True
 
-    def run(self, connection: Caller, address: bytes, body: bytes, *rest: bytes) -> Awaitable[list[object]]:
+    def run(self, connection: ClientState, address: bytes, body: bytes, *rest: bytes) -> Awaitable[list[object]]:
         reply = asyncio.get_running_loop().create_future()
 
         def done(outcomes: list[Outcome]) -> None:
@@ -89,12 +89,12 @@ class send:
 class receive:
     """RECEIVE channel [seconds] [AUTOACK]"""
 
-    async def run(self, connection: Caller, channel: str, *rest: str) -> list[object] | None:
+    async def run(self, connection: ClientState, channel: str, *rest: str) -> list[object] | None:
         times = [word for word in rest if word.upper() != "AUTOACK"]
         if len(times) > 1:
             raise Invalid(f"the command is {self.__doc__}")
         seconds = words.number(times[0], "wait", float, MAX_SECONDS) if times else _RECEIVE_SECONDS
-        if not (found := await connection.holdings.receive(channel, seconds)):
+        if not (found := await connection.readers.receive(connection.session, channel, seconds)):
             return None
         receipt, element = found
         reply = [receipt, *describe(decode_element(element))]
@@ -108,7 +108,7 @@ class ack:
 
     pure = pipelined = True
 
-    def run(self, connection: Caller, receipt: str, *more: str) -> Awaitable[Any]:
+    def run(self, connection: ClientState, receipt: str, *more: str) -> Awaitable[Any]:
         receipts = [*dict.fromkeys((receipt, *more))]
         return _settle(connection, receipts, len(receipts), "ack")
 
@@ -118,7 +118,7 @@ class retry:
 
     pure = pipelined = True
 
-    def run(self, connection: Caller, receipt: str, *rest: str) -> Awaitable[Any]:
+    def run(self, connection: ClientState, receipt: str, *rest: str) -> Awaitable[Any]:
         given = words.options(rest, "delay", "error")
         delay = words.number(given["delay"], "delay", float, MAX_SECONDS) if "delay" in given else None
         return _settle(connection, [receipt], resp.OK, "retry", delay, given.get("error"))
@@ -129,7 +129,7 @@ class reject:
 
     pure = pipelined = True
 
-    def run(self, connection: Caller, receipt: str, *rest: str) -> Awaitable[Any]:
+    def run(self, connection: ClientState, receipt: str, *rest: str) -> Awaitable[Any]:
         given = words.options(rest, "error")
         return _settle(connection, [receipt], resp.OK, "reject", error=given.get("error"))
 
@@ -139,26 +139,26 @@ class release:
 
     pure = pipelined = True
 
-    def run(self, connection: Caller, receipt: str) -> Awaitable[Any]:
+    def run(self, connection: ClientState, receipt: str) -> Awaitable[Any]:
         return _settle(connection, [receipt], resp.OK, "release")
 
 
 def _settle(
-    connection: Caller,
+    connection: ClientState,
     receipts: list[str],
     reply: object,
-    verdict: Verdict,
+    action: Action,
     delay: float | None = None,
     error: str | None = None,
 ) -> Awaitable[Any]:
-    settlement = Settlement(connection.user, connection.vhost, verdict, delay, error and error[:MAX_ERROR_LENGTH])
-    return connection.link.factory.settler.settle(settlement, receipts, reply)
+    settlement = Settlement(connection.user, connection.vhost, action, delay, error and error[:MAX_ERROR_LENGTH])
+    return connection.settler.settle(settlement, receipts, reply)
 
 
 class subscribe:
     """SUBSCRIBE address [address ...]"""
 
-    async def run(self, connection: Caller, address: str, *more: str) -> Any:
+    async def run(self, connection: ClientState, address: str, *more: str) -> Any:
         _require_plain(connection)
         for each in address, *more:
             if each not in connection.subscriptions:
@@ -166,21 +166,26 @@ class subscribe:
             _announce(connection, "subscribe", each)
         return resp.SILENT
 
-    async def _listen(self, connection: Caller, address: str) -> None:
+    async def _listen(self, connection: ClientState, address: str) -> None:
         def hear(element: bytes) -> None:
             # A client expects nothing before its subscription is confirmed.
             if address in connection.subscriptions:
                 message = resp.Push(["message", address, decode_element(element).content.body])
-                if error := connection.copies.write(resp.encode(message, connection.resp)):
-                    connection.link.disconnect(error)
+                if error := connection.output.deliver_to_listener(resp.encode(message, connection.resp)):
+                    connection.disconnect(error)
 
-        connection.subscriptions[address] = await connection.session.listen(*words.address(address, None), {}, hear)
+        def missed() -> None:
+            if address in connection.subscriptions:
+                connection.drop_subscriber()
+
+        exchange, key = words.address(address, None)
+        connection.subscriptions[address] = await connection.session.listen(exchange, key, {}, hear, on_missed=missed)
 
 
 class unsubscribe:
     """UNSUBSCRIBE [address ...]"""
 
-    async def run(self, connection: Caller, *addresses: str) -> Any:
+    async def run(self, connection: ClientState, *addresses: str) -> Any:
         _require_plain(connection)
         chosen: list[str | None] = [*(addresses or connection.subscriptions)]
         for address in chosen or [None]:
@@ -190,13 +195,13 @@ class unsubscribe:
         return resp.SILENT
 
 
-def _require_plain(connection: Caller) -> None:
+def _require_plain(connection: ClientState) -> None:
     if connection.multiplexer:
         raise Invalid("a multiplexed connection listens with MUXLISTEN")
 
 
-def _announce(connection: Caller, what: str, address: str | None) -> None:
-    connection.link.write(resp.encode(resp.Push([what, address, len(connection.subscriptions)]), connection.resp))
+def _announce(connection: ClientState, what: str, address: str | None) -> None:
+    connection.output.write(resp.encode(resp.Push([what, address, len(connection.subscriptions)]), connection.resp))
 
 
 COMMANDS = (send, receive, ack, retry, reject, release, subscribe, unsubscribe)

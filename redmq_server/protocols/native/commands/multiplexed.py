@@ -9,7 +9,7 @@ import msgspec
 from redmq_client.protocol import wire
 from redmq_client.protocol.errors import Invalid
 from redmq_server.protocols.native import resp
-from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.commands.inspection import peek_page
 from redmq_server.protocols.native.dispatch import text
@@ -28,15 +28,13 @@ class mux:
     needs = "nothing"
     binary = True
 
-    async def run(self, connection: Caller, version: bytes, greeting: bytes) -> Any:
+    async def run(self, connection: ClientState, version: bytes, greeting: bytes) -> Any:
         if version != b"%d" % wire.VERSION:
             raise Invalid(f"this broker speaks version {wire.VERSION} of the multiplexed protocol")
         if connection.account or connection.multiplexer:
             raise Invalid("MUX must come before any login")
         hello = _decode(_decode_hello, greeting)
-        multiplexer = connection.multiplexer = Multiplexer(
-            connection.link, connection, connection.broker.clock, hello.events
-        )
+        multiplexer = connection.multiplex(hello.events)
         connection.properties.update(hello.properties)
         # In a storm of reconnects, a login may wait its turn.
         multiplexer.keep_beating()
@@ -58,7 +56,7 @@ class _Multiplexed:
 class muxping(_Multiplexed):
     """MUXPING"""
 
-    def run(self, connection: Caller) -> Any:
+    def run(self, connection: ClientState) -> Any:
         _multiplexer(connection).ping()
         return resp.SILENT
 
@@ -66,7 +64,7 @@ class muxping(_Multiplexed):
 class muxsend(_Multiplexed):
     """MUXSEND first answered batch"""
 
-    def run(self, connection: Caller, first: bytes, answered: bytes, batch: bytes) -> Any:
+    def run(self, connection: ClientState, first: bytes, answered: bytes, batch: bytes) -> Any:
         _multiplexer(connection).send(_number(first), _number(answered), batch)
         return resp.SILENT
 
@@ -74,7 +72,7 @@ class muxsend(_Multiplexed):
 class muxcall(_Multiplexed):
     """MUXCALL call command [argument ...]"""
 
-    def run(self, connection: Caller, call: bytes, command: bytes, *arguments: bytes) -> Any:
+    def run(self, connection: ClientState, call: bytes, command: bytes, *arguments: bytes) -> Any:
         if command.upper() == b"MUXCALL":
             raise resp.ProtocolError("a call cannot hold another")
         _multiplexer(connection).call(_number(call), command, list(arguments))
@@ -84,7 +82,7 @@ class muxcall(_Multiplexed):
 class muxread(_Multiplexed):
     """MUXREAD reader channel"""
 
-    def run(self, connection: Caller, reader: bytes, channel: bytes) -> Any:
+    def run(self, connection: ClientState, reader: bytes, channel: bytes) -> Any:
         _multiplexer(connection).read(_number(reader), text(channel))
         return resp.SILENT
 
@@ -92,7 +90,7 @@ class muxread(_Multiplexed):
 class muxreport(_Multiplexed):
     """MUXREPORT report"""
 
-    def run(self, connection: Caller, data: bytes) -> Any:
+    def run(self, connection: ClientState, data: bytes) -> Any:
         _multiplexer(connection).report(_decode(_decode_report, data))
         return resp.SILENT
 
@@ -100,28 +98,28 @@ class muxreport(_Multiplexed):
 class muxget(_Multiplexed):
     """MUXGET reader"""
 
-    def run(self, connection: Caller, reader: bytes) -> Awaitable[bool]:
-        return _multiplexer(connection).feed(_number(reader)).get()
+    def run(self, connection: ClientState, reader: bytes) -> Awaitable[bool]:
+        return _multiplexer(connection).reader(_number(reader)).get()
 
 
 class muxstop(_Multiplexed):
     """MUXSTOP reader"""
 
-    def run(self, connection: Caller, reader: bytes) -> Awaitable[None]:
-        return _multiplexer(connection).feed(_number(reader)).stop()
+    def run(self, connection: ClientState, reader: bytes) -> Awaitable[None]:
+        return _multiplexer(connection).reader(_number(reader)).stop()
 
 
 class muxclose(_Multiplexed):
     """MUXCLOSE reader failed"""
 
-    def run(self, connection: Caller, reader: bytes, failed: bytes) -> Awaitable[None]:
-        return _multiplexer(connection).feed(_number(reader)).close(failed == b"1")
+    def run(self, connection: ClientState, reader: bytes, failed: bytes) -> Awaitable[None]:
+        return _multiplexer(connection).reader(_number(reader)).close(failed == b"1")
 
 
 class muxlisten(_Multiplexed):
     """MUXLISTEN listener address [KEY key] [ARGUMENTS json]"""
 
-    def run(self, connection: Caller, listener: bytes, address: bytes, *rest: bytes) -> Awaitable[None]:
+    def run(self, connection: ClientState, listener: bytes, address: bytes, *rest: bytes) -> Awaitable[None]:
         given = words.options(list(map(text, rest)), "key", "arguments")
         exchange, key = words.address(text(address), given.get("key"))
         arguments = words.arguments(given, connection.broker.limits)
@@ -131,7 +129,7 @@ class muxlisten(_Multiplexed):
 class muxunlisten(_Multiplexed):
     """MUXUNLISTEN listener"""
 
-    async def run(self, connection: Caller, listener: bytes) -> None:
+    async def run(self, connection: ClientState, listener: bytes) -> None:
         if closing := _multiplexer(connection).unlisten(_number(listener)):
             await asyncio.shield(closing)
 
@@ -139,11 +137,11 @@ class muxunlisten(_Multiplexed):
 class muxpeek:
     """MUXPEEK channel start count"""
 
-    async def run(self, connection: Caller, channel: str, start: str, count: str) -> bytes:
+    async def run(self, connection: ClientState, channel: str, start: str, count: str) -> bytes:
         return join_elements(await peek_page(connection, channel, start, count))
 
 
-def _multiplexer(connection: Caller) -> Multiplexer:
+def _multiplexer(connection: ClientState) -> Multiplexer:
     if connection.multiplexer is None:
         raise Invalid("this command needs a connection that began with MUX")
     return connection.multiplexer

@@ -8,22 +8,20 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections.abc import Container, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
 
 from redmq_client.protocol.errors import Conflict, RedMQError
-from redmq_server.broker import Reader
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.native.caller import Caller
+from redmq_server.broker import Gateway, Reader, Session
+from redmq_server.protocols.native.output import Output
 
 
-class Held(NamedTuple):
-    holding: "Holding"
+class Unacked(NamedTuple):
+    plain: "PlainReader"
     tag: int
 
 
-Receipts = dict[str, Held]
+Receipts = dict[str, Unacked]
 
 _RECEIPT = re.compile(r"([0-9a-f]{1,32})-[0-9a-f]{24}")
 
@@ -34,52 +32,62 @@ def holder(receipt: str) -> str | None:
     return found[1] if found else None
 
 
-class Holdings:
+class PlainReaders:
     """One connection's, by channel."""
 
-    def __init__(self, caller: "Caller") -> None:
-        self.caller = caller
-        self.receipts = caller.link.factory.settler.receipts
-        self.channels: dict[str, Holding] = {}
+    def __init__(self, broker: Gateway, receipts: Receipts, output: Output) -> None:
+        self._broker = broker
+        self._receipts = receipts
+        self._output = output
+        self._by_channel: dict[str, PlainReader] = {}
         self._receiving = False
 
-    async def receive(self, channel: str, seconds: float) -> tuple[str, bytes] | None:
+    async def receive(self, session: Session, channel: str, seconds: float) -> tuple[str, bytes] | None:
         """A receipt and an element."""
         if self._receiving:
             raise Conflict("this connection is already waiting in a RECEIVE")
         self._receiving = True
         try:
-            holding = self.channels.get(channel) or await self._open(channel)
-            with holding.in_use():
-                return await holding.receive(seconds)
+            plain = self._by_channel.get(channel) or await self._open(session, channel)
+            with plain.in_use():
+                return await plain.receive(seconds)
         finally:
             self._receiving = False
 
     def close(self) -> dict[Reader, Container[int]]:
         """The tags that each reader has handed over."""
-        holdings = list(self.channels.values())
-        handed: dict[Reader, Container[int]] = {holding.reader: set(holding.receipts) for holding in holdings}
-        for holding in holdings:
-            holding.forget()
+        readers = list(self._by_channel.values())
+        handed: dict[Reader, Container[int]] = {plain.reader: set(plain.receipts) for plain in readers}
+        for plain in readers:
+            plain.forget()
         return handed
 
-    async def _open(self, channel: str) -> "Holding":
-        session, holding = self.caller.session, Holding(self, channel)
-        holding.reader = await session.read(channel, holding, label="RECEIVE", create=True)
-        self.channels[channel] = holding
-        self.caller.link.watch()
-        return holding
+    async def _open(self, session: Session, channel: str) -> "PlainReader":
+        def unlist() -> None:
+            if self._by_channel.get(channel) is plain:
+                del self._by_channel[channel]
+
+        plain = PlainReader(self._broker, self._receipts, (session.user, session.vhost.name), unlist)
+        plain.reader = await session.read(channel, plain, label="RECEIVE", create=True)
+        self._by_channel[channel] = plain
+        self._output.watch()
+        return plain
 
 
-class Holding:
+class PlainReader:
     """A reader that lasts only while it holds or awaits a message, so that an idle connection blocks no other."""
 
     reader: Reader
 
-    def __init__(self, holdings: Holdings, channel: str) -> None:
-        self.holdings = holdings
+    def __init__(
+        self, broker: Gateway, all_receipts: Receipts, owner: tuple[str, str], unlist: Callable[[], None]
+    ) -> None:
+        self._broker = broker
+        self._all_receipts = all_receipts
+        self._unlist = unlist
+        # The user and the virtual host whose connections may settle its messages.
+        self.owner = owner
         self.receipts: dict[int, str] = {}
-        self._channel = channel
         self._arrival: asyncio.Future[tuple[int, bytes]] | None = None
         self._users = 0
 
@@ -99,8 +107,8 @@ class Holding:
         if not found:
             return None
         tag, element = found[0], found[1]
-        receipt = self.receipts[tag] = f"{self.holdings.caller.broker.node}-{secrets.token_hex(12)}"
-        self.holdings.receipts[receipt] = Held(self, tag)
+        receipt = self.receipts[tag] = f"{self._broker.node}-{secrets.token_hex(12)}"
+        self._all_receipts[receipt] = Unacked(self, tag)
         return receipt, element
 
     def commit(self) -> "asyncio.Future[None]":
@@ -112,13 +120,12 @@ class Holding:
 
         using = contextlib.ExitStack()
         using.enter_context(self.in_use())
-        return self.holdings.caller.broker.tasks.spawn(flush())
+        return self._broker.tasks.spawn(flush())
 
     def forget(self) -> None:
-        if self.holdings.channels.get(self._channel) is self:
-            del self.holdings.channels[self._channel]
+        self._unlist()
         for receipt in self.receipts.values():
-            del self.holdings.receipts[receipt]
+            del self._all_receipts[receipt]
         self.receipts = {}
 
     def deliver(self, first_tag: int, elements: list[bytes]) -> None:
@@ -138,7 +145,7 @@ class Holding:
         arrival = self._arrival = asyncio.get_running_loop().create_future()
         self.reader.grant(1 - self.reader.credit)
         try:
-            await asyncio.wait([arrival], timeout=seconds)
+            await self._broker.clock.wait(arrival, seconds)
             return arrival.result() if arrival.done() else None
         finally:
             self._arrival = None

@@ -4,13 +4,15 @@ import asyncio
 import itertools
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from enum import Enum, auto
+from typing import Any
 
 from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
 from redmq_client.protocol.wire import Delivery, Ended, Failure, Recalled, Report, Settled, Sole
 from redmq_server.broker import Reader, Session
 from redmq_server.clock import Clock
 from redmq_server.protocols.native.elements import join_elements
+from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.resp import ProtocolError, frame
 from redmq_server.protocols.native.silence import SilenceWatch
 
@@ -18,15 +20,15 @@ from redmq_server.protocols.native.silence import SilenceWatch
 _CONFIRM_SECONDS = 0.01
 
 
-class FeedOutput(Protocol):
-    """The socket that a feed writes to."""
+class State(Enum):
+    RUNNING = auto()
+    # It takes no more messages, but may still settle those that it has.
+    STOPPED = auto()
+    # Its number is no longer its own.
+    GONE = auto()
 
-    def write(self, data: bytes) -> None: ...
-    def deliver(self, data: bytes) -> None: ...
-    def watch(self) -> None: ...
 
-
-class Feed:
+class MultiplexedReader:
     """`spawn` runs what ends with the connection. `forget` is called when its number is free again."""
 
     def __init__(
@@ -34,7 +36,7 @@ class Feed:
         number: int,
         channel: str,
         session: Session,
-        output: FeedOutput,
+        output: Output,
         silence: SilenceWatch,
         clock: Clock,
         max_in_flight: int,
@@ -54,7 +56,7 @@ class Feed:
         self._reach: int | None = None
         self._sole = False
         self._early_credit = 0
-        self._stopped = self._gone = False
+        self._state = State.RUNNING
         self._error: RedMQError | None = None
         # The client counts tags for itself, so what a poll took must not be overtaken by later deliveries.
         self._delivered = 0
@@ -66,7 +68,12 @@ class Feed:
     @property
     def recallable(self) -> bool:
         """Whether the client has messages that it cannot have started. A single active reader must keep its turn."""
-        return self._reach is not None and self._delivered > self._reach and not (self._stopped or self._sole)
+        return (
+            self._reach is not None
+            and self._delivered > self._reach
+            and self._state is State.RUNNING
+            and not self._sole
+        )
 
     def report(self, report: Report) -> None:
         if not self.handed <= report.handed <= self._delivered:
@@ -90,7 +97,7 @@ class Feed:
                 reader.reject((nack.tag,), nack.error)
             else:
                 reader.requeue((nack.tag,))
-        if report.credit and not self._stopped:
+        if report.credit and self._state is State.RUNNING:
             reader.grant(report.credit)
         self._settled = report.settled
         if self._settled > self._confirmed and not self._confirming:
@@ -111,7 +118,7 @@ class Feed:
 
     async def stop(self) -> None:
         """Give back what the application was not given, and only then let another reader have its turn."""
-        self._stopped = True
+        self._stop_taking()
         reader = await self._opened()
         try:
             reader.grant(-reader.credit)
@@ -123,7 +130,7 @@ class Feed:
             raise
 
     async def close(self, failed: bool) -> None:
-        self._stopped = True
+        self._stop_taking()
         reader = await self._opened()
         tags = range(1, self.handed + 1 if failed else 0)
         try:
@@ -136,7 +143,7 @@ class Feed:
         await reader.close(tags)
 
     def deliver(self, first_tag: int, elements: list[bytes]) -> None:
-        if self._stopped:
+        if self._state is not State.RUNNING:
             return
         self._out_of_turn[first_tag] = elements
         while ready := self._out_of_turn.pop(self._delivered + 1, None):
@@ -148,25 +155,29 @@ class Feed:
     def recall(self) -> None:
         """The client is silent: stop, and return what it has only read ahead."""
         if self.recallable and self.reader:
-            self._stopped = True
+            self._stop_taking()
             self.reader.grant(-self.reader.credit)
             self._spawn(self._recall(self.reader))
 
     def ended(self, error: RedMQError) -> None:
-        if not self._gone:
+        if self._state is not State.GONE:
             self._release_number()
-            self._error, self._stopped = error, True
+            self._error = error
             self._output.write(frame(Ended(self._number, Failure.of(error))))
             if self.reader:
                 self.reader.leave()
 
     def detach(self) -> None:
         """Its connection is closing, and will deal with what it holds."""
-        self._gone = True
+        self._state = State.GONE
+
+    def _stop_taking(self) -> None:
+        if self._state is State.RUNNING:
+            self._state = State.STOPPED
 
     def _release_number(self) -> None:
-        if not self._gone:
-            self._gone = True
+        if self._state is not State.GONE:
+            self._state = State.GONE
             self._forget()
 
     async def _open(self, session: Session, channel: str) -> None:
@@ -179,7 +190,7 @@ class Feed:
         if session.vhost.options(reader.record).single_active:
             self._sole = True
             self._output.write(frame(Sole(self._number)))
-        if not self._stopped:
+        if self._state is State.RUNNING:
             reader.grant(self._early_credit)
 
     async def _opened(self) -> Reader:
@@ -214,7 +225,7 @@ class Feed:
                 await commit()
             except RedMQError as error:
                 # While Redis is merely away the settlements stay queued, and count once it is back.
-                if type(error) is not Unavailable or self._gone:
+                if type(error) is not Unavailable or self._state is State.GONE:
                     self.ended(error)
                     return False
                 await self._clock.sleep(_CONFIRM_SECONDS)

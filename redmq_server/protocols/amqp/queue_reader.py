@@ -1,26 +1,35 @@
 """One of the broker's readers as a channel uses it: for a consumer, or for `basic.get` on one queue."""
 
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from redmq_client.protocol.errors import NotFound, RedMQError
 from redmq_server.broker import Reader
 from redmq_server.model.elements import decode_element
 from redmq_server.protocols.amqp.codec.traffic import DeliveryEncoder
-from redmq_server.protocols.amqp.deliveries import Verdict
+from redmq_server.protocols.amqp.deliveries import Deliveries, Disposition
 from redmq_server.protocols.amqp.outgoing import delivery_properties
-
-if TYPE_CHECKING:
-    from redmq_server.protocols.amqp.consumers import Consumers
+from redmq_server.protocols.amqp.output import Output, State
 
 
-class Source:
+class QueueReader:
     """The broker's `Receiver`. One for `basic.get` has no `tag`, and never any credit."""
 
-    def __init__(self, consumers: "Consumers", tag: str | None = None, no_ack: bool = False) -> None:
-        self._consumers = consumers
-        self._channel = consumers.channel
-        self._encode = DeliveryEncoder(self._channel.number, tag or "", self._channel.connection.frame_max).encode
+    def __init__(
+        self,
+        number: int,
+        output: Output,
+        deliveries: Deliveries,
+        on_settled: Callable[["QueueReader", int], None],
+        on_ended: Callable[["QueueReader", RedMQError], None],
+        tag: str | None = None,
+        no_ack: bool = False,
+    ) -> None:
+        self._output = output
+        self._deliveries = deliveries
+        self._on_settled = on_settled
+        self._on_ended = on_ended
+        self._encode = DeliveryEncoder(number, tag or "", output.frame_max).encode
         self.reader: Reader
         self.tag = tag
         self.no_ack = no_ack
@@ -38,10 +47,10 @@ class Source:
         self.window = window
 
     def deliver(self, first_tag: int, elements: list[bytes]) -> None:
-        if not self._channel.connection.is_open:
+        if self._output.state is not State.OPEN:
             # They go back with the reader, even those that would have needed no ack.
             return
-        deliveries, encode, counting = self._consumers.deliveries, self._encode, self.reader.counts_deliveries
+        deliveries, encode, counting = self._deliveries, self._encode, self.reader.counts_deliveries
         pieces: list[bytes | memoryview] = []
         for tag, element in enumerate(map(decode_element, elements), deliveries.next_tag):
             content = element.content
@@ -50,26 +59,26 @@ class Source:
                 properties = delivery_properties(element, counting)
             exchange, key = content.exchange.encode(), content.key.encode()
             pieces += encode(tag, element.redelivered, exchange, key, properties, content.body)
-        self._channel.connection.write(b"".join(pieces), is_reply=False)
+        self._output.write(b"".join(pieces), is_reply=False)
         deliveries.add(self, first_tag, len(elements), self.no_ack)
 
     def ended(self, error: RedMQError) -> None:
         self.error = error
-        self._consumers.ended(self, error)
+        self._on_ended(self, error)
 
-    def settle(self, tags: list[int], verdict: Verdict) -> None:
-        if verdict == "ack":
+    def settle(self, tags: list[int], disposition: Disposition) -> None:
+        if disposition == "ack":
             self.reader.ack(tags)
-        elif verdict == "reject":
+        elif disposition == "reject":
             self.reader.reject(tags)
-        elif verdict == "requeue":
+        elif disposition == "requeue":
             self.reader.requeue(tags, failed=True)
         else:
             self.reader.recover(tags)
         self.held -= len(tags)
         if self.tag is not None:
             self.reader.grant(len(tags))
-        self._consumers.settled(self, len(tags))
+        self._on_settled(self, len(tags))
 
     async def flush(self) -> None:
         """Wait for its settles, or for what took their place: the queue's deletion, or the reader's own leaving."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from redmq_server.model.records import BindingRecord, Declared, ExchangeRecord
-from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.resp import OK, Status
 
@@ -11,7 +11,7 @@ from redmq_server.protocols.native.resp import OK, Status
 class declare:
     """DECLARE channel [OPTIONS json] [MODE create|existing|private]"""
 
-    async def run(self, connection: Caller, channel: str, *rest: str) -> Status:
+    async def run(self, connection: ClientState, channel: str, *rest: str) -> Status:
         given, session = words.options(rest, "options", "mode"), connection.session
         mode = words.choice(given.get("mode", "create"), "mode", "create", "existing", "private")
         options = words.json_object(given.get("options", "{}"), "options", connection.broker.limits.max_header_bytes)
@@ -25,21 +25,21 @@ class declare:
 class purge:
     """PURGE channel"""
 
-    async def run(self, connection: Caller, channel: str) -> int:
+    async def run(self, connection: ClientState, channel: str) -> int:
         return await connection.session.purge(channel)
 
 
 class delete:
     """DELETE channel"""
 
-    async def run(self, connection: Caller, channel: str) -> int:
+    async def run(self, connection: ClientState, channel: str) -> int:
         return await connection.session.delete_channel(channel)
 
 
 class exchange:
     """EXCHANGE name handler [ALTERNATE exchange] [ARGUMENTS json]"""
 
-    async def run(self, connection: Caller, name: str, handler: str, *rest: str) -> Status:
+    async def run(self, connection: ClientState, name: str, handler: str, *rest: str) -> Status:
         given = words.options(rest, "alternate", "arguments")
         arguments = words.arguments(given, connection.broker.limits)
         declared = Declared(arguments=arguments) if arguments else None
@@ -51,7 +51,7 @@ class exchange:
 class delexchange:
     """DELEXCHANGE name"""
 
-    async def run(self, connection: Caller, name: str) -> Status:
+    async def run(self, connection: ClientState, name: str) -> Status:
         await connection.session.delete_exchange(name)
         return OK
 
@@ -59,7 +59,7 @@ class delexchange:
 class bind:
     """BIND destination address [KEY key] [ARGUMENTS json] [TO channel|exchange|broadcast]"""
 
-    async def run(self, connection: Caller, destination: str, address: str, *rest: str) -> Status:
+    async def run(self, connection: ClientState, destination: str, address: str, *rest: str) -> Status:
         await connection.session.bind(_binding(connection, destination, address, rest), create=True)
         return OK
 
@@ -67,11 +67,11 @@ class bind:
 class unbind:
     """UNBIND destination address [KEY key] [ARGUMENTS json] [TO channel|exchange|broadcast]"""
 
-    async def run(self, connection: Caller, destination: str, address: str, *rest: str) -> bool:
+    async def run(self, connection: ClientState, destination: str, address: str, *rest: str) -> bool:
         return await connection.session.unbind(_binding(connection, destination, address, rest))
 
 
-def _binding(connection: Caller, destination: str, address: str, rest: Sequence[str]) -> BindingRecord:
+def _binding(connection: ClientState, destination: str, address: str, rest: Sequence[str]) -> BindingRecord:
     given = words.options(rest, "key", "arguments", "to")
     kind = words.choice(given.get("to", "channel"), "destination", "channel", "exchange", "broadcast")
     source, key = words.address(address, given.get("key"))

@@ -6,8 +6,6 @@ from typing import Any
 from twisted.internet.interfaces import IPushProducer
 from zope.interface import implementer
 
-# How far reading goes on while commands wait, so that acks on other channels and a hang-up are still seen.
-WAITING_BYTES = 2**20
 # Replies that a peer may leave unread before its commands have to wait. Deliveries pause by themselves.
 UNREAD_BYTES = 2**20
 
@@ -19,24 +17,17 @@ class Flow:
     def __init__(self, transport: Any, changed: Callable[[], None]) -> None:
         self._transport = transport
         self._changed = changed
-        self._waiting = self._unread = 0
+        self._unread = 0
         self.reading = True
         self.writable = True
-        self.session_full = False
+        # The peer has left too many replies unread.
+        self.congested = False
         transport.registerProducer(self, True)
 
-    @property
-    def congested(self) -> bool:
-        return self._unread > UNREAD_BYTES
-
-    def replied(self, size: int) -> None:
-        if not self.writable:
-            self._unread += size
-
-    def update(self, waiting: bool, received: int = 0) -> None:
-        """Read on or pause, given whether any command is `waiting` and how many bytes have just come."""
-        self._waiting = self._waiting + received if waiting else 0
-        self.set_reading(not (self.session_full or self.congested or self._waiting > WAITING_BYTES))
+    def count_unread(self, size: int) -> None:
+        """A reply has been written while the socket was not `writable`."""
+        self._unread += size
+        self.congested = self._unread > UNREAD_BYTES
 
     def set_reading(self, reading: bool) -> None:
         if reading != self.reading:
@@ -52,9 +43,9 @@ class Flow:
             self._changed()
 
     def resumeProducing(self) -> None:
-        self.writable, self._unread = True, 0
+        self.writable, self.congested, self._unread = True, False, 0
         self._changed()
 
     def stopProducing(self) -> None:
         """The connection hears of its end by itself."""
-        self._unread = 0
+        self.congested, self._unread = False, 0

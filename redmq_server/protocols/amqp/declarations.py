@@ -1,0 +1,115 @@
+"""The methods on exchanges, queues and bindings. Each takes the method's fields and returns those of its answer."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from redmq_client.protocol.errors import AccessDenied, Invalid, NotFound
+from redmq_server.broker import Session
+from redmq_server.model.arguments import exchange_record, queue_type
+from redmq_server.model.records import DIRECT_REPLY_PREFIX, BindingRecord, Declared
+from redmq_server.protocols.amqp.incoming import REPLY_TO
+
+Fields = dict[str, Any]
+MAX_COUNT = 2**32 - 1
+
+
+def new_name(prefix: str) -> str:
+    return prefix + secrets.token_urlsafe(16)
+
+
+async def declare_exchange(
+    session: Session,
+    exchange: str,
+    type: str,  # noqa: A002
+    passive: bool,
+    durable: bool,
+    auto_delete: bool,
+    internal: bool,
+    arguments: Fields,
+) -> Fields:
+    if not exchange:
+        raise AccessDenied("operation not permitted on the default exchange")
+    if passive:
+        await session.find_exchange(exchange)
+    else:
+        vhost = session.vhost.name
+        await session.declare_exchange(
+            exchange_record(vhost, exchange, type, durable, auto_delete, internal, arguments)
+        )
+    return {}
+
+
+async def delete_exchange(session: Session, exchange: str, if_unused: bool) -> Fields:
+    with contextlib.suppress(NotFound):
+        await session.delete_exchange(exchange, if_unused)
+    return {}
+
+
+async def bind_exchange(session: Session, destination: str, source: str, routing_key: str, arguments: Fields) -> Fields:
+    await session.bind(BindingRecord(session.vhost.name, source, routing_key, "exchange", destination, arguments))
+    return {}
+
+
+async def unbind_exchange(
+    session: Session, destination: str, source: str, routing_key: str, arguments: Fields
+) -> Fields:
+    await session.unbind(BindingRecord(session.vhost.name, source, routing_key, "exchange", destination, arguments))
+    return {}
+
+
+def check_queue(name: str, declared: Declared, *, exclusive: bool = False) -> None:
+    """What RabbitMQ refuses in a declare, over HTTP too. An empty name asks the broker for one."""
+    if name.startswith("amq."):
+        raise AccessDenied(f"queue name '{name}' contains reserved prefix 'amq.*'")
+    if queue_type(declared) == "quorum" and (exclusive or declared.auto_delete or not declared.durable or not name):
+        raise Invalid("a quorum queue must be named and durable, and neither exclusive nor auto-delete")
+
+
+async def declare_queue(
+    session: Session, queue: str, passive: bool, durable: bool, exclusive: bool, auto_delete: bool, arguments: Fields
+) -> Fields:
+    if queue == REPLY_TO:
+        return {"queue": queue, "consumer_count": 1}
+    if passive or queue.startswith(DIRECT_REPLY_PREFIX):
+        info = await session.declare_channel(queue, passive=True)
+    else:
+        declared = Declared(durable, auto_delete, arguments)
+        check_queue(queue, declared, exclusive=exclusive)
+        info = await session.declare_channel(queue or new_name("amq.gen-"), declared=declared, private=exclusive)
+    return {"queue": info.name, "message_count": min(info.ready, MAX_COUNT), "consumer_count": info.consumers}
+
+
+async def bind_queue(session: Session, queue: str, exchange: str, routing_key: str, arguments: Fields) -> Fields:
+    await session.bind(BindingRecord(session.vhost.name, exchange, routing_key, "channel", queue, arguments))
+    return {}
+
+
+async def unbind_queue(session: Session, queue: str, exchange: str, routing_key: str, arguments: Fields) -> Fields:
+    await session.unbind(BindingRecord(session.vhost.name, exchange, routing_key, "channel", queue, arguments))
+    return {}
+
+
+async def purge_queue(session: Session, queue: str) -> Fields:
+    return {"message_count": min(await session.purge(queue), MAX_COUNT)}
+
+
+async def delete_queue(session: Session, queue: str, if_unused: bool, if_empty: bool) -> Fields:
+    try:
+        return {"message_count": min(await session.delete_channel(queue, if_unused, if_empty), MAX_COUNT)}
+    except NotFound:
+        return {}
+
+
+METHODS: dict[str, Callable[..., Coroutine[Any, Any, Fields]]] = {
+    "exchange.declare": declare_exchange,
+    "exchange.delete": delete_exchange,
+    "exchange.bind": bind_exchange,
+    "exchange.unbind": unbind_exchange,
+    "queue.declare": declare_queue,
+    "queue.bind": bind_queue,
+    "queue.unbind": unbind_queue,
+    "queue.purge": purge_queue,
+    "queue.delete": delete_queue,
+}
