@@ -43,9 +43,10 @@ async def node_on_redis(
             stack.push_async_callback(control.close)
             disk_room = DiskSpace(settings, control).room_for_messages
         link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
-        yield await stack.enter_async_context(
+        broker = await stack.enter_async_context(
             node(reactor, settings.node, listeners, link, alone=alone, disk_room=disk_room)
         )
+        yield Summary(link.description, list(broker.plugins.routes))
 
 
 @contextlib.asynccontextmanager
@@ -58,17 +59,19 @@ async def node(
     *,
     alone: bool = False,
     disk_room: Callable[[], Awaitable[int]] | None = None,
-) -> AsyncIterator[Summary]:
+    message_clock: Clock | None = None,
+) -> AsyncIterator[Broker]:
     """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them.
 
     `alone` says that no other broker is alive on this Redis, so whatever others held can return at once.
     `disk_room` gives the bytes of messages that a private Redis's disk can still take.
+    `message_clock` times delays and expiry, in place of the machine's.
     """
     keep_buffers_in_the_heap()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
         plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
-        broker = Broker(link, plugins, settings.limits, administrator=settings.administrator, disk_room=disk_room)
+        broker = Broker(link, plugins, settings.limits, settings.administrator, disk_room, message_clock=message_clock)
         stack.push_async_callback(_flush_connections, reactor)
         stack.push_async_callback(broker.stop)
         try:
@@ -89,7 +92,7 @@ async def node(
                 port = reactor.adoptStreamPort(listening.fileno(), listening.family, factory)
             port.transport = PromptTransport
             stack.push_async_callback(_stop_listening, port)
-        yield Summary(link.description, list(plugins.routes))
+        yield broker
 
 
 async def _stop_listening(port: IListeningPort) -> None:

@@ -1,6 +1,7 @@
 """A broker in memory, for testing plugins and applications with no Redis and no server process."""
 
 import asyncio
+import math
 import os
 import threading
 from collections.abc import Iterable
@@ -56,6 +57,12 @@ class InMemoryBroker:
         from redmq_client import AsyncClient
 
         return AsyncClient(self.url, **options)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock of messages and channels forward. When this returns, what became due has happened."""
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"a broker cannot be advanced by {seconds} seconds")
+        self._running.advance(seconds)
 
     def __enter__(self) -> Self:
         # Imported late, because pytest loads this package in every project that has RedMQ installed.

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple, cast
 from redis import Redis
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
 
+from redmq_server.clock import AdjustableClock
 from redmq_server.model.limits import Limits
 from redmq_server.service.node import node
 from redmq_server.service.settings import Endpoint, FrontEnd, NodeSettings
 from redmq_server.service.sockets import open_listeners
 from redmq_server.store.redis import in_memory
+from redmq_server.testing.advancing import advance
 
 HOST = "127.0.0.1"
 FRONT_ENDS: tuple[FrontEnd, ...] = ("native", "amqp", "http")
@@ -29,6 +31,7 @@ Plugin = type | str | os.PathLike[str]
 class Running(NamedTuple):
     urls: dict[FrontEnd, str]
     redis: Redis
+    advance: Callable[[float], None]
     stop: Callable[[], object]
 
 
@@ -55,10 +58,18 @@ async def _serve(plugins: list[Plugin], limits: Limits, started: Future[Running]
         for listener in listeners:
             stack.enter_context(listener.socket)
         urls = {listener.endpoint.front_end: listener.url for listener in listeners}
-        link = in_memory()
-        await stack.enter_async_context(node(reactor, NodeSettings(limits, paths), listeners, link, classes))
+        clock = AdjustableClock()
+        link = in_memory(clock)
+        broker = await stack.enter_async_context(
+            node(reactor, NodeSettings(limits, paths), listeners, link, classes, message_clock=clock)
+        )
         started.set_result(
-            Running(urls, cast(Redis, link.blocking_client()), lambda: loop.call_soon_threadsafe(stopping.set))
+            Running(
+                urls,
+                cast(Redis, link.blocking_client()),
+                lambda seconds: asyncio.run_coroutine_threadsafe(advance(broker, clock, seconds), loop).result(),
+                lambda: loop.call_soon_threadsafe(stopping.set),
+            )
         )
         await stopping.wait()
 

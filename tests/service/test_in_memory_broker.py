@@ -89,6 +89,50 @@ def test_it_speaks_amqp(redmq_broker):
         assert connection.channel().basic_get("jobs")[2] == b"hello"
 
 
+def ready(client):
+    return {name: count for name, count in ((each["name"], each["ready"]) for each in client.channels()) if count}
+
+
+def test_advancing_brings_a_delayed_message_and_then_its_retry(redmq_broker):
+    with Client() as client, client.channel("jobs") as channel:
+        channel.send("hello", "jobs", delay=30 * 86400)
+        redmq_broker.advance(30 * 86400 - 60)
+        assert ready(client) == {}
+        redmq_broker.advance(60)
+        assert ready(client) == {"jobs": 1}
+        channel.receive(timeout=0).retry(delay=600)
+        channel.flush()
+        redmq_broker.advance(540)
+        assert ready(client) == {}
+        redmq_broker.advance(60)
+        assert channel.receive(timeout=0).attempt == 2
+
+
+def test_one_advance_takes_a_message_through_each_ttl_in_turn(redmq_broker):
+    with pika.BlockingConnection(pika.URLParameters(redmq_broker.amqp_url)) as connection, Client() as client:
+        for name, following in ("a", "b"), ("b", "c"), ("c", "d"):
+            arguments = {"x-message-ttl": 100_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": following}
+            connection.channel().queue_declare(name, durable=True, arguments=arguments)
+        client.send("hello", "a")
+        redmq_broker.advance(250)
+        assert ready(client) == {"c": 1}
+
+
+def test_advancing_expires_an_unused_channel(redmq_broker):
+    with Client() as client:
+        client.channel("brief", expires=3600).close()
+        redmq_broker.advance(3500)
+        assert "brief" in [each["name"] for each in client.channels()]
+        redmq_broker.advance(200)
+        assert "brief" not in [each["name"] for each in client.channels()]
+
+
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan")])
+def test_time_advances_only_forward_and_by_a_number(seconds):
+    with pytest.raises(ValueError, match="cannot be advanced"):
+        InMemoryBroker().advance(seconds)
+
+
 def test_it_takes_limits():
     with InMemoryBroker(max_body_bytes=100) as broker, broker.client() as client, client.channel() as channel:
         with pytest.raises(TooLarge):

@@ -66,11 +66,12 @@ class MemoryLink(Link):
         return 0
 
     async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
+        # A loop of runs must let other work in, as it does when each is a round trip. That comes first, so that the
+        # clock cannot be advanced between a reply and its caller.
+        await asyncio.sleep(0)
         replies = [self._call(call) for call in calls]
         for subscriber in self._subscribers:
             subscriber.drain()
-        # A loop of runs must let other work in, as it does when each is a round trip.
-        await asyncio.sleep(0)
         return replies
 
     def _call(self, call: Call) -> Any:
