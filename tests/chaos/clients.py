@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 import time
 import urllib.request
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Ports(NamedTuple):
 
 
 def note(*words):
-    print(f"{time.monotonic():.3f}", *words, flush=True)
+    print(f"{time.monotonic():.3f}", *words, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

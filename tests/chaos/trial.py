@@ -1,5 +1,6 @@
 """One run on one topology: traffic, the faults in turn, a drain, and the verdict on it all."""
 
+import contextlib
 import math
 import signal
 import time
@@ -56,7 +57,10 @@ class Outcome:
 
 def run_trial(plan, before_drain=None):
     """Call it through `sandbox`."""
-    return Trial(plan).run(before_drain)
+    trial = Trial(plan)
+    # What its own clients say of the faults would bury the progress.
+    with (plan.directory / "trial.log").open("w") as log, contextlib.redirect_stderr(log):
+        return trial.run(before_drain)
 
 
 class Trial:
