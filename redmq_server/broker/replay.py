@@ -1,5 +1,6 @@
 """Sending dead letters back to the channel that they died in, and messages that reached none through routing again."""
 
+import math
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
@@ -25,7 +26,7 @@ from redmq_server.topology.vhost import Vhost
 
 PAGE = 500
 ID_BYTES = 16
-# How often the search for chosen letters is made again, when others' work has moved one since it was found.
+# The search for chosen letters is made again when others' work has moved one. So many in a row may bring none nearer.
 SEARCHES = 20
 
 # A message's id, and the channel that it died in, where that was given.
@@ -81,8 +82,10 @@ class Replay:
 
     async def _replay_chosen(self, choices: set[Choice], progress: Progress) -> None:
         """Each letter is taken from where it waits, so the others stay exactly as they were."""
-        for _ in range(SEARCHES):
+        fruitless, left = 0, math.inf
+        while fruitless < SEARCHES:
             matches, taken = await self._find(choices), 0
+            fruitless, left = 0 if len(matches) < left else fruitless + 1, len(matches)
             for match in matches:
                 # The plain letters that have been taken were all ahead of this one.
                 position = replace(match.position, index=match.position.index - taken)
