@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape
 from benchmarks.results import Results
 from benchmarks.rows import ROWS
 
-WIDTH, LABELS, BARS, LINE = 780, 250, 440, 22
+WIDTH, LABELS, BARS, LINE = 840, 310, 440, 22
 OURS, THEIRS = "#c6302b", "#9aa4b2"
 
 
@@ -13,7 +13,7 @@ def draw(results: Results) -> str:
     parts = [_text(16, 26, "Messages a second: the median, and a line for the range. Each group has its own scale.")]
     y = 34
     for row in ROWS:
-        if not any(target.against == "rabbitmq" and target.metric == "rate" for target in row.targets):
+        if not any("rabbitmq" in each.against and each.metric == "rate" for each in row.comparisons):
             continue
         sides = [(side, results.get(row.name, side.name)) for side in row.sides]
         bars = [(side, rate, got.values("rate")) for side, got in sides if (rate := got.median("rate"))]

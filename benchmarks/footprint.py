@@ -9,13 +9,12 @@ import pika
 import psutil
 
 from benchmarks import topology
-from benchmarks.lab import Lab, Processes, cpu_seconds, listens, processes_of
-from benchmarks.scenes import declare, depth
-from benchmarks.trial import Trial, named
+from benchmarks.cases import Case, named
+from benchmarks.setups import declare, depth
+from benchmarks.testbed import Processes, Testbed, cpu_seconds, listens, processes_of
 from redmq_client import Client
 from redmq_server.cli.load import native
 from redmq_server.cli.load.job import Figures, Job, RunFailed
-from tests.support.server import Server
 
 # The kernel counts CPU time in steps of 10 ms, so 1% takes seconds to see.
 IDLE_SECONDS = 4
@@ -23,9 +22,9 @@ SAMPLE_SECONDS = 0.02
 
 
 @contextmanager
-def start_and_idle(lab: Lab) -> Iterator[Trial]:
+def start_and_idle(testbed: Testbed) -> Iterator[Case]:
     def run() -> Figures:
-        server = Server(lab.new_folder())
+        server = testbed.own_server()
         with ThreadPoolExecutor(1) as thread:
             started = time.monotonic()
             # `start` looks at the log only now and then, which would add up to 100 ms.
@@ -36,24 +35,24 @@ def start_and_idle(lab: Lab) -> Iterator[Trial]:
                 with Client(server.url) as client:
                     client.send(b"first", "first")
                     start_s = time.monotonic() - started
-                return {"start_s": start_s, **_idle_cost(processes_of(server), IDLE_SECONDS * lab.settings.scale)}
+                return {"start_s": start_s, **_idle_cost(processes_of(server), IDLE_SECONDS * testbed.settings.scale)}
             finally:
                 starting.result()
                 server.stop()
 
-    yield Trial(run)
+    yield Case(run)
 
 
 @contextmanager
-def stalled_readers(lab: Lab) -> Iterator[Trial]:
+def stalled_readers(testbed: Testbed) -> Iterator[Case]:
     """Fill a channel past two readers: a native one that stops iterating, and an AMQP one that stops reading."""
     with (
-        lab.own_server() as server,
+        testbed.own_server() as server,
         Client(server.url) as client,
         Client(server.url) as stalled,
         ThreadPoolExecutor(1) as thread,
     ):
-        job = named(Job(count=lab.settings.scaled(1_000_000)), server.url)
+        job = named(Job(count=testbed.settings.scaled(1_000_000)), server.url)
         declare(client, job)
         # It sets no prefetch, so only its full socket holds the broker back. The broker's end closes it.
         amqp = pika.BlockingConnection(pika.URLParameters(f"{server.amqp_url}?heartbeat=0"))
@@ -73,14 +72,14 @@ def stalled_readers(lab: Lab) -> Iterator[Trial]:
             ready, in_flight = depth(client, job.channels[0])
     if ready + in_flight != job.count or not in_flight:
         raise RunFailed(f"of {job.count:,} messages, {ready:,} are ready and {in_flight:,} in flight")
-    yield Trial(facts={"peak_mb": peak / 1e6, "in_flight": in_flight})
+    yield Case(facts={"peak_mb": peak / 1e6, "in_flight": in_flight})
 
 
 @contextmanager
-def many_channels(lab: Lab) -> Iterator[Trial]:
-    with lab.own_server() as server, Client(server.url) as client:
-        facts = topology.make_channels(client, [f"many.{number}" for number in range(lab.settings.scaled(100_000))])
-    yield Trial(facts=facts)
+def many_channels(testbed: Testbed) -> Iterator[Case]:
+    with testbed.own_server() as server, Client(server.url) as client:
+        facts = topology.make_channels(client, [f"many.{number}" for number in range(testbed.settings.scaled(100_000))])
+    yield Case(facts=facts)
 
 
 def _idle_cost(processes: Processes, seconds: float) -> Figures:

@@ -18,6 +18,7 @@ UNITS = {
     "start_s": "s to the first confirm",
     "idle_mb": "MB with Redis",
     "idle_cpu_percent": "% of a core",
+    "cpu.servers": "µs a message in broker and Redis",
     "peak_mb": "MB in the broker",
 }
 FACTS = [
@@ -27,7 +28,7 @@ FACTS = [
     ("channels", "first_ms", "Making one of the first channels", "ms"),
     ("channels", "last_ms", "Making one of the last of 100,000 channels", "ms"),
 ]
-GOAL_RATE = 1_000_000
+SIZED_RATE = 1_000_000
 # The share of its core that a sized process may use.
 UTILISATION = 0.7
 
@@ -36,11 +37,11 @@ def rewrite(results: Results, page: Path = PAGE) -> None:
     image = page.parent / "images" / "benchmarks.svg"
     image.parent.mkdir(exist_ok=True)
     image.write_text(chart.draw(results))
-    verdict_lines = [[row.title, *verdict] for row in ROWS for verdict in verdicts(results, row)]
+    summary = [[row.title, *cells] for row in ROWS for cells in comparisons(results, row)]
     sections = {
         "summary": f"![Messages a second for RedMQ and its peers](images/{image.name})\n\n"
         f"Measured on {results.date}, on {results.machine}, with {results.software}.\n\n"
-        + _table(["Work", "RedMQ", "Compared with", "Ratio", "Target", "Result"], verdict_lines),
+        + _table(["Work", "RedMQ", "Compared with", "Ratio"], summary),
         "runs": _table(
             ["Work", "Side", "Median", "Range", "Rounds", "Sender", "Broker", "Redis", "Reader"], _runs(results)
         ),
@@ -56,26 +57,21 @@ def rewrite(results: Results, page: Path = PAGE) -> None:
     page.write_text(text)
 
 
-def verdicts(results: Results, row: Row) -> Iterator[list[str]]:
-    """For each target: RedMQ's figure, the other side's, their ratio, the target and whether it was met."""
+def comparisons(results: Results, row: Row) -> Iterator[list[str]]:
+    """For each comparison: RedMQ's figure, the best of the other sides, and their ratio."""
     labels = {side.name: side.label for side in row.sides}
     ours = results.get(row.name, row.sides[0].name)
-    for target in row.targets:
-        value = ours.median(target.metric)
-        cells = [_figure(ours, target.metric), "", "", f"{'≤' if target.at_most else '≥'} {target.bound:g}"]
-        if target.against:
-            other = results.get(row.name, target.against)
-            theirs = other.median(target.metric)
-            value = value / theirs if value is not None and theirs else None
-            cells[1:3] = f"{labels[target.against]}: {_figure(other, target.metric)}", f"{value:.2f}×" if value else ""
-        cells[3] += "×" if target.against else f" {UNITS[target.metric]}"
-        if value is None:
-            yield [*cells, "no figure"]
-        else:
-            yield [
-                *cells,
-                "met" if (value <= target.bound if target.at_most else value >= target.bound) else "**missed**",
-            ]
+    for against, metric in row.comparisons:
+        others = {name: results.get(row.name, name) for name in against}
+        medians = {name: value for name, other in others.items() if (value := other.median(metric))}
+        shown, ratio = list(others), ""
+        # The best side is known only if each has a figure.
+        if others and len(medians) == len(others):
+            best = (max if metric == "rate" else min)(medians, key=medians.__getitem__)
+            shown, value = [best], ours.median(metric)
+            ratio = f"{value / medians[best]:.2f}×" if value else ""
+        theirs = "; ".join(f"{labels[name]}: {_figure(others[name], metric)}" for name in shown)
+        yield [_figure(ours, metric), theirs, ratio]
 
 
 def _runs(results: Results) -> Iterator[list[str]]:
@@ -84,8 +80,8 @@ def _runs(results: Results) -> Iterator[list[str]]:
         for side in row.sides:
             measured = results.get(row.name, side.name)
             cpu = [_number(measured.median(f"cpu.{role}")) for role in ROLES]
-            for metric in dict.fromkeys(target.metric for target in row.targets) or ["rate"]:
-                if measured.rounds or measured.error:
+            for metric in dict.fromkeys(each.metric for each in row.comparisons) or ["rate"]:
+                if measured.rounds or measured.error or "rate" in measured.facts:
                     values = [] if measured.error else measured.values(metric)
                     spread = f"{_number(min(values))} to {_number(max(values))}" if values else ""
                     yield [title, side.label, _figure(measured, metric), spread, str(len(values)), *cpu]
@@ -104,7 +100,7 @@ def _sizing(results: Results) -> Iterator[list[str]]:
     for label, measured in sides:
         costs = [cost for role in ("broker", "redis") if (cost := measured.median(f"cpu.{role}")) is not None]
         if costs:
-            needed = [str(math.ceil(cost / 1e6 * GOAL_RATE / UTILISATION)) for cost in costs]
+            needed = [str(math.ceil(cost / 1e6 * SIZED_RATE / UTILISATION)) for cost in costs]
             yield [label, *map(_number, costs), *needed]
 
 

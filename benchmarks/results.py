@@ -4,6 +4,7 @@ import os
 import platform
 import statistics
 import subprocess
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,7 @@ from redmq_server.cli.load.job import Figures
 
 DEFAULT_PATH = Path(__file__).with_name("results.json")
 DEBIAN_PACKAGES = ("redis-server", "rabbitmq-server", "nats-server", "librabbitmq-dev")
-PYTHON_PACKAGES = ("redmq", "pika", "nats-py", "kombu", "redis")
+PYTHON_PACKAGES = ("redmq", "pika", "nats-py", "kombu", "celery", "redis")
 
 
 class Measured(Struct):
@@ -46,6 +47,16 @@ class Results(Struct):
 
 def load(path: Path) -> Results:
     return msgspec.json.decode(path.read_bytes(), type=Results) if path.exists() else Results()
+
+
+def merged(paths: Sequence[Path]) -> Results:
+    """Where several files hold the same side of a row, the last one counts."""
+    whole = Results()
+    for part in map(load, paths):
+        for row, sides in part.rows.items():
+            whole.rows.setdefault(row, {}).update(sides)
+            whole.machine, whole.software, whole.date = part.machine, part.software, part.date
+    return whole
 
 
 def save(results: Results, path: Path) -> None:

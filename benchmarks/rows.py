@@ -1,11 +1,15 @@
-"""The rows of the benchmark: the work, the sides that do it, and the targets."""
+"""The rows of the benchmark: the work, the sides that do it, and which of them are compared."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
 from typing import NamedTuple
 
-from benchmarks import footprint, scenes
-from benchmarks.clients import amqp_c, amqp_pika, jetstream, kombu_redis, redis_list
-from benchmarks.trial import Stage, stream
+from benchmarks import footprint, setups
+from benchmarks.cases import Setup, stream
+from benchmarks.clients import amqp_c, amqp_pika, celery_tasks, jetstream, kombu_redis, redis_list
+from benchmarks.drain import drain
 from redmq_server.cli.load import native
 from redmq_server.cli.load.job import Job
 
@@ -13,16 +17,20 @@ from redmq_server.cli.load.job import Job
 class Side(NamedTuple):
     name: str
     label: str
-    stage: Stage
+    setup: Setup
+    # Whether it runs on RedMQ, and so can be run on another checkout too.
+    ours: bool = True
 
 
-class Target(NamedTuple):
-    """The `metric` of the row's first side is at least `bound`: times that of the side `against`, if there is one."""
+class Comparison(NamedTuple):
+    """The `metric` of the row's first side, beside the best of the sides `against`, if there are any."""
 
-    against: str | None
-    bound: float
+    against: tuple[str, ...] = ()
     metric: str = "rate"
-    at_most: bool = False
+
+
+RABBITMQ = ("rabbitmq", "quorum")
+PLAIN = [Comparison(("plain",))]
 
 
 @dataclass(frozen=True)
@@ -30,32 +38,50 @@ class Row:
     name: str
     title: str
     sides: list[Side]
-    targets: list[Target]
+    comparisons: Sequence[Comparison] = (Comparison(RABBITMQ),)
 
 
 def redmq(shape: Job, probe: int, channels: int = 1) -> Side:
     return Side("redmq", "RedMQ", stream("redmq", native, probe, shape, channels))
 
 
-def rabbitmq(shape: Job, probe: int, channels: int = 1) -> Side:
-    return Side("rabbitmq", "RabbitMQ, pika", stream("rabbitmq", amqp_pika, probe, shape, channels))
+def peer(name: str, label: str, setup: Setup) -> Side:
+    return Side(name, label, setup, ours=False)
 
 
-def against_rabbitmq(name: str, title: str, shape: Job, probe: int, targets: list[Target], channels: int = 1) -> Row:
-    return Row(name, title, [redmq(shape, probe, channels), rabbitmq(shape, probe, channels)], targets)
+def rabbitmq(label: str, setup: Callable[[Job], Setup], shape: Job, suffix: str = "") -> list[Side]:
+    """A side for each type of queue."""
+    return [
+        peer(f"rabbitmq{suffix}", f"RabbitMQ classic, {label}", setup(shape)),
+        peer(f"quorum{suffix}", f"RabbitMQ quorum, {label}", setup(replace(shape, quorum=True))),
+    ]
 
 
-def large_bodies(name: str, title: str, shape: Job, probe: int) -> Row:
-    bare = Side("list", "A bare Redis list", stream("redis", redis_list, probe, shape))
-    return Row(name, title, [redmq(shape, probe), rabbitmq(shape, probe), bare], LEVEL)
+def rabbitmq_pika(shape: Job, probe: int, channels: int = 1) -> list[Side]:
+    return rabbitmq("pika", partial(stream, "rabbitmq", amqp_pika, probe, channels=channels), shape)
 
 
-def against_plain(name: str, title: str, stage: Stage, share: float) -> Row:
-    plain = Side("plain", "RedMQ, the plain stream", stream("redmq", native, 20_000, Job()))
-    return Row(name, title, [Side("redmq", "RedMQ", stage), plain], [Target("plain", share)])
+def both(shape: Job, probe: int, channels: int = 1) -> list[Side]:
+    """Each broker through its usual Python client."""
+    return [redmq(shape, probe, channels), *rabbitmq_pika(shape, probe, channels)]
 
 
-LEVEL = [Target("rabbitmq", 1)]
+def same_client(label: str, client: ModuleType, shape: Job, probe: int) -> list[Side]:
+    ours = Side("redmq", f"RedMQ, {label}", stream("redmq_amqp", client, probe, shape))
+    return [ours, *rabbitmq(label, partial(stream, "rabbitmq", client, probe), shape)]
+
+
+def bare_list(shape: Job, probe: int) -> Side:
+    return peer("list", "A bare Redis list", stream("redis", redis_list, probe, shape))
+
+
+def against_plain(name: str, title: str, setup: Setup) -> Row:
+    return Row(name, title, [Side("redmq", "RedMQ", setup), PLAIN_STREAM], PLAIN)
+
+
+PLAIN_STREAM = Side("plain", "RedMQ, the plain stream", stream("redmq", native, 20_000, Job()))
+CONNECTIONS = Job(window=1, connections=50)
+TASKS = Job(handler="direct")
 # Lighter work than RedMQ is given, to show each peer at its best.
 BATCHED = Job(ack_every=100)
 UNMATCHED = Job(handler="fanout")
@@ -66,85 +92,92 @@ ROWS = [
         "`send_many` to an iterating reader",
         [
             redmq(Job(), 20_000),
-            rabbitmq(Job(), 3000),
-            Side("rabbitmq-batched", "RabbitMQ, pika, 1 ack per 100", stream("rabbitmq", amqp_pika, 3000, BATCHED)),
-            Side("jetstream", "JetStream, nats-py", stream("jetstream", jetstream, 3000, Job())),
-            Side(
+            *rabbitmq_pika(Job(), 3000),
+            *rabbitmq("pika, 1 ack per 100", partial(stream, "rabbitmq", amqp_pika, 3000), BATCHED, "-batched"),
+            peer("jetstream", "JetStream, nats-py", stream("jetstream", jetstream, 3000, Job())),
+            peer(
                 "jetstream-batched", "JetStream, nats-py, 1 ack per 100", stream("jetstream", jetstream, 3000, BATCHED)
             ),
-            Side("kombu", "kombu on Redis", stream("redis", kombu_redis, 200, Job())),
-            Side("list", "A bare Redis list", stream("redis", redis_list, 50_000, Job())),
+            peer("kombu", "kombu on Redis", stream("redis", kombu_redis, 200, Job())),
+            bare_list(Job(), 50_000),
         ],
-        [Target("rabbitmq", 6), Target("jetstream", 5), Target("kombu", 50), Target("list", 0.25)],
+        [Comparison(RABBITMQ), Comparison(("jetstream",)), Comparison(("kombu",)), Comparison(("list",))],
     ),
     Row(
         "amqp-c",
         "AMQP with rabbitmq-c",
         [
-            Side("redmq", "RedMQ, rabbitmq-c", stream("redmq_amqp", amqp_c, 10_000, Job())),
-            Side("rabbitmq", "RabbitMQ, rabbitmq-c", stream("rabbitmq", amqp_c, 5000, Job())),
-            Side("rabbitmq-fanout", "RabbitMQ, rabbitmq-c, no matching", stream("rabbitmq", amqp_c, 5000, UNMATCHED)),
+            *same_client("rabbitmq-c", amqp_c, Job(), 10_000),
+            *rabbitmq("rabbitmq-c, no matching", partial(stream, "rabbitmq", amqp_c, 5000), UNMATCHED, "-fanout"),
         ],
-        [Target("rabbitmq", 2)],
     ),
+    Row("amqp-pika", "AMQP with pika", same_client("pika", amqp_pika, Job(), 3000)),
+    Row("single", "One confirmed send at a time", both(Job(window=1), 200)),
     Row(
-        "amqp-pika",
-        "AMQP with pika",
-        [Side("redmq", "RedMQ, pika", stream("redmq_amqp", amqp_pika, 3000, Job())), rabbitmq(Job(), 3000)],
-        LEVEL,
-    ),
-    against_rabbitmq("single", "One confirmed send at a time", Job(window=1), 200, LEVEL),
-    against_rabbitmq(
         "latency",
         "Send to receive at 1,000 msg/s",
-        Job(pace=1000),
-        100,
-        [Target("rabbitmq", 1, "p50_ms", at_most=True), Target("rabbitmq", 1, "p99_ms", at_most=True)],
+        both(Job(pace=1000), 100),
+        [Comparison(RABBITMQ, "p50_ms"), Comparison(RABBITMQ, "p99_ms")],
     ),
-    against_rabbitmq(
-        "connections",
-        "50 connections, one confirmed send at a time on each",
-        Job(window=1, connections=50),
-        1500,
-        [Target("rabbitmq", 1.5)],
+    Row("connections", "50 connections, one confirmed send at a time on each", both(CONNECTIONS, 1500)),
+    Row("amqp-connections", "50 connections over AMQP", same_client("pika", amqp_pika, CONNECTIONS, 1500)),
+    Row(
+        "celery",
+        "Celery tasks",
+        [
+            *same_client("Celery", celery_tasks, TASKS, 200),
+            peer("redis", "Redis, Celery", stream("redis", celery_tasks, 200, TASKS)),
+        ],
+        [Comparison(RABBITMQ), Comparison(("redis",))],
     ),
-    against_rabbitmq("fanout", "Fan-out to 100 channels", Job(handler="fanout"), 100, [Target("rabbitmq", 3)], 100),
+    Row("fanout", "Fan-out to 100 channels", both(Job(handler="fanout"), 100, 100)),
     Row(
         "bindings",
         "100,000 topic bindings, keys that never repeat",
         [
-            Side("redmq", "RedMQ", scenes.many_bindings),
+            Side("redmq", "RedMQ", setups.many_bindings),
             Side("plain", "RedMQ, 10 bindings", stream("redmq", native, 20_000, Job(bindings=10))),
         ],
-        [Target("plain", 0.7)],
+        PLAIN,
     ),
     Row("channels", "Making 100,000 channels", [Side("redmq", "RedMQ", footprint.many_channels)], []),
-    against_plain("plugin", "Through a plain `def route` plugin", scenes.plugin, 0.5),
-    against_plain("random-acks", "Acks in random order", stream("redmq", native, 20_000, Job(shuffle_acks=True)), 0.7),
-    against_plain("backlog", "Behind a backlog of 1,000,000", scenes.backlog, 0.7),
-    against_plain("crowd", "Beside 10,000 idle channels and 1,000 idle connections", scenes.crowd, 0.7),
-    large_bodies("64k", "64 KiB bodies", Job(size=2**16), 500),
-    large_bodies("1m", "1 MiB bodies", Job(size=2**20), 40),
+    against_plain("plugin", "Through a plain `def route` plugin", setups.plugin),
+    against_plain("random-acks", "Acks in random order", stream("redmq", native, 20_000, Job(shuffle_acks=True))),
+    against_plain("backlog", "Behind a backlog of 1,000,000", setups.backlog),
+    against_plain("crowd", "Beside 10,000 idle channels and 1,000 idle connections", setups.crowd),
+    Row("64k", "64 KiB bodies", [*both(Job(size=2**16), 500), bare_list(Job(size=2**16), 500)]),
+    Row("1m", "1 MiB bodies", [*both(Job(size=2**20), 40), bare_list(Job(size=2**20), 40)]),
     Row(
         "start",
         "Start and idle",
         [Side("redmq", "RedMQ", footprint.start_and_idle)],
-        [
-            Target(None, 1, "start_s", at_most=True),
-            Target(None, 80, "idle_mb", at_most=True),
-            Target(None, 1, "idle_cpu_percent", at_most=True),
-        ],
+        [Comparison(metric=metric) for metric in ("start_s", "idle_mb", "idle_cpu_percent")],
     ),
     Row(
         "stalled",
         "1,000,000 waiting and a stalled reader",
         [Side("redmq", "RedMQ", footprint.stalled_readers)],
-        [Target(None, 120, "peak_mb", at_most=True)],
+        [Comparison(metric="peak_mb")],
     ),
     Row(
         "shards",
-        "Redis Cluster, with as many brokers as shards",
-        [Side(f"shards{count}", f"{count} of each", scenes.shards(count)) for count in (1, 2, 3)],
-        [],
+        "Three shards and three brokers",
+        [
+            *(
+                Side(f"shards{count}", f"Cluster, shards and brokers: {count}", setups.shards(count))
+                for count in (3, 2, 1)
+            ),
+            Side("six", "One Redis, six channels", stream("redmq", native, 20_000, Job(), setups.SHARDED_CHANNELS)),
+            PLAIN_STREAM,
+        ],
+        [Comparison(("plain",), "cpu.servers"), Comparison(("six",), "cpu.servers")],
+    ),
+    Row(
+        "drain",
+        "Draining a backlog of 1,000,000",
+        [
+            Side("redmq", "RedMQ", drain("redmq", native, native, Job())),
+            *rabbitmq("pika", partial(drain, "rabbitmq", amqp_c, amqp_pika), Job()),
+        ],
     ),
 ]

@@ -4,39 +4,39 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from benchmarks.lab import Lab
+from benchmarks.cases import Case
 from benchmarks.results import Measured
 from benchmarks.rows import Side
-from benchmarks.trial import Trial
+from benchmarks.testbed import Testbed
 from redmq_server.cli.load.job import Figures, RunFailed
 
 
-def measure(lab: Lab, sides: Sequence[Side], rounds: int) -> dict[str, Measured]:
+def measure(testbed: Testbed, sides: Sequence[Side], rounds: int, *, cpu: bool = False) -> dict[str, Measured]:
     """A side that fails keeps its error and sits out the later rounds."""
     measured = {side.name: Measured() for side in sides}
-    trials: dict[str, Trial] = {}
+    cases: dict[str, Case] = {}
     with ExitStack() as stack:
-        for name, _, stage in sides:
-            scene = stack.enter_context(ExitStack())
-            stack.callback(_close, scene, name, measured[name])
+        for name, _, setup, _ in sides:
+            cleanup = stack.enter_context(ExitStack())
+            stack.callback(_close, cleanup, name, measured[name])
             with _noting_failure(name, measured[name]):
-                trials[name] = scene.enter_context(stage(lab))
-                measured[name].facts = trials[name].facts
-                _show(name, trials[name].facts)
-        names = list(trials)
+                cases[name] = cleanup.enter_context(setup(testbed))
+                measured[name].facts = cases[name].facts
+                _show(name, cases[name].facts, cpu)
+        names = list(cases)
         for _ in range(rounds):
             for name in names:
-                if (run := trials[name].run) and not measured[name].error:
+                if (run := cases[name].run) and not measured[name].error:
                     with _noting_failure(name, measured[name]):
                         measured[name].rounds.append(run())
-                        _show(name, measured[name].rounds[-1])
+                        _show(name, measured[name].rounds[-1], cpu)
             names = names[1:] + names[:1]
     return measured
 
 
-def _close(scene: ExitStack, name: str, measured: Measured) -> None:
+def _close(cleanup: ExitStack, name: str, measured: Measured) -> None:
     with _noting_failure(name, measured):
-        scene.close()
+        cleanup.close()
 
 
 @contextmanager
@@ -50,7 +50,8 @@ def _noting_failure(name: str, measured: Measured) -> Iterator[None]:
             traceback.print_exc()
 
 
-def _show(name: str, figures: Figures) -> None:
-    if figures:
-        words = (f"{metric}={value:,.{0 if value >= 100 else 2}f}" for metric, value in figures.items())
+def _show(name: str, figures: Figures, cpu: bool) -> None:
+    shown = {metric: value for metric, value in figures.items() if cpu or not metric.startswith("cpu.")}
+    if shown:
+        words = (f"{metric}={value:,.{0 if value >= 100 else 2}f}" for metric, value in shown.items())
         print(f"  {name:18}", *words, flush=True)

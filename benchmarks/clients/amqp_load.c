@@ -4,10 +4,11 @@
  *   amqp_load read URL QUEUE COUNT SIZE PREFETCH
  *
  * It prints a line once it is connected, starts when it reads one, and exits with 0 only if every
- * message was confirmed, or arrived whole and once. A body starts with its number.
+ * message was confirmed, or arrived whole and once. A body starts with its number, big-endian.
  */
 #include <amqp.h>
 #include <amqp_tcp_socket.h>
+#include <endian.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,7 +60,8 @@ static void send_all(const char *exchange, uint64_t count, size_t size, uint64_t
 
     while (confirmed < count) {
         for (; sent < count && sent - confirmed < window; sent++) {
-            memcpy(body.bytes, &sent, sizeof sent);
+            uint64_t number = htobe64(sent);
+            memcpy(body.bytes, &number, sizeof number);
             int status = amqp_basic_publish(connection, CHANNEL, amqp_cstring_bytes(exchange),
                                             amqp_cstring_bytes(keys[sent % key_count]), 0, 0, &properties, body);
             require(status == AMQP_STATUS_OK, "cannot publish");
@@ -83,7 +85,8 @@ static void read_all(const char *queue, uint64_t count, size_t size, uint16_t pr
     char *has_arrived = calloc(count, 1);
     amqp_basic_qos(connection, CHANNEL, 0, prefetch, 0);
     require_reply("cannot set the prefetch");
-    amqp_basic_consume(connection, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes, 0, 0, 0, amqp_empty_table);
+    amqp_bytes_t tag = amqp_cstring_bytes("reader");
+    amqp_basic_consume(connection, CHANNEL, amqp_cstring_bytes(queue), tag, 0, 0, 0, amqp_empty_table);
     require_reply("cannot consume");
     wait_for_start();
 
@@ -95,11 +98,15 @@ static void read_all(const char *queue, uint64_t count, size_t size, uint16_t pr
                 "delivery stopped");
         require(envelope.message.body.len == size, "a body has the wrong size");
         memcpy(&number, envelope.message.body.bytes, sizeof number);
+        number = be64toh(number);
         require(number < count && !has_arrived[number], "a message was invented or doubled");
         has_arrived[number] = 1;
         require(amqp_basic_ack(connection, CHANNEL, envelope.delivery_tag, 0) == 0, "cannot ack");
         amqp_destroy_envelope(&envelope);
     }
+    /* Closing at once loses acks that RabbitMQ has read but not yet passed to a quorum queue. */
+    amqp_basic_cancel(connection, CHANNEL, tag);
+    require_reply("cannot cancel");
 }
 
 int main(int argc, char **argv) {

@@ -14,6 +14,11 @@ from redmq_server.cli.load.race import Stopwatch
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 # pika writes nothing until it is given a turn, so it gets one after this much has been published.
 BURST_BYTES = 2**16
+QUORUM_ACK_SECONDS = 0.2
+
+
+def queue_arguments(job: Job) -> dict[str, str]:
+    return {"x-queue-type": "quorum"} if job.quorum else {}
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def prepared(job: Job) -> Iterator[None]:
         channel = connection.channel()
         channel.exchange_declare(job.exchange, job.handler, durable=True)
         for queue, pattern in job.patterns():
-            channel.queue_declare(queue, durable=True)
+            channel.queue_declare(queue, durable=True, arguments=queue_arguments(job))
             channel.queue_bind(queue, job.exchange, pattern)
     try:
         yield
@@ -146,4 +151,7 @@ def read(job: Job, stopwatch: Stopwatch) -> Figures:
     loop.run(len(job.channels))
     with stopwatch:
         loop.run()
+    if job.quorum:
+        # Leaving at once could lose acks that RabbitMQ has read but not yet passed to the queue.
+        time.sleep(QUORUM_ACK_SECONDS)
     return arrivals.check()

@@ -45,6 +45,8 @@ class Job:
     shuffle_acks: bool = False
     # For clients that can ack all messages up to one: how many each ack covers.
     ack_every: int = 1
+    # For AMQP clients: whether to ask for quorum queues.
+    quorum: bool = False
 
     @property
     def copies(self) -> int:

@@ -19,16 +19,16 @@ class Stopwatch:
     """A worker connects, then does the timed work in a `with` block, whose start waits for all the others."""
 
     def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+        self.pipe = pipe
 
     def __enter__(self) -> None:
-        self._pipe.send(None)
-        self._pipe.recv()
+        self.pipe.send(None)
+        self.pipe.recv()
         self._cpu_at_start = _cpu_seconds()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
-            self._pipe.send((time.monotonic(), _cpu_seconds() - self._cpu_at_start))
+            self.pipe.send((time.monotonic(), _cpu_seconds() - self._cpu_at_start))
 
 
 Work = Callable[[Job, Stopwatch], Figures]
@@ -64,7 +64,7 @@ def race(runners: Sequence[Runner], *, timeout: float | None = None, watch: Watc
             laps = _hear_from_each(roles, timeout)
         reports = _hear_from_each(roles, timeout)
 
-    deliveries = sum(runner.job.deliveries for runner in runners if runner.role == "sender")
+    deliveries = sum(runner.job.deliveries for runner in runners if runner.role == runners[0].role)
     figures = {"count": deliveries, "rate": deliveries / (max(finished for finished, _ in laps.values()) - started)}
     for pipe, role in roles.items():
         figures[f"cpu.{role}"] = figures.get(f"cpu.{role}", 0) + laps[pipe][1] * 1e6 / deliveries

@@ -3,8 +3,8 @@
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,10 @@ from tempfile import mkdtemp
 
 import psutil
 
+from benchmarks import checkout
+from tests.support.ports import HOST, free_port
 from tests.support.rabbitmq import RabbitMQ
-from tests.support.redis import HOST, RedisServer, free_port
+from tests.support.redis import Cluster, RedisServer
 from tests.support.server import Server
 from tests.support.wait import wait_until
 
@@ -36,12 +38,16 @@ class Settings:
     scale: float = 1.0
     # The role whose process py-spy watches.
     profile: str | None = None
+    # Another checkout, whose server and native client run in place of this one's.
+    checkout: Path | None = None
+    # Seconds after which a run has failed.
+    timeout: float = 45
 
     def scaled(self, size: int) -> int:
         return max(2, round(size * self.scale))
 
 
-class Lab(ExitStack):
+class Testbed(ExitStack):
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
@@ -51,11 +57,10 @@ class Lab(ExitStack):
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self._folder))
 
-    @contextmanager
-    def own_server(self, plugins: Sequence[Path] = ()) -> Iterator[Server]:
-        """A RedMQ with default settings, for a side that would leave its mark on the shared one."""
-        with Server(self.new_folder(), plugins=plugins) as server:
-            yield server
+    def own_server(self, plugins: Sequence[Path] = (), redis: Cluster | None = None) -> Server:
+        """A RedMQ with default settings, not yet started, for a side that would leave its mark on the shared one."""
+        command = [*checkout.python(self.settings.checkout), "-m", "redmq_server", "serve"]
+        return Server(self.new_folder(), plugins=plugins, redis=redis, command=command)
 
     @property
     def redmq(self) -> Broker:

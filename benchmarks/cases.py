@@ -4,32 +4,39 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import ModuleType
+from typing import cast
 
-from benchmarks.lab import Lab, Processes, Settings, cpu_seconds
+import psutil
+
+from benchmarks import checkout
 from benchmarks.profiler import profiled
+from benchmarks.testbed import Processes, Settings, Testbed, cpu_seconds
+from redmq_server.cli.load import native
 from redmq_server.cli.load.job import Figures, Job
-from redmq_server.cli.load.race import Runner, race
+from redmq_server.cli.load.race import Runner, Work, race
 
-RUN_TIMEOUT_SECONDS = 45
 # With large bodies, no run may need more memory than a broker has by default.
 MAX_RUN_BYTES = 384 * 2**20
+
+WORK = {"reader": "read", "sender": "send"}
 
 _numbers = itertools.count()
 
 
 @dataclass
-class Trial:
+class Case:
     """`run` gives one round's figures. `facts` are those that were measured once, while setting up."""
 
     run: Callable[[], Figures] | None = None
     facts: Figures = field(default_factory=dict)
 
 
-Stage = Callable[[Lab], AbstractContextManager[Trial]]
+Setup = Callable[[Testbed], AbstractContextManager[Case]]
 
 
-def sized_trial(settings: Settings, run: Callable[[int], Figures], probe: int, shape: Job) -> Trial:
+def sized_case(settings: Settings, run: Callable[[int], Figures], probe: int, shape: Job) -> Case:
     """Warm up with `probe` messages, then size each run from the rate of the one before."""
     rate = run(settings.scaled(probe))["rate"]
 
@@ -40,7 +47,7 @@ def sized_trial(settings: Settings, run: Callable[[int], Figures], probe: int, s
         rate = figures["rate"]
         return figures
 
-    return Trial(next_run)
+    return Case(next_run)
 
 
 def named(shape: Job, url: str, channels: int = 1) -> Job:
@@ -49,22 +56,36 @@ def named(shape: Job, url: str, channels: int = 1) -> Job:
     return replace(shape, url=url, exchange=name, channels=tuple(f"{name}.{index}" for index in range(channels)))
 
 
-def timed(settings: Settings, client: ModuleType, jobs: Sequence[Job], processes: Processes) -> Figures:
-    """Race a sender and a reader for each job, and add the CPU that the broker's processes used meanwhile."""
+def timed(
+    settings: Settings,
+    client: ModuleType,
+    jobs: Sequence[Job],
+    processes: Processes,
+    roles: Sequence[str] = tuple(WORK),
+) -> Figures:
+    """Run `roles` for each job. Add the CPU that the servers used meanwhile, and the share that nobody used."""
     spent: dict[str, float] = {}
+    cores: Figures = {}
 
     @contextmanager
     def watch(pids: dict[str, int]) -> Iterator[None]:
         pids |= {role: group[0].pid for role, group in processes.items()}
         with profiled(settings.profile, pids):
             before = cpu_seconds(processes)
+            psutil.cpu_percent()
             yield
+            cores["cpu.idle_percent"] = 100 - psutil.cpu_percent()
             spent.update({role: seconds - before[role] for role, seconds in cpu_seconds(processes).items()})
+            spent["servers"] = sum(spent.values())
 
-    works = {"reader": client.read, "sender": client.send}
-    runners = [Runner(role, work, job) for job in jobs for role, work in works.items()]
-    figures = race(runners, timeout=RUN_TIMEOUT_SECONDS, watch=watch)
-    return figures | {f"cpu.{role}": seconds * 1e6 / figures["count"] for role, seconds in spent.items()}
+    def work(function: str) -> Work:
+        if settings.checkout and client is native:
+            return partial(checkout.work, settings.checkout, function)
+        return cast(Work, getattr(client, function))
+
+    runners = [Runner(role, work(WORK[role]), job) for job in jobs for role in roles]
+    figures = race(runners, timeout=settings.timeout, watch=watch)
+    return figures | {f"cpu.{role}": seconds * 1e6 / figures["count"] for role, seconds in spent.items()} | cores
 
 
 def timed_afresh(settings: Settings, client: ModuleType, jobs: Sequence[Job], processes: Processes) -> Figures:
@@ -75,17 +96,17 @@ def timed_afresh(settings: Settings, client: ModuleType, jobs: Sequence[Job], pr
         return timed(settings, client, jobs, processes)
 
 
-def stream(broker_name: str, client: ModuleType, probe: int, shape: Job, channels: int = 1) -> Stage:
-    """The ordinary side: `client` runs `shape` against the lab's broker of that name."""
+def stream(broker_name: str, client: ModuleType, probe: int, shape: Job, channels: int = 1) -> Setup:
+    """The ordinary side: `client` runs `shape` against the testbed's broker of that name."""
 
     @contextmanager
-    def stage(lab: Lab) -> Iterator[Trial]:
-        broker = getattr(lab, broker_name)
+    def setup(testbed: Testbed) -> Iterator[Case]:
+        broker = getattr(testbed, broker_name)
 
         def run(count: int) -> Figures:
             job = replace(named(shape, broker.url, channels), count=count)
-            return timed_afresh(lab.settings, client, [job], broker.processes)
+            return timed_afresh(testbed.settings, client, [job], broker.processes)
 
-        yield sized_trial(lab.settings, run, probe, named(shape, broker.url, channels))
+        yield sized_case(testbed.settings, run, probe, named(shape, broker.url, channels))
 
-    return stage
+    return setup

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks import topology
-from benchmarks.lab import Lab, processes_of
-from benchmarks.trial import Stage, Trial, named, sized_trial, timed, timed_afresh
+from benchmarks.cases import Case, Setup, named, sized_case, timed, timed_afresh
+from benchmarks.testbed import Testbed, processes_of
 from redmq_client import AsyncClient, Client
 from redmq_server.cli.load import native
 from redmq_server.cli.load.job import Figures, Job, RunFailed
@@ -25,51 +25,51 @@ SHARDED_CHANNELS = 6
 
 
 @contextmanager
-def many_bindings(lab: Lab) -> Iterator[Trial]:
-    with lab.own_server() as server, Client(server.url) as client:
-        job = named(Job(bindings=lab.settings.scaled(100_000)), server.url)
+def many_bindings(testbed: Testbed) -> Iterator[Case]:
+    with testbed.own_server() as server, Client(server.url) as client:
+        job = named(Job(bindings=testbed.settings.scaled(100_000)), server.url)
         client.declare_exchange(job.exchange, job.handler)
         with client.channel(job.channels[0]):
             facts = topology.make_bindings(client, job.exchange, list(job.patterns()))
-        yield replace(_continuing(lab, server, client, job), facts=facts)
+        yield replace(_continuing(testbed, server, client, job), facts=facts)
 
 
 @contextmanager
-def backlog(lab: Lab) -> Iterator[Trial]:
-    with lab.own_server() as server, Client(server.url) as client, server.redis() as redis:
-        waiting = lab.settings.scaled(1_000_000)
+def backlog(testbed: Testbed) -> Iterator[Case]:
+    with testbed.own_server() as server, Client(server.url) as client, server.redis() as redis:
+        waiting = testbed.settings.scaled(1_000_000)
         job = named(Job(count=waiting), server.url)
         declare(client, job)
         before = redis.info("memory")["used_memory_dataset"]
         client.send_many(native.pairs(job))
         facts = {"redis_bytes": (redis.info("memory")["used_memory_dataset"] - before) / waiting}
-        yield replace(_continuing(lab, server, client, replace(job, first=waiting, backlog=waiting)), facts=facts)
+        yield replace(_continuing(testbed, server, client, replace(job, first=waiting, backlog=waiting)), facts=facts)
 
 
 @contextmanager
-def plugin(lab: Lab) -> Iterator[Trial]:
-    with lab.own_server([Path(__file__).with_name("plugin.py")]) as server:
-        yield _afresh(lab, server, Job(handler="benchroute"))
+def plugin(testbed: Testbed) -> Iterator[Case]:
+    with testbed.own_server([Path(__file__).with_name("plugin.py")]) as server:
+        yield _afresh(testbed, server, Job(handler="benchroute"))
 
 
 @contextmanager
-def crowd(lab: Lab) -> Iterator[Trial]:
-    with lab.own_server() as server:
-        names = [f"idle.{number}" for number in range(lab.settings.scaled(10_000))]
+def crowd(testbed: Testbed) -> Iterator[Case]:
+    with testbed.own_server() as server:
+        names = [f"idle.{number}" for number in range(testbed.settings.scaled(10_000))]
         with Client(server.url) as client:
             topology.make_channels(client, names)
-        with _idle_readers(server.url, names[: lab.settings.scaled(1000)]):
-            yield _afresh(lab, server, Job())
+        with _idle_readers(server.url, names[: testbed.settings.scaled(1000)]):
+            yield _afresh(testbed, server, Job())
 
 
-def shards(count: int) -> Stage:
+def shards(count: int) -> Setup:
     """A Cluster and as many brokers. Each has its own sender and reader, whose messages cross every shard."""
 
     @contextmanager
-    def stage(lab: Lab) -> Iterator[Trial]:
+    def setup(testbed: Testbed) -> Iterator[Case]:
         with ExitStack() as stack:
-            cluster = stack.enter_context(Cluster(lab.new_folder(), shards=count, replicas=0))
-            servers = [stack.enter_context(Server(lab.new_folder(), redis=cluster)) for _ in range(count)]
+            cluster = stack.enter_context(Cluster(testbed.new_folder(), shards=count, replicas=0))
+            servers = [stack.enter_context(testbed.own_server(redis=cluster)) for _ in range(count)]
             processes = {
                 "broker": [psutil.Process(server.pid) for server in servers],
                 "redis": [psutil.Process(node.process.pid) for node in cluster.servers],
@@ -78,11 +78,11 @@ def shards(count: int) -> Stage:
 
             def run(total: int) -> Figures:
                 shares = [replace(job, count=max(1, total // count)) for job in jobs]
-                return timed_afresh(lab.settings, native, shares, processes)
+                return timed_afresh(testbed.settings, native, shares, processes)
 
-            yield sized_trial(lab.settings, run, PROBE, jobs[0])
+            yield sized_case(testbed.settings, run, PROBE, jobs[0])
 
-    return stage
+    return setup
 
 
 def declare(client: Client, job: Job) -> None:
@@ -98,29 +98,29 @@ def depth(client: Client, channel: str) -> tuple[int, int]:
     return listing["ready"], listing["in_flight"]
 
 
-def _afresh(lab: Lab, server: Server, shape: Job) -> Trial:
+def _afresh(testbed: Testbed, server: Server, shape: Job) -> Case:
     processes, job = processes_of(server), named(shape, server.url)
-    return sized_trial(
-        lab.settings,
-        lambda count: timed_afresh(lab.settings, native, [replace(job, count=count)], processes),
+    return sized_case(
+        testbed.settings,
+        lambda count: timed_afresh(testbed.settings, native, [replace(job, count=count)], processes),
         PROBE,
         job,
     )
 
 
-def _continuing(lab: Lab, server: Server, client: Client, job: Job) -> Trial:
+def _continuing(testbed: Testbed, server: Server, client: Client, job: Job) -> Case:
     """Runs on one channel, each numbering its messages on from the last."""
     processes, first = processes_of(server), job.first
 
     def run(count: int) -> Figures:
         nonlocal first
-        figures = timed(lab.settings, native, [replace(job, first=first, count=count)], processes)
+        figures = timed(testbed.settings, native, [replace(job, first=first, count=count)], processes)
         first += count
         if (left := sum(depth(client, job.channels[0]))) != job.backlog:
             raise RunFailed(f"the channel holds {left:,} messages, not {job.backlog:,}")
         return figures
 
-    return sized_trial(lab.settings, run, PROBE, job)
+    return sized_case(testbed.settings, run, PROBE, job)
 
 
 def _spread(cluster: Cluster, job: Job) -> Job:
