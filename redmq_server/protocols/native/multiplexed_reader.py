@@ -61,7 +61,7 @@ class MultiplexedReader:
         # The client counts tags for itself, so what a poll took must not be overtaken by later deliveries.
         self._delivered = 0
         self._out_of_turn: dict[int, list[bytes]] = {}
-        self._settled = self._confirmed = 0
+        self._acked = self._settled = self._confirmed = 0
         self._confirming = False
         self._opening = spawn(self._open(session, channel))
 
@@ -87,7 +87,9 @@ class MultiplexedReader:
             self._early_credit += report.credit
             return
         if report.acks:
-            if sum(count for _, count in report.acks) > 2 * self._max_in_flight:
+            # Counted over the reader's life, so that short reports cannot keep the broker busy with long runs.
+            self._acked += (acked := sum(count for _, count in report.acks))
+            if max(acked, self._acked - self._delivered) > 2 * self._max_in_flight:
                 raise ProtocolError("a report acks more messages than a reader can hold")
             reader.ack(itertools.chain.from_iterable([range(first, first + count) for first, count in report.acks]))
         for nack in report.nacks:

@@ -90,6 +90,7 @@ class PlainReader:
         self.receipts: dict[int, str] = {}
         self._arrival: asyncio.Future[tuple[int, bytes]] | None = None
         self._users = 0
+        self._error: RedMQError | None = None
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -104,6 +105,9 @@ class PlainReader:
 
     async def receive(self, seconds: float) -> tuple[str, bytes] | None:
         found = await self.reader.get() or await self._wait(seconds)
+        if self._error:
+            # It ended after the message came, which has gone back.
+            raise self._error
         if not found:
             return None
         tag, element = found[0], found[1]
@@ -135,6 +139,7 @@ class PlainReader:
             self.reader.requeue((first_tag,))
 
     def ended(self, error: RedMQError) -> None:
+        self._error = error
         self.forget()
         if self._arrival and not self._arrival.done():
             self._arrival.set_exception(error)

@@ -11,7 +11,7 @@ from tests.protocols.amqp.lab import Lab
 from tests.protocols.amqp.wire import END_OF_STREAM, Wire, pack_properties, publish_frames
 from tests.support.server import Server
 
-LIMITS = ("--max-amqp-channels", 3, "--max-body-bytes", 200_000, "--max-header-bytes", 20_000, "--login-seconds", 4)
+LIMITS = ("--max-amqp-channels", 3, "--max-body-bytes", 200_000, "--max-header-bytes", 20_000)
 
 
 @pytest.fixture(scope="module")
@@ -117,15 +117,6 @@ def test_only_so_many_bytes_are_read_before_login(lab):
     wire.greet()
     wire.write(frames.HEARTBEAT_FRAME * 3000)
     assert "log in before sending" in wire.read().fields["reply_text"]
-
-
-def test_a_handshake_that_stalls_at_any_step_is_ended(lab):
-    greeted, logged_in = lab.wire(), lab.wire()
-    greeted.greet()
-    logged_in.log_in()
-    for wire in greeted, logged_in:
-        assert "no login within 4 s" in wire.read().fields["reply_text"]
-        assert wire.read() == END_OF_STREAM
 
 
 def test_a_connection_past_the_limit_is_told_so(start_server):

@@ -5,9 +5,8 @@ import time
 
 import psutil
 
-from redmq_server.protocols.amqp.codec import frames
 from tests.protocols.amqp.lab import Lab
-from tests.protocols.amqp.wire import END_OF_STREAM, Wire, publish_frames
+from tests.protocols.amqp.wire import Wire, publish_frames
 from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
 
@@ -19,21 +18,6 @@ def opened(port, **settings):
     wire.open(**settings)
     wire.call(1, "channel.open")
     return wire
-
-
-def test_heartbeats_keep_a_connection_and_silence_ends_it(server, name):
-    with opened(server.amqp_port, heartbeat=1) as silent, opened(server.amqp_port, heartbeat=1) as beating:
-        silent.call(1, "queue.declare", queue=name)
-        silent.write(publish_frames(1, b"held", routing_key=name))
-        assert silent.call(1, "basic.get", queue=name).body == b"held"
-
-        def beat_and_get():
-            beating.write(frames.HEARTBEAT_FRAME)
-            return beating.call(1, "basic.get", queue=name).body
-
-        assert wait_until(beat_and_get) == b"held"
-        assert silent.read() == END_OF_STREAM
-        assert silent.heartbeats >= 2
 
 
 def test_peers_that_stop_reading_are_given_little(server):

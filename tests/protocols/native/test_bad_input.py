@@ -8,7 +8,7 @@ import pytest
 
 from redmq_client import Client
 from redmq_client.protocol.envelope import Extras, Send
-from redmq_client.protocol.wire import Hello, encode, pack
+from redmq_client.protocol.wire import Hello, Report, encode, pack
 from redmq_server.protocols.native import COMMANDS
 from tests.protocols.native.helpers import Raw
 from tests.support.channels import listed
@@ -149,3 +149,24 @@ def test_damaged_batches_and_reports_harm_only_their_connection(strict, name):
                 assert raw.ask("MUXSEND", 1, 1, hostile).startswith("-PROTOCOL")
         wait_until(lambda: listed(client, name)["readers"] == 0)
         assert all(isinstance(message.headers, dict) for message in client.channel(name).messages(idle=0))
+
+
+def test_one_hello_cannot_ask_for_many_logins(server):
+    with Raw(server.port) as raw:
+        assert raw.ask("HELLO", 2, *["AUTH", "guest", "guest"] * 2).startswith("-INVALID")
+        assert raw.ask("HELLO", 2, "AUTH", "guest", "guest", "SETNAME", "me")[:2] == [b"server", b"redmq"]
+
+
+def test_one_ack_cannot_name_any_number_of_brokers(server):
+    with Raw(server.port) as raw:
+        assert raw.ask("ACK", *(f"{node:x}-{'0' * 24}" for node in range(300))).startswith("-LIMIT")
+
+
+def test_reports_cannot_go_on_acking_what_was_never_delivered(server, client, name):
+    client.send("x", name)
+    with multiplexed(server) as raw:
+        raw.write(("MUXREAD", 1, name))
+        assert msgspec.msgpack.decode(raw.ask("MUXCALL", 2, "MUXGET", 1))[0] == "delivery"
+        raw.read()
+        raw.write(*[("MUXREPORT", encode(Report(1, 0, 0, 0, [(2, 100_000)])))] * 2)
+        assert raw.ask("MUXPING").startswith("-PROTOCOL")

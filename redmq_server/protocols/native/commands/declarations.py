@@ -15,10 +15,12 @@ class declare:
         given, session = words.options(rest, "options", "mode"), connection.session
         mode = words.choice(given.get("mode", "create"), "mode", "create", "existing", "private")
         options = words.json_object(given.get("options", "{}"), "options", connection.broker.limits.max_header_bytes)
-        if mode == "existing":
-            await session.declare_channel(channel, passive=True)
-        if mode != "existing" or options:
+        if mode != "existing":
             await session.declare_channel(channel, options, private=mode == "private")
+        elif options:
+            await session.change_options(channel, options, ())
+        else:
+            await session.declare_channel(channel, passive=True)
         return OK
 
 
