@@ -1,12 +1,7 @@
 import pytest
 
-from tests.support.channels import bodies, listed, put, take, wait_for_messages, waiting
+from tests.support.channels import bodies, listed, put, reject_all, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
-
-
-def reject_all(channel, count):
-    for message in channel.messages(limit=count, idle=30):
-        message.reject("no good")
 
 
 def test_a_dead_letter_address_fans_out_like_any_other(client, name):

@@ -50,3 +50,13 @@ def take(channel, count):
         message.ack()
     assert len(taken) == count
     return taken
+
+
+def ready(client, name):
+    """How many messages wait on a channel. A missing channel has none."""
+    return (listed(client, name) or {"ready": 0})["ready"]
+
+
+def reject_all(channel, count):
+    for message in channel.messages(limit=count, idle=30):
+        message.reject("no good")
