@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -41,10 +42,17 @@ def test_a_message_whose_copies_cannot_fit_is_refused_whole(start_pair, connect,
 
 
 @pytest.mark.slow
-def test_a_wide_send_that_fits_is_stored_in_short_steps(start_pair, connect):
+def test_a_wide_send_that_fits_lets_others_through_on_its_way(start_pair, connect):
     redis, server = start_pair("maxmemory 2gb", "auto-aof-rewrite-percentage 0")
     fan_out(client := connect(server), 1000)
-    assert client.send(bytes(MIB), "wide@").routed == 1000
+    bystander, served = connect(server), 0
+    with ThreadPoolExecutor() as pool:
+        wide = pool.submit(client.send, bytes(MIB), "wide@")
+        wait_until(lambda: peak(redis) > 10)
+        while not wide.done():
+            served += bystander.send("small", "jobs").routed
+    assert wide.result().routed == 1000
+    assert served > 10
     assert [row["ready"] for row in client.channels() if row["name"].startswith("wide.")] == [1] * 1000
     assert peak(redis) < 1500
 

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pika.exceptions import ChannelClosedByBroker, UnroutableError
 
-from tests.broker.outside import amqp
+from tests.broker.outside import amqp, metric
 from tests.support.server import Server
+from tests.support.wait import wait_until
 
 RACES = [15, pytest.param(300, marks=pytest.mark.slow)]
 
@@ -99,3 +100,20 @@ def test_a_fan_out_is_confirmed_while_one_of_its_queues_goes(connections, name, 
 
     assert all(all(run(f"{name}.{number}")) for number in range(races))
     assert control.queue_declare(name, passive=True).method.message_count == 3 * races
+
+
+@pytest.mark.slow
+def test_every_confirmed_publish_that_an_expiry_removes_is_counted(brokers, connections, name):
+    def dropped():
+        # Each broker reports for the whole group.
+        return metric(brokers[0], "messages_dropped")
+
+    confirmed, before = 0, dropped()
+    for number in range(30):
+        _, publisher = channels(connections, queue := f"{name}.{number}", arguments={"x-expires": 100})
+        with pytest.raises(UnroutableError):
+            for _ in range(100_000):
+                publisher.basic_publish("", queue, b"x", mandatory=True)
+                confirmed += 1
+    wait_until(lambda: dropped() - before >= confirmed, timeout=10)
+    assert dropped() - before == confirmed > 0
