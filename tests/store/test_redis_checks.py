@@ -30,7 +30,8 @@ def assert_works(url, name="a", **options):
         (["appendfsync everysec"], "appendfsync always"),
         (["appendonly no"], "appendonly yes"),
         (["no-appendfsync-on-rewrite yes"], "no-appendfsync-on-rewrite no"),
-        (["aof-load-truncated yes"], "aof-load-truncated no"),
+        (['rename-command BGREWRITEAOF ""'], "aof-load-truncated no"),
+        (["user default on nopass ~* &* +@all -bgrewriteaof"], "+bgrewriteaof"),
         ([NO_CONFIG, "maxmemory-policy allkeys-random"], "maxmemory-policy noeviction"),
         ([NO_CONFIG, "appendonly no"], "appendonly yes"),
         (['rename-command INFO ""', "appendonly no"], "appendonly yes"),
@@ -152,7 +153,7 @@ def test_the_wrong_kind_of_server_is_pointed_out(tmp_path):
 
 def test_users_and_passwords(tmp_path):
     users = (
-        "user app on >p@ss/w+rd ~redmq:* resetchannels &redmq:* +@all -@admin +config|get",
+        "user app on >p@ss/w+rd ~redmq:* resetchannels &redmq:* +@all -@admin +config|get +bgrewriteaof",
         "user weak on >secret ~* +@all -@scripting",
     )
     with RedisServer(tmp_path, "requirepass hunter2", *users) as redis:

@@ -63,7 +63,6 @@ class RedisServer(Running):
     defaults = (
         "appendonly yes",
         "appendfsync always",
-        "aof-load-truncated no",
         'save ""',
         "repl-diskless-sync-delay 0",
     )

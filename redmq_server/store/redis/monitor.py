@@ -105,6 +105,7 @@ class Monitor:
         if not enforced:
             for address, risk in hidden.items():
                 risks.setdefault(address, []).append(risk)
+        primary.torn_log.risk_accepted = self._allow_volatile
         primary.needs_waitaof = enforced and not self._allow_volatile and not self._without_log.intersection(seen)
 
         if not url.wait_for_replicas and replicas.addresses:

@@ -10,6 +10,7 @@ from redmq_server.store.redis.connection import Command, Connection, LinkError, 
 from redmq_server.store.redis.replicas import Replicas
 from redmq_server.store.redis.replication import INFO, Replication
 from redmq_server.store.redis.slots import absent_key
+from redmq_server.store.redis.torn_log import TornLogGuard
 from redmq_server.store.redis.url import Address, RedisUrl
 
 # Errors that say "not here" or "not now". Redis 6.2 puts a script's error after a preamble of its own.
@@ -24,6 +25,8 @@ UNREADABLE = "ERR Protocol error:"
 # WAITAOF covers only what its own connection wrote, and a repeated call may write nothing. See also `NUDGE`.
 TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
 SYNC_MILLISECONDS = 3000
+# After this, a lane that waits for a rewrite counts as held up, and tries again.
+REWRITE_SECONDS = 1.0
 
 
 def refusal(reply: Any) -> str | None:
@@ -38,6 +41,7 @@ class Primary:
         self.replicas = replicas
         # Whether it or a replica may answer before it has synced, so that each durable attempt must ask for that.
         self.needs_waitaof = False
+        self.torn_log = TornLogGuard(clock)
         self._clock = clock
         self._url = url
         self._connections: dict[str, Connection] = {}
@@ -93,7 +97,10 @@ class Primary:
             commands.append(("CLIENT", "KILL", "ID", identity[0], "ADDR", identity[1]))
         try:
             info, client, *_ = await connection.send(commands)
-            if self._retired or not Replication.parse(info).primary:
+            is_primary = Replication.parse(info).primary
+            if is_primary and not await self.torn_log.wait(connection, REWRITE_SECONDS):
+                raise LinkError(f"{self.address}: it is loading or rewriting its append-only file after a start")
+            if self._retired or not is_primary:
                 raise LinkError(f"{self.address}: it is not the primary")
         except BaseException:
             connection.close()

@@ -11,7 +11,7 @@ QUESTIONS: tuple[Command, ...] = (
     ("PUBSUB", "NUMSUB", "__sentinel__:hello"),
     *(
         ("CONFIG", "GET", pattern)
-        for pattern in ("*append*", "aof-*", "maxmemory-policy", "min-replicas-*", "client-*-limit", "proto-max-*")
+        for pattern in ("*append*", "maxmemory-policy", "min-replicas-*", "client-*-limit", "proto-max-*")
     ),
 )
 
@@ -77,9 +77,6 @@ class Settings(NamedTuple):
             risks.append(Risk(f"it runs with `appendfsync {fsync}`", "set `appendfsync always`"))
         if self.config.get("no-appendfsync-on-rewrite") == "yes":
             risks.append(Risk("it skips fsync during rewrites", "set `no-appendfsync-on-rewrite no`"))
-        # Redis then cuts off only the last command, and leaves its MULTI open in the file for the next start to apply.
-        if self.config.get("aof-load-truncated") == "yes":
-            risks.append(Risk("after a power cut it may apply half of a write", "set `aof-load-truncated no`"))
         if self.info.get("aof_last_write_status", "ok") != "ok":
             risks.append(Risk("it cannot write its append-only file", "free or repair its disk"))
         if not self.info:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from typing import Any
 
 from redmq_server.clock import Clock
@@ -11,7 +12,7 @@ from redmq_server.store.redis.cluster import Cluster
 from redmq_server.store.redis.connection import Connection, LinkError, ReplyError, dial
 from redmq_server.store.redis.deployment import Deployment
 from redmq_server.store.redis.monitor import Monitor
-from redmq_server.store.redis.primary import refusal
+from redmq_server.store.redis.primary import Primary, refusal
 from redmq_server.store.redis.remote import RemoteLink
 from redmq_server.store.redis.sentinel_group import SentinelGroup
 from redmq_server.store.redis.settings import QUESTIONS, Settings
@@ -41,6 +42,8 @@ async def connect(url: str, *, allow_volatile: bool, clock: Clock = REAL_CLOCK) 
         await monitor.look()
         if monitor.unsafe:
             raise StartupError(monitor.unsafe)
+        for primary in deployment.primaries.values():
+            await _wait_for_rewrite(parsed, primary, clock)
     except LinkError as error:
         deployment.close()
         raise StartupError(f"Cannot use Redis at {error}.") from None
@@ -81,6 +84,15 @@ async def _check_primary(url: RedisUrl, address: Address, clock: Clock) -> None:
         raise StartupError(f"Redis at {address} blocks INFO, which RedMQ needs in order to wait for replicas.")
     if url.wait_for_replicas and settings.info.get("connected_slaves", "0") != "0" and _blocked(waited):
         log.warning("Redis at %s blocks WAIT, so each confirm waits up to a second for its replicas to report", address)
+
+
+async def _wait_for_rewrite(url: RedisUrl, primary: Primary, clock: Clock) -> None:
+    """Like loading, it takes as long as the data needs, which may be more than the broker's first write would wait."""
+    connection = await dial(primary.address, url.tls, url.login, clock, url.database)
+    try:
+        await primary.torn_log.wait(connection, math.inf)
+    finally:
+        connection.close()
 
 
 async def _settings_once_loaded(connection: Connection, clock: Clock) -> Settings:
