@@ -29,9 +29,11 @@ def peek_command(channel: str, count: int, start: int, as_json: bool, url: str |
         messages = _browse(client, channel, start, count)
         if as_json:
             for message in messages:
-                show_json(describe(message), indent=0)
+                show_json(describe(message) | {"replay_id": _replay_id(message)}, indent=0)
             return
-        rows = [[each.id, each.address, each.attempt, _shorten(body_text(each)), _cause(each)] for each in messages]
+        rows = [
+            [_replay_id(each), each.address, each.attempt, _shorten(body_text(each)), _cause(each)] for each in messages
+        ]
     if not rows:
         remark(f"No messages wait on {channel!r}{f' after the first {start:,}' if start else ''}.")
         return
@@ -48,12 +50,15 @@ def peek_command(channel: str, count: int, start: int, as_json: bool, url: str |
 def replay_command(
     channel: str, ids: tuple[str, ...], more_ids: tuple[str, ...], as_json: bool, url: str | None
 ) -> None:
-    """Send dead letters or unroutable messages again.
+    """Send dead letters, or unroutable or failed messages, again.
 
-    A dead letter goes back to the channel that it died in, and a message on redmq.unroutable is routed again. With no
-    ID, as `peek` shows them, all of CHANNEL's messages are sent.
+    A dead letter goes back to the channel that it died in, and a message that reached none is routed again. With no
+    ID, all of CHANNEL's messages are sent. `peek` shows a dead letter's ID with @ and the channel that it died in,
+    which may be left out unless the same send died in several.
     """
-    wanted = sorted({each.lower() for each in ids + more_ids})
+    wanted = sorted(
+        {identity.lower() + at + died_in for identity, at, died_in in (e.partition("@") for e in ids + more_ids)}
+    )
 
     def report(step: dict[str, Any]) -> None:
         text = f"Replayed {step['replayed']:,}; looked at {step['seen']:,} of {step['total']:,}"
@@ -93,10 +98,15 @@ def _browse(client: Client, channel: str, start: int, count: int) -> Iterator[Sn
         start += len(page)
 
 
+def _replay_id(message: Snapshot) -> str:
+    return f"{message.id}@{message.death.channel}" if message.death else message.id
+
+
 def _cause(message: Snapshot) -> str | None:
     if (death := message.death) is None:
         return None
-    return f"{death.reason} in {death.channel}{f': {_shorten(death.error)}' if death.error else ''}"
+    place = f" in {death.channel}" if death.channel else ""
+    return f"{death.reason}{place}{f': {_shorten(death.error)}' if death.error else ''}"
 
 
 def _shorten(text: str) -> str:

@@ -29,3 +29,16 @@ def test_replay_fails_for_what_it_cannot_send_and_leaves_it(redmq, client, name,
     client.send("alive", name)
     assert "not a dead letter" in redmq.fails("replay", name)
     assert waiting(name) == ["alive"]
+
+
+def test_the_id_that_peek_shows_names_the_channel_of_death_in_its_own_case(redmq, client, name, waiting):
+    name = f"{name}-Jobs"
+    with client.channel(name) as channel:
+        sent = channel.send("a", name).id
+        channel.receive(30).reject()
+    [letter] = redmq.json_lines("peek", f"{name}.dead")
+    assert (
+        letter["replay_id"] == f"{sent}@{name}" and letter["replay_id"] in redmq("peek", f"{name}.dead").stdout.decode()
+    )
+    assert redmq("replay", f"{name}.dead", letter["replay_id"]).stderr == "Replayed 1 message.\n"
+    assert waiting(name) == ["a"]

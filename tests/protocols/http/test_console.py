@@ -5,6 +5,7 @@ import re
 import shutil
 from urllib.parse import urlencode
 
+import pika
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -153,6 +154,36 @@ def test_a_dead_letter_shows_its_error_and_is_replayed(page, api, native):
     press(page, "Replay")
     expect(page.get_by_text("Replayed 1 message.")).to_be_visible()
     assert api.get("queues/~/jobs?columns=messages,messages_dead") == {"messages": 1, "messages_dead": 0}
+
+
+FAILS_ONCE = """
+from redmq_server import Channel, router
+
+calls = []
+
+@router.route
+class flaky:
+    def route(self, address, message):
+        calls.append(address)
+        if len(calls) == 1:
+            raise OSError("the directory is down")
+        return {address: [Channel("jobs")]}
+"""
+
+
+def test_a_failed_send_shows_its_error_and_is_routed_again(page, start_server, tmp_path):
+    (plugin := tmp_path / "flaky.py").write_text(FAILS_ONCE)
+    api = Api(start_server("--plugins", plugin))
+    with pika.BlockingConnection(pika.URLParameters(api.amqp_url)) as connection:
+        connection.channel().basic_publish("flaky", "any", "hello")
+    wait_until(lambda: "redmq.failed" in api.names("queues/~"))
+    sign_in(page, api, "channels")
+    page.get_by_role("link", name="redmq.failed").click()
+    page.locator("summary").click()
+    expect(page.get_by_text("Could not be sent, ")).to_be_visible()
+    press(page, "Replay")
+    expect(page.get_by_text("Replayed 1 message.")).to_be_visible()
+    assert [each["payload"] for each in api.get("queues/~/jobs/messages")] == ["hello"]
 
 
 def test_dead_letters_that_wait_in_no_one_channel_are_counted_as_they_leave(page, api):

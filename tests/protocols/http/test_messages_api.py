@@ -135,3 +135,19 @@ def test_explain_shows_the_path_and_sends_nothing(api):
     assert [place["name"] for place in explanation["destinations"]] == ["a"]
     assert explanation["hops"][0]["misses"][0]["binding"]["destination"] == "b"
     assert api.get("vhosts/~")["messages"] == 0
+
+
+def test_of_one_send_that_died_in_two_channels_only_the_named_letter_is_replayed(api, native):
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    api.load(
+        queues=[{"name": "dead"}, *({"name": name, "arguments": arguments} for name in ("Left", "Right"))],
+        bindings=[{"source": "amq.fanout", "destination": name} for name in ("Left", "Right")],
+    )
+    api.publish("amq.fanout", "")
+    for name in "Left", "Right":
+        api.post(f"queues/~/{name}/get", ackmode="reject_requeue_false")
+    wait_until(lambda: api.get("queues/~/dead")["messages"] == 2)
+    left, right = sorted(api.get("queues/~/dead/messages"), key=lambda letter: letter["replay_id"])
+    assert right["replay_id"] in api.request("POST", "queues/~/dead/replay", {"ids": [left["id"]]}).reason
+    assert api.post("queues/~/dead/replay", ids=[right["replay_id"]])["replayed"] == 1
+    assert [api.get(f"queues/~/{name}")["messages"] for name in ("Left", "Right", "dead")] == [0, 1, 1]

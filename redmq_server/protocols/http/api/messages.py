@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from redmq_client.protocol.envelope import Send
+from redmq_client.protocol.envelope import Element, Send
 from redmq_client.protocol.errors import RedMQError, Unroutable
 from redmq_server.broker import Polling, Progress, Session
 from redmq_server.model.elements import decode_element
@@ -95,6 +95,12 @@ async def get(call: Call, vhost: str, name: str) -> list[Row]:
     return list(rows.values())
 
 
+def _browsed(element: Element, channel: str, asked: Browse) -> Row:
+    """One send may die in several channels, so its id alone does not always name one letter."""
+    row, deaths = browsed(element, channel, asked.encoding, asked.truncate), element.content.deaths
+    return row | {"replay_id": f"{row['id']}@{deaths[0].channel}" if deaths else row["id"]}
+
+
 @route("GET", "queues/{vhost}/{name}/messages")
 async def browse(call: Call, vhost: str, name: str) -> list[Row]:
     asked = convert(call.query, Browse)
@@ -104,7 +110,7 @@ async def browse(call: Call, vhost: str, name: str) -> list[Row]:
         while size < MAX_BYTES and (wanted := min(asked.count, MAX_MESSAGES) - len(rows)):
             if not (page := await session.peek(name, asked.start + len(rows), wanted)):
                 break
-            rows += [browsed(decode_element(element), name, asked.encoding, asked.truncate) for element in page]
+            rows += [_browsed(decode_element(element), name, asked) for element in page]
             size += sum(map(len, page))
     return rows
 

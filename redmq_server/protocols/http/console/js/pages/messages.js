@@ -16,10 +16,11 @@ const CAUSES = {
   expired: ["expired", "Expired"],
   overflow: ["overflow", "Found no room"],
   unroutable: ["unroutable", "Had no destination"],
+  failed: ["failed", "Could not be sent"],
 };
 
 function obituary(death) {
-  const place = death.reason !== "unroutable" && [" in ", channelLink(death.channel)];
+  const place = death.reason !== "unroutable" && death.channel && [" in ", channelLink(death.channel)];
   const tries = death.attempts > 0 && ` after ${plural(death.attempts, "attempt")}`;
   const error = death.error && h("div", { class: "mono" }, death.error);
   return notice("red", CAUSES[death.reason][1], place, tries, `, ${moment(death.time * 1000)}.`, error);
@@ -65,7 +66,7 @@ function entry(message, replay) {
         h(
           "div",
           null,
-          button("Replay", () => replay([message.id]), { glyph: "replay" }),
+          button("Replay", () => replay([message.replay_id]), { glyph: "replay" }),
         ),
     ),
   );
@@ -126,7 +127,7 @@ export function browser(own, name) {
   const replayNow = (ids) => replay(ids).then(toast, (error) => toast(error.message, "red"));
 
   function replayAll() {
-    const about = "Dead letters go back to the channel that they died in. Unroutable messages are routed again.";
+    const about = "Dead letters go back to the channel that they died in. Other messages are routed again.";
     form(`Replay everything in ${name}?`, "Replay", h("p", { class: "muted" }, about), () => replay(null));
   }
 
