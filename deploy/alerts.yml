@@ -11,7 +11,7 @@ groups:
           summary: "{{ $labels.instance }} does not answer scrapes."
 
       - alert: RedMQRedisAway
-        expr: redmq_ready == 0
+        expr: redmq_redis_up == 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -25,14 +25,64 @@ groups:
           summary: At this rate Redis is full within an hour.
 
       - alert: RedMQRedisFull
-        expr: min(redmq_redis_headroom_bytes) <= 0
+        expr: max(redmq_alarm{alarm="memory"}) == 1
         labels: {severity: critical}
         annotations:
-          summary: Redis is full, and sends are refused until readers drain it.
+          summary: Redis is nearly full, and sends are refused until readers drain it. The log names the largest channels.
+
+      - alert: RedMQDiskFilling
+        expr: predict_linear(redmq_disk_headroom_bytes[15m], 3600) <= 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: At this rate the private Redis's disk is full within an hour.
+
+      - alert: RedMQDiskFull
+        expr: max(redmq_alarm{alarm="disk"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The private Redis's disk is nearly full, and sends are refused. Free some room, or drain the channels.
+
+      - alert: RedMQRedisUnsafe
+        expr: max(redmq_alarm{alarm="unsafe_redis"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Redis could lose confirmed messages, so sends are refused. The log says what to change.
+
+      - alert: RedMQRedisEmptied
+        expr: max(redmq_alarm{alarm="emptied_redis"}) == 1 or max(increase(redmq_redis_emptied_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis has lost every message, channel and user. Restore it from a backup.
+
+      - alert: RedMQDeadLettersHeldUp
+        expr: max(redmq_alarm{alarm="dead_letters"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Dead letters cannot reach their new address. The log names the channel and the cause.
+
+      - alert: RedMQDropping
+        expr: max(redmq_alarm{alarm="dropping"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: A channel is dropping messages, as its options ask. The log names it.
+
+      - alert: RedMQFailedSends
+        expr: max by (vhost) (redmq_failed_messages) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} failed sends wait in redmq.failed in {{ $labels.vhost }}. Read them with `redmq peek`."
+
+      - alert: RedMQBroadcastGaps
+        expr: max(increase(redmq_broadcast_gaps_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Listeners may have missed broadcasts.
 
       - alert: RedMQChannelBehind
         expr: >
-          max by (vhost, channel) (redmq_channel_oldest_message_seconds{channel!~".+\\.dead|redmq\\.unroutable"}) > 600
+          max by (vhost, channel) (redmq_channel_oldest_message_seconds{channel!~".+\\.dead|redmq\\..+"}) > 600
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -4,13 +4,16 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from redmq_client.protocol.errors import Unavailable
 from redmq_server.broker import ChannelStatus
+from redmq_server.model.options import FAILED
 from redmq_server.model.reports import NodeReport
+from redmq_server.model.stats import Alarm
 from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import Response
+from redmq_server.protocols.http.readiness import REDIS_AWAY, cause
 from redmq_server.protocols.http.survey import totals
 
 if TYPE_CHECKING:
@@ -29,7 +32,10 @@ COUNTERS = {
     "returned": ("messages_returned", "Deliveries that were retried or requeued."),
     "rejected": ("messages_rejected", "Deliveries that were rejected."),
     "dead_lettered": ("messages_dead_lettered", "Messages that became dead letters."),
-    "dropped": ("messages_dropped", "Dead letters of channels that drop them."),
+    "dropped": ("messages_dropped", "Messages that were discarded, as a channel's options asked."),
+    "failed": ("messages_failed", "Sends that failed and were kept in redmq.failed."),
+    "redis_emptied": ("redis_emptied", "Times that Redis was found to have lost everything."),
+    "broadcast_gaps": ("broadcast_gaps", "Times that listeners may have missed broadcasts."),
     "failed_logins": ("failed_logins", "Logins that were refused."),
 }
 HANDLER_COUNTERS = {
@@ -42,6 +48,7 @@ CHANNEL_GAUGES = {
     "ready": ("ready_messages", "Messages that wait for a reader."),
     "in_flight": ("in_flight_messages", "Messages that readers hold."),
     "delayed": ("delayed_messages", "Messages that wait for a delay or a retry."),
+    "outbox": ("outbox_messages", "Dead letters that have not reached their new address yet."),
     "age": ("oldest_message_seconds", "How long the oldest ready message has waited."),
     "consumers": ("readers", "Readers of the channel."),
 }
@@ -73,6 +80,8 @@ def _of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
     yield Family("gauge", "broker_info", "The host and version of each broker.", builds)
     yield each("gauge", "broker_start_time_seconds", "When the broker started.", [r.started for r in reports])
     yield each("gauge", "broker_memory_bytes", "The broker's resident memory.", [r.memory for r in reports])
+    alarms = [({"broker": r.id, "alarm": name}, float(name in r.alarms)) for r in reports for name in get_args(Alarm)]
+    yield Family("gauge", "alarm", "Whether the broker is refusing, stalling or discarding work, by cause.", alarms)
     for field, (name, about) in COUNTERS.items():
         yield each("counter", name, about, [getattr(report.counters, field) for report in reports])
     for field, about in HANDLER_COUNTERS.items():
@@ -86,6 +95,8 @@ def _of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
     yield Family("gauge", "blocked_connections", "Connections whose sends wait for Redis.", [({}, blocked)])
     if room := [report.redis_headroom for report in reports if report.redis_headroom is not None]:
         yield Family("gauge", "redis_headroom_bytes", "Room in Redis before sends are refused.", [({}, min(room))])
+    if room := [report.disk_headroom for report in reports if report.disk_headroom is not None]:
+        yield Family("gauge", "disk_headroom_bytes", "Room on disk before sends are refused.", [({}, min(room))])
 
 
 def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
@@ -94,12 +105,20 @@ def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
     sums = {vhost: totals(statuses) for vhost, statuses in by_vhost.items()}
     for key, (name, about) in VHOST_GAUGES.items():
         yield Family("gauge", name, about, [({"vhost": vhost}, sums[vhost][key]) for vhost in sums])
+    failed = [({"vhost": v}, float(sum(s.stats.ready for s in by_vhost[v] if s.record.name == FAILED))) for v in sums]
+    yield Family("gauge", "failed_messages", "Messages that are kept in redmq.failed.", failed)
+    held = [({"vhost": vhost}, float(sum(status.stats.outbox for status in by_vhost[vhost]))) for vhost in sums]
+    yield Family("gauge", *CHANNEL_GAUGES["outbox"], held)
     # A private channel has a new name each time, and would leave a series behind.
     lasting = (status for statuses in by_vhost.values() for status in statuses if not status.record.owner)
-    deepest = heapq.nlargest(MAX_CHANNELS, lasting, key=lambda s: s.stats.ready + s.stats.in_flight + s.stats.delayed)
+    deepest = heapq.nlargest(MAX_CHANNELS, lasting, key=_depth)
     for field, (name, about) in CHANNEL_GAUGES.items():
         samples = [({"vhost": s.record.vhost, "channel": s.record.name}, getattr(s.stats, field) or 0) for s in deepest]
         yield Family("gauge", f"channel_{name}", about, samples)
+
+
+def _depth(status: ChannelStatus) -> int:
+    return status.stats.ready + status.stats.in_flight + status.stats.delayed + status.stats.outbox
 
 
 class Collector:
@@ -121,10 +140,13 @@ async def metrics(call: Call) -> Response:
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
     families = list(_of_brokers(await call.admin.reports()))
-    ready = False
+    answers = False
     with suppress(Unavailable):
-        if not call.broker.not_ready:
+        if cause(call.broker) != REDIS_AWAY:
             families += _of_channels({each.vhost.name: await call.survey.channels(each) for each in call.catalogs()})
-            ready = True
-    families.insert(0, Family("gauge", "ready", "Whether this broker is serving and Redis answers.", [({}, ready)]))
+            answers = True
+    families += [
+        Family("gauge", "ready", "Whether this broker passes /readyz.", [({}, answers and not call.broker.not_ready)]),
+        Family("gauge", "redis_up", "Whether Redis answers this broker.", [({}, answers)]),
+    ]
     return Response(200, [generate_latest(Collector(families))], {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

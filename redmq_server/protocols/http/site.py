@@ -13,6 +13,7 @@ from redmq_server.protocols.http.assets import Assets
 from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
 from redmq_server.protocols.http.metrics import metrics
+from redmq_server.protocols.http.readiness import readyz
 from redmq_server.protocols.http.survey import Survey
 
 log = logging.getLogger(__name__)
@@ -52,11 +53,11 @@ class Site:
         is_api = request.path[:1] == ("api",)
         if not is_api and request.method not in ("GET", "HEAD"):
             raise HttpError(405, "only GET and HEAD are allowed here", headers={"Allow": "GET, HEAD"})
-        # Probes come under any host name and with no login, and these tell nothing.
+        # Probes come under any host name and with no login, so these name no address and no channel.
         if request.path == ("healthz",):
             return text_response("ok")
         if request.path == ("readyz",):
-            return text_response("not ready", 503) if self._broker.not_ready else text_response("ready")
+            return readyz(self._broker)
         guard.check_host(request, self._host_names)
         if not is_api and request.path != ("metrics",):
             return await self._assets.serve(request)

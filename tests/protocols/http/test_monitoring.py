@@ -70,9 +70,10 @@ def test_a_scrape_with_no_login_is_guest_and_so_only_local(api):
     assert api.request("GET", "/metrics", Authorization=None, Forwarded="for=203.0.113.9").status == 401
 
 
-def test_the_alert_rules_and_the_manual_name_real_metrics(group):
-    group[0].publish("channel", "any")
-    exposed = {sample.name for sample in scrape(group[0])}
+def test_the_alert_rules_and_the_manual_name_real_metrics(start_server):
+    api = Api(start_server())
+    api.publish("channel", "any")
+    exposed = {sample.name for sample in scrape(api)}
     assert set() < set(re.findall(r"redmq_\w+", (ROOT / "deploy/alerts.yml").read_text())) <= exposed
     assert set(re.findall(r"redmq_\w+", (ROOT / "docs/monitoring.md").read_text())) == exposed
 
@@ -131,9 +132,13 @@ def test_while_redis_is_away_it_is_alive_but_not_ready(group):
     assert statuses() == [200, 200, 200]
     redis.kill()
     wait_until(lambda: statuses() == [200, 503, 503])
-    assert values(scrape(api), "ready") == [0]
+    assert api.request("GET", "/readyz").body.strip() == b"not ready: redis_away"
+    samples = scrape(api)
+    assert (values(samples, "ready"), values(samples, "redis_up")) == ([0], [0])
     answer = api.request("GET", "overview")
     assert (answer.status, "Redis" in answer.reason) == (503, True)
     redis.start()
     wait_until(lambda: statuses() == [200, 200, 200])
+    assert values(scrape(api), "redis_up") == [1]
+    assert "Waiting for Redis" in api.server.log and "Redis is back" in api.server.log
     assert api.get("aliveness-test/~") == {"status": "ok"}

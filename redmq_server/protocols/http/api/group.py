@@ -14,6 +14,7 @@ from redmq_server.protocols.http.api.messages import send_one
 from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows
+from redmq_server.protocols.http.readiness import cause
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.http.survey import totals, with_rates
 
@@ -74,10 +75,6 @@ async def cluster_name(call: Call) -> Row:
     return {"name": CLUSTER_NAME}
 
 
-def _is_full(report: NodeReport) -> bool:
-    return report.redis_headroom is not None and report.redis_headroom <= 0
-
-
 def _node_row(report: NodeReport) -> Row:
     return {
         "name": node_name(report),
@@ -87,7 +84,10 @@ def _node_row(report: NodeReport) -> Row:
         "os_pid": str(report.pid),
         "uptime": int((time.time() - report.started) * 1000),
         "mem_used": report.memory,
-        "mem_alarm": _is_full(report),
+        "mem_alarm": "memory" in report.alarms,
+        "disk_free_alarm": "disk" in report.alarms,
+        "alarms": sorted(report.alarms),
+        "disk_headroom": report.disk_headroom,
         "redis_headroom": report.redis_headroom,
         "sockets_used": len(report.connections),
     }
@@ -130,7 +130,10 @@ def _health(problem: str | None) -> Response:
 
 @route("GET", "healthchecks/node", *(f"health/checks/{name}" for name in ("virtual-hosts", "ready-to-serve-clients")))
 async def check_serving(call: Call) -> Response:
-    return _health(call.broker.not_ready)
+    if call.broker.alarms and not call.broker.not_ready:
+        # Only their names, since a sentence may name a channel that this user may not see.
+        return json_response({"status": "ok", "alarms": sorted(call.broker.alarms)})
+    return _health(call.broker.not_ready if call.admin.sees_all else cause(call.broker))
 
 
 @route("GET", "health/checks/alarms", "health/checks/local-alarms")
