@@ -155,8 +155,9 @@ class BaseClient:
         yield from self._connection.calls.ask(b"ADDUSER", name, password, *tags, repeatable=False)
 
     @operation
-    def set_password(self, name: str, password: str) -> Op[None]:
-        yield from self._connection.calls.ask(b"PASSWD", name, password)
+    def set_password(self, name: str, password: str, *, close_connections: bool = False) -> Op[int]:
+        """Returns how many other connections, on all brokers, logged in with an earlier password."""
+        return self._connection.calls.ask(b"PASSWD", name, password, b"CLOSE" if close_connections else b"KEEP")
 
     @operation
     def grant(self, user: str, vhost: str = "/", *, configure: str = "", write: str = "", read: str = "") -> Op[None]:

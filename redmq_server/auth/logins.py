@@ -27,11 +27,13 @@ class Logins:
     def __init__(
         self,
         find_user: Callable[[str], Awaitable[UserRecord | None]],
+        refuses_guest: Callable[[], bool],
         max_waiting: int,
         counters: Counters,
         clock: Clock,
     ) -> None:
         self._find_user = find_user
+        self._refuses_guest = refuses_guest
         self._max_waiting = max_waiting
         self._counters = counters
         self._clock = clock
@@ -59,12 +61,17 @@ class Logins:
             raise Invalid(f"a password must have from 1 to {MAX_PASSWORD_BYTES} bytes")
         return await asyncio.get_running_loop().run_in_executor(self._pool, passwords.hash_password, password)
 
+    async def has_password(self, user: UserRecord | None, password: str) -> bool:
+        return await asyncio.get_running_loop().run_in_executor(self._pool, passwords.is_right, user, password)
+
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def _authenticate(self, name: str, password: str, host: str) -> UserRecord:
         user = await self._find_user(name)
-        if name == GUEST and not is_loopback(host):
+        if name == password == GUEST and self._refuses_guest():
+            why = "guest/guest is off, because the server was given an administrator; log in as that or another user"
+        elif name == GUEST and not is_loopback(host):
             why = "guest may log in only from this machine; give a user name and password"
         elif await self._is_right(user, name, password, host) and user:
             return user
@@ -84,7 +91,7 @@ class Logins:
             if proof in self._right:
                 return True
             async with self._turn(host):
-                right = await asyncio.get_running_loop().run_in_executor(self._pool, passwords.is_right, user, password)
+                right = await self.has_password(user, password)
         if right:
             if len(self._right) >= REMEMBERED_LOGINS:
                 del self._right[next(iter(self._right))]

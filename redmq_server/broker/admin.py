@@ -1,14 +1,15 @@
 """What reaches beyond one virtual host: users, grants, policies, imports and the brokers' reports."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import AccessDenied, Conflict, NotFound
 from redmq_server.auth.logins import Logins
-from redmq_server.auth.permissions import ADMINISTRATOR, Permissions, sees_all
+from redmq_server.auth.permissions import ADMINISTRATOR, Permissions, require_listing, sees_all
 from redmq_server.broker.catalog import Catalog, MakeCatalog
+from redmq_server.broker.login import require_same_password
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.broker.reports import Reports
 from redmq_server.broker.sessions import Sessions
@@ -23,10 +24,13 @@ from redmq_server.model.records import (
     VhostRecord,
 )
 from redmq_server.model.reports import NodeReport
+from redmq_server.model.stats import Counters
 from redmq_server.topology.cache import TopologyCache, in_order
 from redmq_server.topology.sync import RECORDS_PER_WRITE, Topology
 from redmq_server.topology.validation import check_record, place_records
 from redmq_server.topology.vhost import Vhost
+
+_UNUSED_HANDLER = {"calls": 0, "errors": 0, "seconds": 0.0, "last_error": None}
 
 
 class Admin:
@@ -66,6 +70,13 @@ class Admin:
         if not self.is_administrator:
             raise AccessDenied(f"user {self.user!r} is not an administrator")
 
+    def require_listing(self) -> None:
+        """Raise unless the user may use the HTTP API and listings."""
+        require_listing(self.user, self._cache.users.get(self.user))
+
+    def require_same_password(self, logged_in: UserRecord) -> None:
+        require_same_password(logged_in, self._cache.users)
+
     async def topology(self) -> TopologyCache:
         """The whole topology, up to date, to read."""
         await self._topology.sync()
@@ -75,6 +86,7 @@ class Admin:
     async def refresh(self) -> None:
         """For anyone: bring `vhosts` and their catalogs up to date with other brokers' changes."""
         await self._topology.sync()
+        self.require_listing()
 
     async def hash_password(self, password: str) -> str:
         self.require_administrator()
@@ -94,12 +106,16 @@ class Admin:
         return self._make_catalog(vhost, Permissions(self.user, vhost))
 
     async def reports(self) -> list[NodeReport]:
-        """For anyone: every broker's report. Only those who see all get others' connections and errors."""
+        """For anyone: every broker's report. Only those who see all get others' connections, totals and errors."""
+        self.require_listing()
         reports = await self._reports.gather()
         if not self.sees_all:
             for report in reports:
                 report.connections = [each for each in report.connections if each.user == self.user]
-                report.handlers = [handler | {"last_error": None} for handler in report.handlers]
+                report.handlers = [handler | _UNUSED_HANDLER for handler in report.handlers]
+                report.counters = Counters()
+                # An alarm's sentence can name channels.
+                report.alarms = dict.fromkeys(report.alarms, "an administrator can see the cause")
         return reports
 
     async def close_connection(self, connection: str, reason: str = "closed by an administrator") -> None:
@@ -125,20 +141,41 @@ class Admin:
         await self._change(decide)
 
     async def set_password(self, name: str, password: str) -> None:
-        """For anyone, with their own."""
-        if name != self.user:
+        """For anyone, with their own, unless they were imported: RabbitMQ leaves that to administrators."""
+        if name != self.user or self._cache.user(name).imported:
             await self.topology()
         hashed = await self._logins.hash_password(password)
         await self._topology.change(
             lambda: Change(put=[replace(self._cache.user(name), password_hash=hashed, hashing="argon2")])
         )
 
+    async def find_old_logins(self, name: str, *, close: bool, spare: str = "") -> int:
+        """For anyone, with their own: count the connections that used an earlier password, and perhaps close them."""
+        if name != self.user:
+            self.require_administrator()
+        return await self._sessions.find_old_logins(name, close=close, spare=spare)
+
+    async def put_user(self, name: str, decide: Callable[[UserRecord | None], UserRecord]) -> None:
+        """Store what `decide` makes of the user as they are at that moment."""
+        await self._change(lambda: self._put([decide(self._cache.users.get(name))]))
+
+    async def remove(self, find: Callable[[TopologyCache], Iterable[Record]], what: str) -> None:
+        """Remove the topic permissions, limits or policies that `find` gives. `what` names them if there are none."""
+
+        def decide() -> Change:
+            if not (records := list(find(self._cache))):
+                raise NotFound(f"no {what}")
+            return Change(remove=records)
+
+        await self._change(decide)
+
     async def delete_user(self, name: str) -> None:
         def decide() -> Change:
             user = self._cache.user(name)
             self._require_an_administrator_left([replace(user, tags=())])
             grants = [vhost.grants[name] for vhost in self._cache.vhosts.values() if name in vhost.grants]
-            return Change(remove=[*grants, user])
+            topics = [each for v in self._cache.vhosts.values() for each in v.topic_grants.get(name, {}).values()]
+            return Change(remove=[*grants, *topics, *self._cache.user_limits.get(name, {}).values(), user])
 
         await self._change(decide)
 
@@ -166,13 +203,11 @@ class Admin:
     async def put_policy(self, record: PolicyRecord) -> None:
         await self.apply([record])
 
-    async def delete_policy(self, vhost: str, name: str) -> None:
-        def decide() -> Change:
-            if not (policy := self._cache.vhost(vhost).policies.get(name)):
-                raise NotFound(f"no policy {name!r} in virtual host {vhost!r}")
-            return Change(remove=[policy])
-
-        await self._change(decide)
+    async def delete_policy(self, vhost: str, name: str, *, operator: bool = False) -> None:
+        await self.remove(
+            lambda cache: [p for p in cache.vhost(vhost).policies_of(operator=operator).values() if p.name == name],
+            f"policy {name!r} in virtual host {vhost!r}",
+        )
 
     def check(self, record: Record, source: ExchangeRecord | None = None) -> None:
         """Raise if `record` is malformed. For a binding, `source` is its exchange, which need not exist yet."""
@@ -200,5 +235,5 @@ class Admin:
 
     def _require_an_administrator_left(self, changed: list[UserRecord]) -> None:
         users = self._cache.users | {user.name: user for user in changed}
-        if not any(ADMINISTRATOR in user.tags for user in users.values()):
-            raise Conflict("that would leave no administrator; add another first")
+        if not any(ADMINISTRATOR in user.tags and user.password_hash for user in users.values()):
+            raise Conflict("that would leave no administrator who can log in; add another first")

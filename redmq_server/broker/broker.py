@@ -16,6 +16,7 @@ from redmq_server.broker.channels import Channels
 from redmq_server.broker.commit.capacity import Capacity, DiskRoom
 from redmq_server.broker.commit.loop import CommitLoop
 from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.broker.connection_limits import ConnectionLimits
 from redmq_server.broker.gateway import Ticket
 from redmq_server.broker.listeners import Listeners
 from redmq_server.broker.maintenance.dead_letters import DeadLetters
@@ -97,8 +98,10 @@ class Broker:
         self.pending = pending = PendingWork(clock)
         cache, wiper = TopologyCache(self.routers), Wiper(link, pending)
         self.topology = topology = Topology(link, node, cache, wiper.wipe, timeout, tasks, clock)
-        self._logins = logins = Logins(self._find_user, limits.max_connections, counters, clock)
-        self._seeder = Seeder(topology, logins.hash_password, administrator)
+        self._logins = logins = Logins(
+            self._find_user, lambda: bool(administrator) or cache.refuses_guest, limits.max_connections, counters, clock
+        )
+        self._seeder = Seeder(topology, logins, administrator)
 
         self.capacity = capacity = Capacity(link, disk_room, alarms, tasks)
         self.commits = CommitLoop(link, node, pending, topology, capacity, timeout, redis_clock, clock)
@@ -119,7 +122,10 @@ class Broker:
         )
         services = (topology, channels, Exchanges(topology, limits), listeners, deleter)
         make_session = partial(Session, *services, make_sender, make_catalog, make_replay, limits, tasks)
-        self._sessions = sessions = Sessions(node, make_session, cache, lease, notices, rpc, clock)
+        connection_limits = ConnectionLimits(node, cache, rpc, tasks)
+        self._sessions = sessions = Sessions(
+            node, make_session, topology, connection_limits, lease, notices, rpc, clock
+        )
         reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
@@ -187,7 +193,7 @@ class Broker:
     ) -> Session:
         if not self._running:
             raise Unavailable("the broker is not serving")
-        return self._sessions.open(user.name, vhost, peer, client, patient)
+        return await self._sessions.open(user, vhost, peer, client, patient)
 
     def admin(self, user: str) -> Admin:
         return self._make_admin(user)

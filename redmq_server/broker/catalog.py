@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from redmq_server.auth.permissions import Permissions, sees_all
+from redmq_server.auth.permissions import Permissions
 from redmq_server.model.options import Options
-from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord
+from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord, PolicyRecord
 from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys
 from redmq_server.store.browse import STATS_PAGE, read_stats
@@ -38,18 +39,42 @@ class Catalog:
 
     async def refresh(self) -> None:
         await self._topology.sync()
+        self._permissions.require_listing()
 
     def sees(self, name: str) -> bool:
         """Whether the user may know of the channel or exchange."""
-        return sees_all(self._topology.cache.users.get(self._permissions.user)) or self._permissions.knows(name)
+        return self._permissions.sees(name)
 
     def channels(self) -> list[ChannelRecord]:
         return [self.vhost.channels[name] for name in sorted(self.vhost.channels) if self.sees(name)]
 
     def exchanges(self) -> list[ExchangeRecord]:
         """With the alternates that policies give them."""
-        visible = [exchange for exchange in self.vhost.router.exchanges() if self.sees(exchange.name)]
+        visible = [self.as_seen(exchange) for exchange in self.vhost.router.exchanges() if self.sees(exchange.name)]
         return sorted(visible, key=lambda exchange: exchange.name)
+
+    def as_seen(self, exchange: ExchangeRecord) -> ExchangeRecord:
+        """Without its alternate, if the user may not know of that."""
+        if exchange.alternate is None or self.sees(exchange.alternate):
+            return exchange
+        if declared := exchange.declared:
+            arguments = {name: value for name, value in declared.arguments.items() if name != "alternate-exchange"}
+            declared = replace(declared, arguments=arguments)
+        return replace(exchange, alternate=None, declared=declared)
+
+    def policies(self, *, operator: bool = False) -> list[PolicyRecord]:
+        """A user from whom names are hidden sees only the policies in force on what they do see."""
+        policies = self.vhost.policies_of(operator=operator)
+        if not policies or self._permissions.sees_everything:
+            return list(policies.values())
+        choose = self.vhost.operator_policy if operator else self.vhost.policy
+        records: list[ChannelRecord | ExchangeRecord] = [*self.channels(), *self.exchanges()]
+        return list({policy.name: policy for policy in map(choose, records) if policy}.values())
+
+    def binding_count(self, exchange: str) -> int:
+        if self._permissions.sees_everything:
+            return len(self.vhost.bindings_from.get(exchange, ()))
+        return sum(1 for _ in self.bindings(exchange))
 
     def bindings(
         self, source: str | None = None, destination: tuple[str, str] | None = None
@@ -64,7 +89,7 @@ class Catalog:
         for group in groups:
             for binding in list(group.values()):
                 wanted = not binding.owner and source in (None, binding.exchange)
-                if wanted and self.sees(binding.exchange) and self.sees(binding.destination):
+                if wanted and self._permissions.sees_binding(binding.exchange, binding.key, binding.destination):
                     yield binding
 
     async def status(self, records: Sequence[ChannelRecord]) -> list[ChannelStatus]:

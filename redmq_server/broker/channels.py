@@ -76,6 +76,8 @@ class Channels:
             if wanted.must_exist:
                 permissions.require_channel("configure", wanted.name)
             new = updated_channel(permissions, old, wanted) if old else new_channel(permissions, wanted)
+            if created:
+                vhost.require_room([new.name])
             return None if new == old else Change(put=[new])
 
         for _ in range(DECLARE_TRIES):

@@ -56,7 +56,7 @@ class Listener:
         if self.exchange == "broadcast":
             permissions.require("read", self.key, "broadcast")
         elif self.exchange not in ("", "channel"):
-            permissions.require("read", self.exchange, "exchange")
+            permissions.require_tap(self.exchange, self.key)
         elif self.key != "#":
             permissions.require("read", self.key, "channel")
         elif not permissions.covers_all("read"):
@@ -142,6 +142,7 @@ class Listeners:
 
             def decide() -> Change | None:
                 self._topology.cache.require_current(vhost)
+                permissions.refuse_if_unknown(tap.exchange)
                 vhost.router.require_exchange(tap.exchange)
                 vhost.router.check_binding(tap)
                 return Change(put=[tap]) if listener.is_open else None

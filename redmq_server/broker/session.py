@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -15,7 +15,9 @@ from redmq_client.protocol.names import PRIVATE_PREFIX
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.catalog import MakeCatalog
 from redmq_server.broker.channels import ChannelInfo, Channels
+from redmq_server.broker.explaining import visible_part
 from redmq_server.broker.listeners import Callbacks, Listener, Listeners
+from redmq_server.broker.login import Login
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.publish.batch import Numbering
@@ -36,7 +38,6 @@ from redmq_server.tasks import Tasks, new_future, resolve, tell
 from redmq_server.topology.channels import Declaration
 from redmq_server.topology.exchanges import Exchanges
 from redmq_server.topology.sync import Topology
-from redmq_server.topology.vhost import Vhost
 
 # How long a native client has to come back for its private channels.
 GRACE_SECONDS = 30.0
@@ -44,18 +45,6 @@ GRACE_SECONDS = 30.0
 MAX_CLIENT_NUMBER = 2**45
 # Redis remembers the outcomes of no more than this many of a client's latest sends.
 MAX_UNANSWERED = 8192
-
-
-class Login(NamedTuple):
-    """Who a session is for."""
-
-    node: str
-    id: str
-    user: str
-    vhost: Vhost
-    # A native client's own id, the same when it reconnects.
-    client: str | None
-    time: float
 
 
 class Session:
@@ -73,6 +62,7 @@ class Session:
         make_replay: MakeReplay,
         limits: Limits,
         tasks: Tasks,
+        admit_channel: Callable[[str], None],
         login: Login,
         peer: Peer | None,
         patient: bool,
@@ -83,11 +73,11 @@ class Session:
         self._all_listeners = listeners
         self._deleter = deleter
         self._make_replay = make_replay
-        self._login = login
+        self.login = login
         self._sender = make_sender(peer, patient)
         self.limits = limits
         self.tasks = tasks
-        self.id, self.user, self.vhost = login.id, login.user, login.vhost
+        self.id, self.user, self.vhost = login.id, login.user.name, login.vhost
         # From the user and virtual host too, so that nobody can pass for another's client by learning its id.
         identity = repr((self.user, self.vhost.name, login.client or secrets.token_hex(16))).encode()
         digest = hashlib.blake2b(identity, digest_size=24).digest()
@@ -104,6 +94,16 @@ class Session:
         self.closed = new_future()
         # A front end whose connections have numbered parts, as AMQP's have channels, describes them for listings.
         self.parts: Callable[[], list[dict[str, Any]]] = list
+        self._admit_channel = admit_channel
+
+    @property
+    def peer(self) -> Peer | None:
+        """None once it is closing."""
+        return self._sender.peer
+
+    def admit_channel(self) -> None:
+        """Call just before an AMQP channel opens. Raises `LimitReached` if the user may have no more."""
+        self._admit_channel(self.id)
 
     def send(
         self,
@@ -136,13 +136,11 @@ class Session:
             raise refusals[0]
 
     async def explain(self, send: Send) -> Explanation:
-        """The path that `send` would take. It shows bindings, so it needs read permission for each exchange on it."""
+        """The path that `send` would take."""
         await self._topology.sync()
+        self._permissions.require_listing()
         self.check_send(send)
-        explanation = await self.vhost.router.explain(send, self.user)
-        for hop in explanation.hops:
-            self._permissions.require_look(hop.exchange)
-        return explanation
+        return visible_part(await self.vhost.router.explain(send, self.user), self._permissions)
 
     async def flush(self) -> None:
         """Wait until every earlier send and settle is committed."""
@@ -169,7 +167,7 @@ class Session:
             name, private = PRIVATE_PREFIX + secrets.token_hex(12), True
         if passive:
             return await self._channels.find(self.vhost, self._permissions, name)
-        owner = self._as_owner(GRACE_SECONDS if self._login.client else 0) if private else None
+        owner = self._as_owner(GRACE_SECONDS if self.login.client else 0) if private else None
         try:
             return await self._declare(Declaration(name, dict(options or {}), (), declared, owner))
         finally:
@@ -206,6 +204,7 @@ class Session:
 
     async def find_exchange(self, name: str) -> ExchangeRecord:
         await self._topology.sync()
+        self._permissions.refuse_if_unknown(name)
         return self.vhost.router.require_exchange(name)
 
     async def delete_exchange(self, name: str, if_unused: bool = False) -> None:
@@ -311,8 +310,10 @@ class Session:
 
     def check_access(self) -> None:
         """The user or a grant has changed. End whatever is no longer allowed."""
-        if self.user not in self._topology.cache.users or self.user not in self.vhost.grants:
-            self.disconnect(AccessDenied(f"user {self.user!r} no longer has access to {self.vhost.name!r}"))
+        try:
+            self.login.require_access()
+        except AccessDenied as error:
+            self.disconnect(error)
             return
         for reader in list(self._readers):
             try:
@@ -335,13 +336,13 @@ class Session:
         ]
         return ConnectionReport(
             self.id,
-            self._login.node,
+            self.login.node,
             peer.protocol,
             peer.address,
             self.user,
             self.vhost.name,
             msgspec.to_builtins(dict(peer.properties), str_keys=True, enc_hook=repr),
-            self._login.time,
+            self.login.time,
             self._sender.blocked,
             readers,
             len(self._listeners),
@@ -352,14 +353,14 @@ class Session:
         return await self._channels.declare(self.vhost, self._permissions, wanted)
 
     def _as_owner(self, grace: float) -> Owner:
-        return Owner(self._login.node, self.id, self.client, grace)
+        return Owner(self.login.node, self.id, self.client, grace)
 
     async def _clean_up(self, clean: bool) -> None:
         try:
             closing = [reader.close() for reader in self._readers] + [each.close() for each in self._listeners]
             await asyncio.gather(*closing, return_exceptions=True)
             for record in list(self.owned.values()):
-                if clean or not self._login.client:
+                if clean or not self.login.client:
                     await self._deleter.release(self.vhost, record)
                 else:
                     self._deleter.release_orphan(self.vhost, record)

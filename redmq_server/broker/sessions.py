@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterator
 from weakref import WeakValueDictionary
 
 from redmq_client.protocol.errors import AccessDenied, RedMQError, Unavailable
+from redmq_server.broker.connection_limits import USAGE, ConnectionLimits, Usage, usage
+from redmq_server.broker.login import Login, has_old_password, require_same_password
 from redmq_server.broker.peer import Peer
-from redmq_server.broker.session import Login, Session
+from redmq_server.broker.session import Session
 from redmq_server.clock import Clock
 from redmq_server.cluster.lease import LeaseKeeper
 from redmq_server.cluster.notices import EVERYONE, Notices
 from redmq_server.cluster.rpc import Method, Rpc
-from redmq_server.model.records import ChannelRecord
+from redmq_server.model.records import ChannelRecord, UserRecord
 from redmq_server.store.notices import Reconnected
-from redmq_server.topology.cache import TopologyCache
+from redmq_server.topology.sync import Topology
 
 # With a session's id and the reason.
 DISCONNECT = Method("disconnect", tuple[str, str], type(None), seconds=1.5)
+# With a user, whether to close them, and the id of a session to leave out.
+OLD_LOGINS = Method("old_logins", tuple[str, bool, str], int, seconds=3.0)
 
-MakeSession = Callable[[Login, Peer | None, bool], Session]
+MakeSession = Callable[[Callable[[str], None], Login, Peer | None, bool], Session]
 
 
 class Sessions:
@@ -26,7 +30,8 @@ class Sessions:
         self,
         node: str,
         make_session: MakeSession,
-        cache: TopologyCache,
+        topology: Topology,
+        limits: ConnectionLimits,
         lease: LeaseKeeper,
         notices: Notices,
         rpc: Rpc,
@@ -34,7 +39,9 @@ class Sessions:
     ) -> None:
         self._node = node
         self._make_session = make_session
-        self._cache = cache
+        self._topology = topology
+        self._cache = cache = topology.cache
+        self._limits = limits
         self._lease = lease
         self._notices = notices
         self._rpc = rpc
@@ -46,6 +53,8 @@ class Sessions:
         cache.channel_removed.connect(self._forget_channel)
         notices.handle(Reconnected, self._supersede)
         rpc.serve(DISCONNECT, self._disconnect_own)
+        rpc.serve(OLD_LOGINS, self._own_old_logins)
+        rpc.serve(USAGE, self._own_usage)
 
     def __iter__(self) -> Iterator[Session]:
         return iter(list(self._open.values()))
@@ -56,19 +65,51 @@ class Sessions:
     def __len__(self) -> int:
         return len(self._open)
 
-    def open(self, user: str, vhost: str, peer: Peer | None, client: str | None, patient: bool) -> Session:
+    async def open(self, user: UserRecord, vhost: str, peer: Peer | None, client: str | None, patient: bool) -> Session:
         found = self._cache.vhosts.get(vhost)
-        if found is None or user not in found.grants:
-            raise AccessDenied(f"user {user!r} has no access to virtual host {vhost!r}, or it does not exist")
+        if found is None or user.name not in found.grants:
+            raise AccessDenied(f"user {user.name!r} has no access to virtual host {vhost!r}, or it does not exist")
         login = Login(self._node, f"{self._node}.{next(self._numbers)}", user, found, client, self._clock.time())
-        session = self._open[login.id] = self._make_session(login, peer, patient)
+        require_same_password(user, self._cache.users)
+        session = self._open[login.id] = self._make_session(self._admit_channel, login, peer, patient)
         session.closed.add_done_callback(lambda _: self._open.pop(login.id))
         if client is not None:
             self._end_earlier(session.client)
             self._by_client[session.client] = session
             if len(self._lease.leases) > 1:
                 self._notices.send(EVERYONE, Reconnected(session.client, session.id))
+        if peer:
+            try:
+                await self._limits.admit_connection(user.name, found, self._open.values())
+            except BaseException:
+                session.close(clean=False)
+                raise
         return session
+
+    async def find_old_logins(self, user: str, *, close: bool, spare: str) -> int:
+        """How many connections on all brokers, besides the session `spare`, logged in with an earlier password."""
+        counts = await self._rpc.call_all(OLD_LOGINS, (user, close, spare))
+        if close and (silent := self._lease.leases.keys() - counts.keys()):
+            raise Unavailable(
+                f"the password is changed, but broker {min(silent)} has not answered and may still have "
+                "connections that used the old one; try again"
+            )
+        return sum(counts.values())
+
+    async def _own_old_logins(self, request: tuple[str, bool, str]) -> int:
+        user, close, spared = request
+        await self._topology.sync()
+        own = (session for session in self if session.user == user and session.peer and session.id != spared)
+        found = [session for session in own if has_old_password(session.login.user, self._cache.users)]
+        for session in found if close else ():
+            session.disconnect(AccessDenied(f"the password of user {user!r} has changed"))
+        return len(found)
+
+    async def _own_usage(self, request: tuple[str, str]) -> Usage:
+        return usage(*request, self._open.values())
+
+    def _admit_channel(self, identity: str) -> None:
+        self._limits.admit_channel(self._open[identity], self._open.values())
 
     async def disconnect(self, node: str, identity: str, reason: str) -> None:
         """Close a session of any broker's."""

@@ -35,13 +35,19 @@ def add_user(name: str, administrator: bool, password_stdin: bool, url: str | No
 
 @user_command.command("passwd")
 @click.argument("name")
+@click.option("--close-connections", is_flag=True, help="Close the connections that used the old password.")
 @password_option
 @url_option
-def set_password(name: str, password_stdin: bool, url: str | None) -> None:
-    """Change a user's password."""
+def set_password(name: str, close_connections: bool, password_stdin: bool, url: str | None) -> None:
+    """Change a user's password, and count the connections that used the old one."""
     with connect(url) as client:
-        client.set_password(name, _password(password_stdin))
+        count = client.set_password(name, _password(password_stdin), close_connections=close_connections)
     remark(f"Changed the password of {name!r}.")
+    connections = f"{count:,} connection{'' if count == 1 else 's'}"
+    if close_connections:
+        remark(f"Closed {connections} that used the old one.")
+    elif count:
+        remark(f"Left open {connections} that used the old one. To close them, repeat with --close-connections.")
 
 
 @user_command.command("grant")

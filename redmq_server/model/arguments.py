@@ -90,6 +90,23 @@ SETTINGS = {
 _NOT_BY_POLICY = {"max-priority", "single-active-consumer", "queue-type"}
 # The keys of a policy that have an effect.
 POLICY_KEYS = frozenset(SETTINGS.keys() - _NOT_BY_POLICY | {"alternate-exchange"})
+# How RabbitMQ's other policy keys start. They are kept with no effect, and any further key is a mistake.
+_IDLE_POLICY_KEYS = (
+    *("ha-", "federation-", "queue-", "stream-", "max-in-memory-", "max-age"),
+    *("consumer-timeout", "initial-cluster-size", "target-group-size"),
+)
+# Those of an operator policy. Where the ordinary policy has one too, the lower number holds.
+OPERATOR_KEYS = frozenset({"expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit", "overflow"})
+# These tune how RabbitMQ stores a queue, and restrict nothing that a client can see.
+_IDLE_OPERATOR_KEYS = ("ha-", "max-in-memory-", "queue-version", "target-group-size")
+
+
+def check_policy_keys(definition: Mapping[str, Any], *, operator: bool) -> None:
+    known, idle = (OPERATOR_KEYS, _IDLE_OPERATOR_KEYS) if operator else (POLICY_KEYS, _IDLE_POLICY_KEYS)
+    for key in definition:
+        if key not in known and not key.startswith(idle):
+            what = "an operator policy" if operator else "a policy"
+            raise Invalid(f"{what} has no key {key!r:.80}; the keys are {', '.join(sorted(known))}")
 
 
 def _read(values: Mapping[str, Any], key: str, check: Check) -> Any:

@@ -121,6 +121,8 @@ class UserRecord(BaseRecord, frozen=True, tag="user"):
     password_hash: str
     hashing: Literal["argon2", "sha256", "sha512", "md5"] = "argon2"
     tags: tuple[str, ...] = ()
+    # It came from a definitions file or RabbitMQ's API, so it may do only what RabbitMQ would let it.
+    imported: bool = False
 
     def identity(self) -> tuple[Any, ...]:
         return (self.name,)
@@ -142,6 +144,48 @@ class GrantRecord(BaseRecord, frozen=True, tag="grant"):
         return (self.vhost, self.user)
 
 
+class TopicGrantRecord(BaseRecord, frozen=True, tag="topic_grant"):
+    """Regular expressions for the keys that a user may send with, and bind with, on one topic exchange."""
+
+    vhost: str
+    user: str
+    exchange: str
+    write: str = ""
+    read: str = ""
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.user, self.exchange)
+
+
+class VhostLimitRecord(BaseRecord, frozen=True, tag="vhost_limit"):
+    """A negative `value` is no limit."""
+
+    vhost: str
+    name: Literal["max-connections", "max-queues"]
+    value: int
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name)
+
+
+class UserLimitRecord(BaseRecord, frozen=True, tag="user_limit"):
+    """A negative `value` is no limit. The channels are AMQP's."""
+
+    user: str
+    name: Literal["max-connections", "max-channels"]
+    value: int
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.user, self.name)
+
+
+class NoGuestRecord(BaseRecord, frozen=True, tag="no_guest"):
+    """Some broker was given an administrator, so none accepts `guest` with the password `guest`."""
+
+    def identity(self) -> tuple[Any, ...]:
+        return ()
+
+
 class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
     """Settings for every name that matches `pattern`. `definition` has RabbitMQ's keys."""
 
@@ -151,9 +195,14 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
     definition: dict[str, Any]
     apply_to: Literal["all", "queues", "classic_queues", "quorum_queues", "exchanges"] = "all"
     priority: int = 0
+    # An operator policy sets ceilings, which hold whatever the ordinary policy and the channel say.
+    operator: bool = False
 
     def identity(self) -> tuple[Any, ...]:
-        return (self.vhost, self.name)
+        return (self.vhost, self.name, "operator") if self.operator else (self.vhost, self.name)
+
+
+LimitRecord = VhostLimitRecord | UserLimitRecord
 
 
 Record = (
@@ -164,7 +213,11 @@ Record = (
     | BindingRecord
     | UserRecord
     | GrantRecord
+    | TopicGrantRecord
     | PolicyRecord
+    | VhostLimitRecord
+    | UserLimitRecord
+    | NoGuestRecord
 )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.records import (
@@ -10,10 +11,14 @@ from redmq_server.model.records import (
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
+    NoGuestRecord,
     PolicyRecord,
     Record,
     TombstoneRecord,
+    TopicGrantRecord,
+    UserLimitRecord,
     UserRecord,
+    VhostLimitRecord,
     VhostRecord,
 )
 from redmq_server.routing import Routers
@@ -22,13 +27,18 @@ from redmq_server.topology.vhost import Vhost
 
 # Each type comes after those that it needs.
 RECORD_ORDER = (
+    NoGuestRecord,
     UserRecord,
+    UserLimitRecord,
     VhostRecord,
+    VhostLimitRecord,
     PolicyRecord,
     ExchangeRecord,
     TombstoneRecord,
     ChannelRecord,
     BindingRecord,
+    # Before the grant that it narrows, so that an import never leaves a user unrestricted for a moment.
+    TopicGrantRecord,
     GrantRecord,
 )
 
@@ -41,6 +51,9 @@ class TopologyCache:
     def __init__(self, routers: Routers) -> None:
         self._routers = routers
         self.users: dict[str, UserRecord] = {}
+        # By user, then by the limit's name.
+        self.user_limits: dict[str, dict[str, UserLimitRecord]] = {}
+        self.refuses_guest = False
         self.vhosts: dict[str, Vhost] = {}
         self.tombstones: dict[tuple[str, str], TombstoneRecord] = {}
         # The changes that reach beyond the topology, whichever broker made them.
@@ -53,7 +66,7 @@ class TopologyCache:
 
     @functools.cached_property
     def _blank_vhost(self) -> Vhost:
-        return Vhost(VhostRecord(""), self._routers.router(""))
+        return Vhost(VhostRecord(""), self._routers.router(""), self.users)
 
     def vhost_or_blank(self, name: str) -> Vhost:
         """The virtual host, or what it would look like if it were added."""
@@ -77,7 +90,11 @@ class TopologyCache:
             raise NotFound(f"virtual host {vhost.name!r} was deleted")
 
     def records(self) -> Iterator[Record]:
+        if self.refuses_guest:
+            yield NoGuestRecord()
         yield from self.users.values()
+        for limits in self.user_limits.values():
+            yield from limits.values()
         yield from self.tombstones.values()
         for vhost in self.vhosts.values():
             yield from vhost.records()
@@ -92,12 +109,22 @@ class TopologyCache:
         match record:
             case UserRecord():
                 self.users[record.name] = record
+                self.access_changed.emit(record.name)
+            case NoGuestRecord():
+                self.refuses_guest = True
+            case UserLimitRecord():
+                self.user_limits.setdefault(record.user, {})[record.name] = record
+            case VhostLimitRecord():
+                self.vhosts[record.vhost].limits[record.name] = record
+            case TopicGrantRecord():
+                self.vhosts[record.vhost].topic_grants.setdefault(record.user, {})[record.exchange] = record
+                self.access_changed.emit(record.user)
             case TombstoneRecord():
                 self.tombstones[record.vhost, record.name] = record
             case VhostRecord() if record.name in self.vhosts:
                 self.vhosts[record.name].record = record
             case VhostRecord():
-                self.vhosts[record.name] = Vhost(record, self._routers.router(record.name))
+                self.vhosts[record.name] = Vhost(record, self._routers.router(record.name), self.users)
             case ExchangeRecord():
                 self.vhosts[record.vhost].put_exchange(record)
             case BindingRecord():
@@ -108,7 +135,7 @@ class TopologyCache:
                 self.vhosts[record.vhost].grants[record.user] = record
                 self.access_changed.emit(record.user)
             case PolicyRecord():
-                self.vhosts[record.vhost].policies[record.name] = record
+                self.vhosts[record.vhost].policies_of(operator=record.operator)[record.name] = record
                 self._policies_changed(self.vhosts[record.vhost])
 
     def _remove(self, record: Record) -> None:
@@ -116,6 +143,14 @@ class TopologyCache:
             case UserRecord():
                 self.users.pop(record.name, None)
                 self.access_changed.emit(record.name)
+            case NoGuestRecord():
+                self.refuses_guest = False
+            case UserLimitRecord():
+                _discard(self.user_limits, record.user, record.name)
+            case VhostLimitRecord():
+                self.vhosts[record.vhost].limits.pop(record.name, None)
+            case TopicGrantRecord():
+                _discard(self.vhosts[record.vhost].topic_grants, record.user, record.exchange)
             case TombstoneRecord():
                 self.tombstones.pop((record.vhost, record.name), None)
             case VhostRecord():
@@ -133,7 +168,7 @@ class TopologyCache:
                 self.vhosts[record.vhost].grants.pop(record.user, None)
                 self.access_changed.emit(record.user)
             case PolicyRecord():
-                self.vhosts[record.vhost].policies.pop(record.name, None)
+                self.vhosts[record.vhost].policies_of(operator=record.operator).pop(record.name, None)
                 self._policies_changed(self.vhosts[record.vhost])
 
     def _put_channel(self, vhost: Vhost, record: ChannelRecord) -> None:
@@ -154,3 +189,9 @@ class TopologyCache:
     def _policies_changed(self, vhost: Vhost) -> None:
         vhost.apply_policies()
         self.policies_changed.emit(vhost)
+
+
+def _discard(by_user: dict[str, dict[str, Any]], user: str, name: str) -> None:
+    by_user.get(user, {}).pop(name, None)
+    if not by_user.get(user):
+        by_user.pop(user, None)

@@ -36,7 +36,7 @@ def new_channel(permissions: Permissions, wanted: Declaration) -> ChannelRecord:
             raise Locked(f"{name!r} cannot be private")
         permissions.require_known(name)
         return _with_options(permissions, ChannelRecord(permissions.vhost.name, name), wanted.options, ())
-    if not (wanted.owner and name.startswith(OWN_PREFIXES)):
+    if not (wanted.owner and name.startswith(OWN_PREFIXES) and permissions.may_own("configure", name)):
         permissions.require("configure", name, "channel")
     amqp = wanted.declared is not None
     record = ChannelRecord(permissions.vhost.name, name, declared=wanted.declared, amqp=amqp, owner=wanted.owner)
@@ -86,10 +86,11 @@ def _require_dead_letter(
     if address is None:
         return
     exchange, key = address
-    if not (record.owner and record.name.startswith(OWN_PREFIXES)):
+    if not (record.owner and record.name.startswith(OWN_PREFIXES) and permissions.may_own("read", record.name)):
         permissions.require("read", record.name, "channel")
     if key is None:
         permissions.require("write", exchange or DEFAULT_EXCHANGE, "exchange")
+        permissions.require_key("write", exchange, None)
         return
     permissions.require_send(exchange, key)
     if exchange == "channel" and key not in permissions.vhost.channels:

@@ -33,6 +33,8 @@ class Exchanges:
                 permissions.require("read", wanted.name, "exchange")
                 if check_name(wanted.alternate, "alternate", may_be_empty=True) not in NAMING_EXCHANGES:
                     permissions.require("write", wanted.alternate, "exchange")
+                elif wanted.alternate != "broadcast":
+                    permissions.require_sending_by_name()
             old = vhost.exchange(wanted.name)
             if old is None:
                 if wanted.name.startswith("amq."):
@@ -53,6 +55,7 @@ class Exchanges:
             permissions.require("configure", name, "exchange")
             if name in vhost.built_in or name.startswith("amq."):
                 raise AccessDenied(f"the built-in exchange {name!r} cannot be deleted")
+            permissions.refuse_if_unknown(name)
             vhost.router.require_exchange(name)
             if if_unused and has_bindings(vhost, name):
                 raise Conflict(f"exchange {name!r} is in use")
@@ -65,10 +68,12 @@ class Exchanges:
 
         def decide() -> Change | None:
             self._require_permissions(vhost, permissions, binding)
+            permissions.refuse_if_unknown(binding.exchange)
             vhost.router.require_exchange(binding.exchange)
             if binding.kind == "channel":
                 vhost.channel(binding.destination)
             elif binding.kind == "exchange":
+                permissions.refuse_if_unknown(binding.destination)
                 vhost.router.require_exchange(binding.destination)
             if vhost.has_binding(binding):
                 return None
@@ -103,5 +108,6 @@ class Exchanges:
         self._topology.cache.require_current(vhost)
         permissions.require("write", binding.destination, binding.kind)
         permissions.require("read", binding.exchange, "exchange")
+        permissions.require_key("read", binding.exchange, binding.key)
         if binding.kind == "channel" and (channel := vhost.channels.get(binding.destination)):
             permissions.require_unlocked(channel)

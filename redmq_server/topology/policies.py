@@ -6,6 +6,8 @@ Choosing and resolving are separate steps. Resolving takes a definition, whichev
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from redmq_server.model.arguments import DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, policy_options, queue_type
 from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, FAILED, Given, Options, parse_options
 from redmq_server.model.patterns import matches
@@ -62,6 +64,23 @@ def _applies(policy: PolicyRecord, record: ChannelRecord | ExchangeRecord) -> bo
         return UNSUPPORTED_KEYS[kind].isdisjoint(policy.definition)
     # The limits that made a dead letter would move it on again, through ever more `.dead` channels.
     return not (record.name.endswith(DEAD_SUFFIX) and matches(policy.pattern, record.name.removesuffix(DEAD_SUFFIX)))
+
+
+def under_operator(definition: Definition, ceilings: Definition) -> Definition:
+    """An ordinary policy's definition, merged with an operator policy's."""
+    merged = {**definition, **ceilings}
+    for key in definition.keys() & ceilings.keys():
+        # A negative number is no limit.
+        if numbers := [value for value in (definition[key], ceilings[key]) if type(value) is int and value >= 0]:
+            merged[key] = min(numbers)
+    return merged
+
+
+def without_exemptions(record: ChannelRecord, ceilings: Definition) -> ChannelRecord:
+    """A channel's own "no limit", or its own overflow, overrides an ordinary policy but not an operator's."""
+    capped = policy_options(ceilings)
+    own = record.options.items()
+    return replace(record, options={k: v for k, v in own if k not in capped or (v is not None and k in _LOWER_HOLDS)})
 
 
 def resolve_options(record: ChannelRecord, definition: Definition) -> Options:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
-from redmq_server.model.arguments import policy_alternate, policy_options
+from redmq_server.model.arguments import check_policy_keys, policy_alternate, policy_options
 from redmq_server.model.checks import check_arguments
 from redmq_server.model.limits import Limits
 from redmq_server.model.options import parse_options
@@ -14,8 +14,11 @@ from redmq_server.model.records import (
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
+    NoGuestRecord,
     PolicyRecord,
     Record,
+    TopicGrantRecord,
+    UserLimitRecord,
     UserRecord,
     VhostRecord,
 )
@@ -33,7 +36,13 @@ def check_record(cache: TopologyCache, limits: Limits, record: Record, source: E
         case GrantRecord():
             for pattern in (record.configure, record.write, record.read):
                 check_pattern(pattern)
+        case TopicGrantRecord():
+            check_name(record.exchange, "exchange", may_be_empty=True)
+            check_pattern(record.write)
+            check_pattern(record.read)
         case PolicyRecord():
+            if record.operator:
+                check_policy_keys(record.definition, operator=True)
             check_name(record.name, "policy name")
             check_pattern(record.pattern)
             check_arguments(record.definition, limits)
@@ -68,13 +77,16 @@ def place_records(cache: TopologyCache, limits: Limits, records: list[Record]) -
         return found
 
     for record in records:
-        if not isinstance(record, UserRecord | VhostRecord) and (VhostRecord, record.vhost) not in placed:
+        if (
+            not isinstance(record, UserRecord | UserLimitRecord | NoGuestRecord | VhostRecord)
+            and (VhostRecord, record.vhost) not in placed
+        ):
             cache.vhost(record.vhost)
         source = exchange(record.vhost, record.exchange) if isinstance(record, BindingRecord) else None
         check_record(cache, limits, record, source)
         stored = record
         match record:
-            case GrantRecord() if (UserRecord, record.user) not in placed:
+            case GrantRecord() | TopicGrantRecord() | UserLimitRecord() if (UserRecord, record.user) not in placed:
                 cache.user(record.user)
             case BindingRecord(kind="exchange"):
                 exchange(record.vhost, record.destination)

@@ -1,30 +1,43 @@
 """This broker's copy of one virtual host's topology."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from redmq_client.protocol.errors import NotFound
+from redmq_client.protocol.errors import Conflict, NotFound
 from redmq_server.model.arguments import policy_alternate
-from redmq_server.model.options import Options
+from redmq_server.model.options import DEAD_SUFFIX, Options
 from redmq_server.model.records import (
+    DIRECT_REPLY_PREFIX,
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
     PolicyRecord,
     Record,
+    TopicGrantRecord,
+    UserRecord,
+    VhostLimitRecord,
     VhostRecord,
 )
 from redmq_server.routing import VhostRouter
 from redmq_server.routing.bindings import Bindings
-from redmq_server.topology.policies import Definition, choose_policy, dead_letters_wait, resolve_options
+from redmq_server.topology.policies import (
+    FIXED_OPTIONS,
+    Definition,
+    choose_policy,
+    dead_letters_wait,
+    resolve_options,
+    under_operator,
+    without_exemptions,
+)
 
 
 class Vhost:
     """Only `Topology` changes it. Everyone else reads."""
 
-    def __init__(self, record: VhostRecord, router: VhostRouter) -> None:
+    def __init__(self, record: VhostRecord, router: VhostRouter, users: Mapping[str, UserRecord]) -> None:
+        self.users = users
         self.record = record
         self.name = record.name
         self.router = router
@@ -32,7 +45,11 @@ class Vhost:
         # Those that were declared. The router also has the built-in ones.
         self.exchanges: dict[str, ExchangeRecord] = {}
         self.grants: dict[str, GrantRecord] = {}
+        # By user, then by exchange.
+        self.topic_grants: dict[str, dict[str, TopicGrantRecord]] = {}
         self.policies: dict[str, PolicyRecord] = {}
+        self.operator_policies: dict[str, PolicyRecord] = {}
+        self.limits: dict[str, VhostLimitRecord] = {}
         # Views of the router's index: bindings and taps, by exchange and by the kind and name of their destination.
         self.bindings_from: Mapping[str, Bindings] = router.index.by_source
         self.bindings_to: Mapping[tuple[str, str], Bindings] = router.index.by_destination
@@ -65,11 +82,38 @@ class Vhost:
     def records(self) -> Iterator[Record]:
         """Everything in it, each before the records that need it."""
         yield self.record
+        yield from self.limits.values()
         yield from self.policies.values()
+        yield from self.operator_policies.values()
         yield from self.exchanges.values()
         yield from self.channels.values()
         yield from self.bindings()
+        for grants in self.topic_grants.values():
+            yield from grants.values()
         yield from self.grants.values()
+
+    def require_room(self, names: Collection[str]) -> None:
+        """Raise if creating these channels would pass `max-queues`."""
+        limit = self.limits.get("max-queues")
+        if limit is None or limit.value < 0 or len(self.channels) + len(names) <= limit.value:
+            return
+        added = [name for name in names if self._counts(name)]
+        if added and len(added) + sum(map(self._counts, self.channels)) > limit.value:
+            raise Conflict(
+                f"cannot declare queue {added[0]!r}: queue limit in vhost {self.name!r} ({limit.value}) is reached"
+            )
+
+    def _counts(self, name: str) -> bool:
+        """The channels that the broker itself needs do not, so that the limit never costs a message."""
+        source = name.removesuffix(DEAD_SUFFIX)
+        holds_dead_letters = source != name and source in self.channels and not source.endswith(DEAD_SUFFIX)
+        return not (holds_dead_letters or name in FIXED_OPTIONS or name.startswith(DIRECT_REPLY_PREFIX))
+
+    def policies_of(self, *, operator: bool) -> dict[str, PolicyRecord]:
+        return self.operator_policies if operator else self.policies
+
+    def operator_policy(self, record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
+        return choose_policy(self.operator_policies.values(), record) if isinstance(record, ChannelRecord) else None
 
     def policy(self, record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
         """The one policy that applies."""
@@ -77,11 +121,14 @@ class Vhost:
 
     def definition(self, record: ChannelRecord | ExchangeRecord) -> Definition:
         """What policies set for it, under RabbitMQ's keys."""
-        policy = self.policy(record)
-        return policy.definition if policy else {}
+        policy, operator = self.policy(record), self.operator_policy(record)
+        definition = policy.definition if policy else {}
+        return under_operator(definition, operator.definition) if operator else definition
 
     def options(self, record: ChannelRecord) -> Options:
         """The options in force."""
+        if operator := self.operator_policy(record):
+            record = without_exemptions(record, operator.definition)
         return resolve_options(record, self.definition(record))
 
     def dead_letters_wait(self, record: ChannelRecord) -> bool:

@@ -5,7 +5,7 @@ from redmq_server.topology.vhost import Vhost
 
 
 def test_a_binding_is_listed_from_both_ends_once_and_leaves_nothing_behind(rig):
-    vhost = Vhost(VhostRecord("/"), rig.router)
+    vhost = Vhost(VhostRecord("/"), rig.router, {})
     binding, tap = rig.bind("topic@a", "q", {"n": 1}), rig.tap("topic@#", "watcher")
     vhost.put_binding(BindingRecord("/", "topic", "a", "channel", "q", {"n": 1}))
     assert list(vhost.bindings()) == [binding, tap]
@@ -19,7 +19,7 @@ def test_a_binding_is_listed_from_both_ends_once_and_leaves_nothing_behind(rig):
 
 
 def test_a_tap_on_the_default_exchange_is_listed_there_alone(rig):
-    vhost = Vhost(VhostRecord("/"), rig.router)
+    vhost = Vhost(VhostRecord("/"), rig.router, {})
     taps = [rig.tap(("", "q"), "one"), rig.tap("channel@q", "other")]
     assert list(vhost.bindings()) == taps
     assert [len(vhost.bindings_from[name]) for name in ("", "channel")] == [1, 1]

@@ -49,9 +49,9 @@ class ValidatedSends:
                 if len(send.key) > _SURELY_SHORT:
                     check_name(send.key, "key")
                 if send.exchange != exchange:
-                    delayed, exchange = self._validate_exchange(send.exchange), send.exchange
+                    delayed, exchange = self._validate_exchange(send), send.exchange
                 if by_key:
-                    self._permissions.require_send(send.exchange, send.key)
+                    self._require_keys(send)
                 if send.sender != sender:
                     sender = send.sender and check_name(send.sender, "sender")
                 if send.headers and send.headers is not headers:
@@ -63,9 +63,19 @@ class ValidatedSends:
             except RedMQError as error:
                 self.refusals[at], self.sends[at] = error, PLACEHOLDER
 
-    def _validate_exchange(self, name: str) -> bool:
+    def _require_keys(self, send: Send) -> None:
+        self._permissions.require_send(send.exchange, send.key)
+        if isinstance(send.extras, AmqpExtras):
+            for key in (*send.extras.cc, *send.extras.bcc):
+                self._permissions.require_key("write", send.exchange, key)
+
+    def _validate_exchange(self, send: Send) -> bool:
         """Returns whether it delays messages by their header."""
+        name = send.exchange
         record = self._vhost.router.exchange(check_name(name, "exchange", may_be_empty=True))
+        if record is None:
+            self._permissions.require_send(name, send.key)
+            self._permissions.refuse_if_unknown(name)
         if record and record.internal:
             raise AccessDenied(f"cannot publish to internal exchange {name!r} in vhost {record.vhost!r}")
         return bool(record and record.delayed)

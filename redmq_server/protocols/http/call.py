@@ -28,6 +28,7 @@ class Call:
         self.request = request
         self.query = request.query
         self.admin = broker.admin(user.name)
+        self.admin.require_listing()
 
     def catalogs(self, vhost: str | None = None) -> list[Catalog]:
         """That of `vhost`, or of each that the user may see."""

@@ -22,7 +22,10 @@ from redmq_server.model.records import (
     GrantRecord,
     PolicyRecord,
     Record,
+    TopicGrantRecord,
+    UserLimitRecord,
     UserRecord,
+    VhostLimitRecord,
     VhostRecord,
 )
 
@@ -66,7 +69,7 @@ class Entry(Struct, kw_only=True, gc=False):
 
 
 class VhostEntry(Entry, kw_only=True):
-    harmless = ("tags", "tracing")
+    harmless = ("tags", "tracing", "limits")
 
     name: str
     description: str | None = None
@@ -84,7 +87,16 @@ class VhostEntry(Entry, kw_only=True):
         return VhostRecord(check_name(self.name, "virtual host"), storable(description, "description"))
 
 
+class UserExtras(Struct, frozen=True, gc=False):
+    # Made in RedMQ, and so not held to what RabbitMQ would allow.
+    native: bool | None = None
+    # For a PUT that changes only the tags.
+    keep_password: bool = False
+
+
 class UserEntry(Entry, kw_only=True):
+    harmless = ("limits",)
+
     name: str
     password: str | None = None
     password_hash: str | None = None
@@ -92,6 +104,7 @@ class UserEntry(Entry, kw_only=True):
     tags: str | list[str] | None = None
     # How versions before 2.6 said it.
     administrator: bool = False
+    redmq: UserExtras = UserExtras()
 
     def __repr__(self) -> str:
         return f"UserEntry(name={self.name!r})"
@@ -104,7 +117,9 @@ class UserEntry(Entry, kw_only=True):
         given = self.tags.split(",") if isinstance(self.tags, str) else self.tags or []
         given = [*given, "administrator"] if self.administrator else given
         tags = tuple(dict.fromkeys(check_name(tag.strip(), "tag") for tag in given if tag.strip()))
-        return UserRecord(check_name(self.name, "user"), self.password_hash or "", self._hashing(), tags)
+        return UserRecord(
+            check_name(self.name, "user"), self.password_hash or "", self._hashing(), tags, not self.redmq.native
+        )
 
     def _hashing(self) -> Hashing:
         if not self.password_hash:
@@ -138,6 +153,43 @@ class GrantEntry(Entry, kw_only=True):
         return GrantRecord(vhost, check_name(self.user, "user"), *patterns)
 
 
+class TopicGrantEntry(Entry, kw_only=True):
+    user: str
+    exchange: str
+    write: str
+    read: str
+
+    def record(self, vhost: str) -> TopicGrantRecord:
+        texts = (storable(text, "name or pattern") for text in (self.exchange, self.write, self.read))
+        return TopicGrantRecord(vhost, check_name(self.user, "user"), *texts)
+
+
+class VhostLimitEntry(Entry, kw_only=True):
+    name: str
+    value: int
+
+    def record(self, vhost: str) -> VhostLimitRecord:
+        return _limit(VhostLimitRecord, "max-connections and max-queues", self.name, self.value, vhost=vhost)
+
+
+class UserLimitEntry(Entry, kw_only=True):
+    user: str
+    name: str
+    value: int
+
+    def record(self, vhost: str) -> UserLimitRecord:
+        user = check_name(self.user, "user")
+        return _limit(UserLimitRecord, "max-connections and max-channels", self.name, self.value, user=user)
+
+
+def _limit(kind: type[T], known: str, name: str, value: int, **whose: str) -> T:
+    fields = {"name": name, "value": storable(value, "limit"), **whose}
+    try:
+        return convert(fields, kind)
+    except Invalid:
+        raise Invalid(f"RedMQ cannot keep the limit {name!r:.80}; it has {known}") from None
+
+
 class PolicyEntry(Entry, kw_only=True):
     name: str
     pattern: str
@@ -155,6 +207,11 @@ class PolicyEntry(Entry, kw_only=True):
         return convert(
             fields | {"apply_to": self.apply_to, "priority": storable(self.priority, "priority")}, PolicyRecord
         )
+
+
+class OperatorPolicyEntry(PolicyEntry, kw_only=True):
+    def record(self, vhost: str) -> PolicyRecord:
+        return msgspec.structs.replace(super().record(vhost), operator=True)
 
 
 class Declarable(Entry, kw_only=True):

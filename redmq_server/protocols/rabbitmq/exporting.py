@@ -1,7 +1,7 @@
 """Records in RabbitMQ's shapes, for an export and for the HTTP API."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -16,11 +16,14 @@ from redmq_server.model.records import (
     Declared,
     ExchangeRecord,
     GrantRecord,
+    LimitRecord,
     PolicyRecord,
+    TopicGrantRecord,
     UserRecord,
 )
 from redmq_server.protocols.rabbitmq.entries import ALGORITHMS, DESTINATION_TYPES, as_stored
 from redmq_server.protocols.rabbitmq.pacing import paced
+from redmq_server.topology.cache import TopologyCache
 from redmq_server.topology.vhost import Vhost
 
 Fields = dict[str, Any]
@@ -77,13 +80,33 @@ def policy_fields(record: PolicyRecord) -> Fields:
     }
 
 
-def grant_fields(record: GrantRecord) -> Fields:
+def limit_values(limits: Mapping[str, LimitRecord]) -> dict[str, int]:
+    return {name: record.value for name, record in limits.items()}
+
+
+def _parameters(vhost: Vhost) -> list[Fields]:
+    values: list[tuple[str, str, Fields]] = (
+        [("vhost-limits", "limits", limit_values(vhost.limits))] if vhost.limits else []
+    )
+    for policy in vhost.operator_policies.values():
+        fields = {key: value for key, value in policy_fields(policy).items() if key not in ("vhost", "name")}
+        values.append(("operator_policy", policy.name, fields))
+    return [{"vhost": vhost.name, "component": kind, "name": name, "value": value} for kind, name, value in values]
+
+
+def grant_fields(record: GrantRecord | TopicGrantRecord) -> Fields:
     return msgspec.structs.asdict(record)
 
 
-def user_fields(record: UserRecord) -> Fields:
+def user_fields(record: UserRecord, registry: TopologyCache) -> Fields:
     """Without the hash, which only an export has."""
-    return {"name": record.name, "hashing_algorithm": ALGORITHMS[record.hashing], "tags": list(record.tags)}
+    return {
+        "name": record.name,
+        "hashing_algorithm": ALGORITHMS[record.hashing],
+        "tags": list(record.tags),
+        "limits": limit_values(registry.user_limits.get(record.name, {})),
+        "redmq": {"native": not record.imported},
+    }
 
 
 def _exact(fields: Fields, **exact: Any) -> Fields:
@@ -113,8 +136,10 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
     exchanges: list[ExchangeRecord] = []
     channels: list[ChannelRecord] = []
     bindings: list[BindingRecord] = []
+    parameters: list[Fields] = []
     private = set()
     for vhost in vhosts:
+        parameters += _parameters(vhost)
         policies += vhost.policies.values()
         # RabbitMQ has no exchange named after a handler, so the file declares those that have bindings.
         used = {*vhost.bindings_from, *(name for kind, name in vhost.bindings_to if kind == "exchange")}
@@ -127,6 +152,7 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
                 channels.append(channel)
         bindings += vhost.bindings()
     sections: dict[str, list[Fields]] = {
+        "parameters": parameters,
         "policies": [policy_fields(record) for record in policies],
         "exchanges": [_exchange_entry(record) async for record in paced(exchanges)],
         "queues": [_queue_entry(record) async for record in paced(channels)],
@@ -150,8 +176,13 @@ async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
         return about | sections
     vhosts = admin.vhosts()
     access = {
-        "users": [user_fields(user) | {"password_hash": user.password_hash} for user in registry.users.values()],
+        "users": [
+            user_fields(user, registry) | {"password_hash": user.password_hash} for user in registry.users.values()
+        ],
         "vhosts": [{"name": each.name, "description": each.record.description} for each in vhosts],
         "permissions": [grant_fields(grant) for each in vhosts for grant in each.grants.values()],
+        "topic_permissions": [
+            grant_fields(grant) for each in vhosts for grants in each.topic_grants.values() for grant in grants.values()
+        ],
     }
     return about | access | await _topology(vhosts)

@@ -37,6 +37,7 @@ async def import_definitions(admin: Admin, data: bytes, *, vhost: str, dry_run: 
     plan = Plan(admin, await admin.topology(), found)
     async for item in paced(found.items):
         plan.consider(item)
+    plan.check_room()
     if problems := found.problems + plan.conflicts:
         raise (Invalid if found.problems else Conflict)(_refusal(problems))
     if not dry_run:

@@ -12,12 +12,17 @@ from redmq_server.model.arguments import POLICY_KEYS, SETTINGS
 from redmq_server.model.records import ChannelRecord, PolicyRecord, Record
 from redmq_server.protocols.rabbitmq import entries
 from redmq_server.protocols.rabbitmq.pacing import paced
+from redmq_server.protocols.rabbitmq.restrictions import lift_restrictions
 
 # In the order in which they depend on each other, with what one entry is called.
 SECTIONS: dict[str, tuple[str, type[entries.Entry]]] = {
     "vhosts": ("vhost", entries.VhostEntry),
     "users": ("user", entries.UserEntry),
     "permissions": ("permission", entries.GrantEntry),
+    "topic_permissions": ("topic permission", entries.TopicGrantEntry),
+    "user_limits": ("limit", entries.UserLimitEntry),
+    "vhost_limits": ("limit", entries.VhostLimitEntry),
+    "operator_policies": ("operator policy", entries.OperatorPolicyEntry),
     "policies": ("policy", entries.PolicyEntry),
     "exchanges": ("exchange", entries.ExchangeEntry),
     "queues": ("queue", entries.QueueEntry),
@@ -25,19 +30,19 @@ SECTIONS: dict[str, tuple[str, type[entries.Entry]]] = {
     # Apart from the rest, since RabbitMQ would refuse a file that had them under "bindings".
     "broadcast_bindings": ("binding", entries.BindingEntry),
 }
-GLOBAL_SECTIONS = ("vhosts", "users")
+GLOBAL_SECTIONS = ("vhosts", "users", "user_limits")
+PERMISSION_SECTIONS = ("permissions", "topic_permissions")
+# A file has these inside other entries.
+LIFTED_SECTIONS = ("user_limits", "vhost_limits", "operator_policies")
 TOPOLOGY_SECTIONS = ("exchanges", "queues", "bindings", "broadcast_bindings")
 LACKING_SECTIONS = {
     "parameters": "RedMQ has no such component",
     "global_parameters": "RedMQ has no global parameters",
-    "topic_permissions": "RedMQ has no topic permissions, so the user may use every key of the exchange",
 }
 LACKING_COMPONENTS = {
     "shovel": "RedMQ has no shovels",
     "federation-upstream": "RedMQ has no federation",
     "federation-upstream-set": "RedMQ has no federation",
-    "operator_policy": "RedMQ has no operator policies; use an ordinary one",
-    "vhost-limits": "RedMQ's limits are options of the server",
 }
 ABOUT_THE_EXPORT = {
     *("rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format"),
@@ -77,7 +82,7 @@ class Definitions:
     left_out: dict[tuple[str, str, str], bool] = field(default_factory=dict)
 
     def leave_out(self, section: str, vhost: Any, raw: Any, *, sound: bool) -> None:
-        if isinstance(raw, dict) and isinstance(name := raw.get("name"), str):
+        if section not in LIFTED_SECTIONS and isinstance(raw, dict) and isinstance(name := raw.get("name"), str):
             self.left_out[section, "" if section in GLOBAL_SECTIONS else str(vhost), name] = sound
 
 
@@ -107,8 +112,14 @@ class Parser:
 
     async def parse(self, document: dict[str, Any]) -> Definitions:
         if not document.keys() & (SECTIONS.keys() | LACKING_SECTIONS.keys()):
-            raise Invalid(f"this is not a definitions file: it has none of the keys {', '.join(list(SECTIONS)[:-1])}")
+            keys = ", ".join(name for name in list(SECTIONS)[:-1] if name not in LIFTED_SECTIONS)
+            raise Invalid(f"this is not a definitions file: it has none of the keys {keys}")
         sections = {name: self._list(name, document.get(name)) for name in (*SECTIONS, *LACKING_SECTIONS)}
+        lift_restrictions(sections)
+        if document.get("product_name") == "RedMQ":
+            # An export that does not say where a user came from is from before that made a difference.
+            native = {"redmq": {"native": True}}
+            sections["users"] = [native | raw if isinstance(raw, dict) else raw for raw in sections["users"]]
         self._choose_vhost(sections)
         for section in SECTIONS:
             async for number, raw in paced(enumerate(sections[section], 1)):
@@ -143,11 +154,11 @@ class Parser:
     def _read(self, section: str, number: int, raw: Any) -> None:
         vhost = self._vhost_of(raw)
         try:
-            if self._confined and section in (*GLOBAL_SECTIONS, "permissions"):
+            if self._confined and section in (*GLOBAL_SECTIONS, *PERMISSION_SECTIONS):
                 raise entries.Lacking("an import into one virtual host takes no users, permissions or virtual hosts")
             entry = entries.convert(raw, SECTIONS[section][1])
             # A grant is for the vhost that it names, wherever the topology goes.
-            vhost = raw.get("vhost", vhost) if section == "permissions" else vhost
+            vhost = raw.get("vhost", vhost) if section in PERMISSION_SECTIONS else vhost
             item = Item(section, number, entry.record(check_name(vhost, "virtual host")), raw, vhost)
         except RedMQError as error:
             label = describe(section, number, raw, vhost)

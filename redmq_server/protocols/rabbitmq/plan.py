@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Conflict, Invalid, RedMQError, UnknownHandler
 from redmq_client.protocol.names import PRIVATE_PREFIX
+from redmq_server.auth.logins import GUEST
 from redmq_server.broker import Admin
 from redmq_server.model.arguments import channel_options, check_same_channel, check_same_exchange
 from redmq_server.model.records import (
@@ -14,9 +15,13 @@ from redmq_server.model.records import (
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
+    NoGuestRecord,
     PolicyRecord,
     Record,
+    TopicGrantRecord,
+    UserLimitRecord,
     UserRecord,
+    VhostLimitRecord,
     VhostRecord,
 )
 from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored
@@ -79,6 +84,19 @@ class Plan:
             self.records.append(new)
         self._seen[key] = record
 
+    def check_room(self) -> None:
+        """Once all is considered: the new queues must fit a `max-queues` that the file leaves as it is."""
+        added: dict[str, list[str]] = {}
+        for record in self.records:
+            if isinstance(record, ChannelRecord) and (VhostLimitRecord, record.vhost, "max-queues") not in self._seen:
+                added.setdefault(record.vhost, []).append(record.name)
+        for name, channels in added.items():
+            vhost = self._registry.vhost_or_blank(name)
+            try:
+                vhost.require_room([channel for channel in channels if channel not in vhost.channels])
+            except Conflict as error:
+                self.conflicts.append(str(error))
+
     def _has_vhost(self, name: str) -> bool:
         return name in self._registry.vhosts or (VhostRecord, name) in self._seen
 
@@ -87,12 +105,19 @@ class Plan:
             return self._registry.users.get(record.name)
         if isinstance(record, VhostRecord):
             return self._registry.vhosts[record.name].record if record.name in self._registry.vhosts else None
+        if isinstance(record, UserLimitRecord):
+            return self._registry.user_limits.get(record.user, {}).get(record.name)
+        assert not isinstance(record, NoGuestRecord)
         vhost = self._registry.vhost_or_blank(record.vhost)
         match record:
+            case TopicGrantRecord():
+                return vhost.topic_grants.get(record.user, {}).get(record.exchange)
+            case VhostLimitRecord():
+                return vhost.limits.get(record.name)
             case GrantRecord():
                 return vhost.grants.get(record.user)
             case PolicyRecord():
-                return vhost.policies.get(record.name)
+                return vhost.policies_of(operator=record.operator).get(record.name)
             case ExchangeRecord():
                 found = vhost.exchange(record.name)
                 return found and replace(found, vhost=record.vhost)
@@ -106,7 +131,9 @@ class Plan:
         source = None
         if isinstance(record, ExchangeRecord | ChannelRecord) and record.name.startswith(("amq.", PRIVATE_PREFIX)):
             raise Lacking("such a name is the broker's to give")
-        if isinstance(record, GrantRecord):
+        if isinstance(record, UserRecord) and record.name == GUEST:
+            raise Lacking("an import never adds guest; if you need that user, add it with `redmq user add`")
+        if isinstance(record, GrantRecord | TopicGrantRecord | UserLimitRecord):
             if record.user not in self._registry.users and (UserRecord, record.user) not in self._seen:
                 raise self._missing("users", "", record.user, "user")
         elif isinstance(record, BindingRecord):

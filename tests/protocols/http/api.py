@@ -86,7 +86,7 @@ class Api:
         return Api(self.server, name, self.user, self.password)
 
     def new_user(self, name, tags="", **patterns):
-        self.put(f"users/{escape(name)}", password="sécret", tags=tags)
+        self.put(f"users/{escape(name)}", password="sécret", tags=tags, redmq={"native": True})
         if patterns:
             self.put(f"permissions/~/{escape(name)}", **dict.fromkeys(EVERYTHING, "") | patterns)
         return Api(self.server, self.vhost, name, "sécret")

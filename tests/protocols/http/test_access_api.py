@@ -68,8 +68,8 @@ def test_only_administrators_manage_users_vhosts_policies_and_definitions(api, n
     body = {"password": "p", "pattern": "", "definition": {}, "queues": [], **EVERYTHING}
     for method, path in every_request():
         section = path.split("/")[0]
-        secret = section in ("users", "definitions") or "permissions" in path
-        if secret or (section in ("vhosts", "policies") and method != "GET"):
+        secret = section in ("users", "definitions", "user-limits") or "permissions" in path
+        if secret or (section in ("vhosts", "policies", "operator-policies", "vhost-limits") and method != "GET"):
             assert user.request(method, path, body).status == 401, (method, path)
 
 
@@ -94,7 +94,7 @@ def test_a_user_sees_only_permitted_names_and_virtual_hosts(api, name, native):
 
 def test_users_are_shared_with_the_other_protocols_and_changes_hold_at_once(api, name):
     user = api.new_user(name, **EVERYTHING)
-    api.put(f"users/{name}", tags="monitoring")
+    api.put(f"users/{name}", tags="monitoring", redmq={"keep_password": True})
     assert user.get("whoami") == {"name": name, "tags": ["monitoring"]}
     with Client(user.url) as client:
         assert client.channels() == []

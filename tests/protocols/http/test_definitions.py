@@ -62,13 +62,16 @@ def test_a_real_export_routes_as_it_did(moved):
 )
 def test_users_log_in_with_sha256_sha512_and_md5_hashes(moved, user, password):
     with Client(Api(moved[0].server, "shop", user, password).url) as client:
-        assert "orders.new" in [channel["name"] for channel in client.channels()]
+        assert client.peek("orders.new") == []
 
 
 def test_permissions_come_along_and_a_user_with_no_password_stays_out(moved):
     server = moved[0].server
     app = Api(server, "shop", "shop-app", "shop-password")
+    assert "management" in app.request("GET", "whoami").reason
+    moved[0].put("users/shop-app", tags="management", redmq={"keep_password": True})
     assert [app.request("PUT", f"queues/~/{name}").status for name in ("orders.extra", "other")] == [201, 401]
+    moved[0].put("users/shop-app", tags="", redmq={"keep_password": True})
     assert Api(server, "shop", "certificate-only", "").request("GET", "whoami").status == 401
 
 
@@ -78,9 +81,6 @@ def test_what_redmq_lacks_is_listed(moved):
         "binding of 'history' to 'orders' with key '#' in vhost 'shop'",
         "shovel 'move-errors' in vhost '/'",
         "federation-upstream 'origin' in vhost 'shop'",
-        "operator_policy 'ceiling' in vhost 'shop'",
-        "vhost-limits 'limits' in vhost 'shop'",
-        "topic permission of user 'shop-app' in vhost 'shop'",
         "global parameter 'cluster_name'",
         "global parameter 'internal_cluster_id'",
         "key 'ha-mode' of policy 'capped' in vhost 'shop'",
@@ -161,12 +161,15 @@ def test_tags_are_a_string_a_list_or_missing(api, native, name, tags, expected):
     # With no algorithm named, as before RabbitMQ 3.6.
     hashed = base64.b64encode(b"salt" + hashlib.new("md5", b"saltsecret").digest()).decode()
     native.import_definitions(file(users=[{"name": name, "password_hash": hashed} | tags]))
-    assert Api(api.server, "/", name, "secret").get("whoami")["tags"] == ["management", "monitoring"][:expected]
+    assert Api(api.server, "/", name, "secret").request("GET", "whoami").status == (200 if expected else 401)
+    assert api.get(f"users/{name}")["tags"] == ["management", "monitoring"][:expected]
 
 
 def test_a_changed_user_is_replaced_and_named(api, native, name):
     api.new_user(name)
-    assert native.import_definitions(file(users=[{"name": name, "password": "new"}]))["updated"] == [f"user {name!r}"]
+    assert native.import_definitions(file(users=[{"name": name, "password": "new", "tags": "management"}]))[
+        "updated"
+    ] == [f"user {name!r}"]
     assert Api(api.server, "/", name, "new").get("whoami")["name"] == name
 
 

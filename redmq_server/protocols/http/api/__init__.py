@@ -7,11 +7,16 @@ from redmq_server.protocols.http.api import (
     definitions,
     exchanges,
     group,
+    limits,
     messages,
+    policies,
     queues,
 )
 from redmq_server.protocols.http.routes import Routes
 
 ROUTES = Routes(
-    *(part.route for part in (access, bindings, connections, definitions, exchanges, group, messages, queues))
+    *(
+        part.route
+        for part in (access, bindings, connections, definitions, exchanges, group, limits, messages, policies, queues)
+    )
 )

@@ -1,26 +1,19 @@
-"""Users, virtual hosts, permissions and policies."""
+"""Users, virtual hosts and permissions."""
 
 from msgspec.structs import replace
 
-from redmq_client.protocol.errors import Invalid, NotFound
+from redmq_client.protocol.errors import NotFound
 from redmq_server.broker import Catalog
-from redmq_server.model.arguments import POLICY_KEYS
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http.call import Call, stored
-from redmq_server.protocols.http.http import Response
+from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.http.survey import totals
-from redmq_server.protocols.rabbitmq.entries import GrantEntry, PolicyEntry, UserEntry, VhostEntry
-from redmq_server.protocols.rabbitmq.exporting import grant_fields, policy_fields, user_fields
+from redmq_server.protocols.rabbitmq.entries import GrantEntry, TopicGrantEntry, UserEntry, VhostEntry
+from redmq_server.protocols.rabbitmq.exporting import grant_fields, user_fields
 
 route = Routes()
-
-# How RabbitMQ's other policy keys start. They are kept with no effect, and any further key is a mistake.
-IDLE_POLICY_KEYS = (
-    *("ha-", "federation-", "queue-", "stream-", "max-in-memory-", "max-age"),
-    *("dead-letter-strategy", "consumer-timeout", "initial-cluster-size", "target-group-size"),
-)
 
 
 @route("GET", "whoami")
@@ -36,31 +29,40 @@ async def _user(call: Call, name: str) -> UserRecord:
 
 @route("GET", "users")
 async def list_users(call: Call) -> Response:
-    users = (await call.admin.topology()).users.values()
-    return await list_rows(call.query, [user_fields(user) for user in users], "name")
+    registry = await call.admin.topology()
+    return await list_rows(call.query, [user_fields(user, registry) for user in registry.users.values()], "name")
 
 
 @route("GET", "users/{name}")
 async def get_user(call: Call, name: str) -> Row:
-    return user_fields(await _user(call, name))
+    return user_fields(await _user(call, name), await call.admin.topology())
 
 
 @route("PUT", "users/{name}")
 async def put_user(call: Call, name: str) -> Response:
-    """A password or tags that are left out stay as they are."""
-    registry = await call.admin.topology()
+    """As in RabbitMQ, a user who is given no password is left with none. Tags that are left out stay as they are."""
+    existed = name in (await call.admin.topology()).users
     entry = await call.body(UserEntry, name=name)
-    user = entry.record("")
+    given, close = entry.record(""), call.flag("close_connections")
     if entry.password:
-        user = replace(user, password_hash=await call.admin.hash_password(entry.password), hashing="argon2")
-    if old := registry.users.get(name):
+        given = replace(given, password_hash=await call.admin.hash_password(entry.password), hashing="argon2")
+
+    def decide(old: UserRecord | None) -> UserRecord:
+        if old is None:
+            return given
         call.refuse_if_taken(True, f"the user {name!r}")
-        if entry.password is None and entry.password_hash is None:
-            user = replace(user, password_hash=old.password_hash, hashing=old.hashing)
-        if entry.tags is None:
-            user = replace(user, tags=old.tags)
-    await call.admin.apply([user])
-    return stored(old is not None)
+        password = old if entry.redmq.keep_password and not given.password_hash else given
+        tags = old.tags if entry.tags is None else given.tags
+        imported = old.imported if entry.redmq.native is None else given.imported
+        return UserRecord(name, password.password_hash, password.hashing, tags, imported)
+
+    await call.admin.put_user(name, decide)
+    if not existed:
+        return Response(201)
+    count = await call.admin.find_old_logins(name, close=close)
+    if "close_connections" in call.query:
+        return json_response({"connections": count, "closed": close})
+    return Response(204, (), {"X-Old-Password-Connections": str(count)})
 
 
 @route("DELETE", "users/{name}")
@@ -136,31 +138,37 @@ async def delete_grant(call: Call, vhost: str, user: str) -> None:
     await call.admin.revoke(vhost, user)
 
 
-@route("GET", "policies", "policies/{vhost}")
-async def list_policies(call: Call, vhost: str | None = None) -> Response:
-    policies = (policy for catalog in call.catalogs(vhost) for policy in catalog.vhost.policies.values())
-    return await list_rows(call.query, [policy_fields(policy) for policy in policies], "name")
+async def _topic_rows(call: Call, vhost: str | None, user: str | None) -> list[Row]:
+    await (call.admin.topology() if user is None else _user(call, user))
+    by_user = (grants for catalog in call.catalogs(vhost) for grants in catalog.vhost.topic_grants.values())
+    return [grant_fields(grant) for grants in by_user for grant in grants.values() if user in (None, grant.user)]
 
 
-@route("GET", "policies/{vhost}/{name}")
-async def get_policy(call: Call, vhost: str, name: str) -> Row:
-    if policy := call.admin.catalog(vhost).vhost.policies.get(name):
-        return policy_fields(policy)
-    raise NotFound(f"no policy {name!r} in virtual host {vhost!r}")
+@route("GET", "topic-permissions", "vhosts/{vhost}/topic-permissions", "users/{user}/topic-permissions")
+async def list_topic_grants(call: Call, vhost: str | None = None, user: str | None = None) -> Response:
+    return await list_rows(call.query, await _topic_rows(call, vhost, user), "user", "vhost", "exchange")
 
 
-@route("PUT", "policies/{vhost}/{name}")
-async def put_policy(call: Call, vhost: str, name: str) -> Response:
-    existed = name in (await call.admin.topology()).vhost(vhost).policies
-    call.refuse_if_taken(existed, f"the policy {name!r}")
-    record = (await call.body(PolicyEntry, name=name)).record(vhost)
-    for key in record.definition:
-        if key not in POLICY_KEYS and not key.startswith(IDLE_POLICY_KEYS):
-            raise Invalid(f"a policy has no key {key!r:.80}; the keys are {', '.join(sorted(POLICY_KEYS))}")
-    await call.admin.put_policy(record)
-    return stored(existed)
+@route("GET", "topic-permissions/{vhost}/{user}")
+async def get_topic_grants(call: Call, vhost: str, user: str) -> list[Row]:
+    if rows := await _topic_rows(call, vhost, user):
+        return rows
+    raise NotFound(f"no topic permission of user {user!r} in virtual host {vhost!r}")
 
 
-@route("DELETE", "policies/{vhost}/{name}")
-async def delete_policy(call: Call, vhost: str, name: str) -> None:
-    await call.admin.delete_policy(vhost, name)
+@route("PUT", "topic-permissions/{vhost}/{user}")
+async def put_topic_grant(call: Call, vhost: str, user: str) -> Response:
+    rows = await _topic_rows(call, vhost, user)
+    record = (await call.body(TopicGrantEntry, user=user)).record(vhost)
+    await call.admin.apply([record])
+    return stored(any(row["exchange"] == record.exchange for row in rows))
+
+
+@route("DELETE", "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
+async def delete_topic_grants(call: Call, vhost: str, user: str, exchange: str | None = None) -> None:
+    await call.admin.remove(
+        lambda cache: [
+            g for g in cache.vhost(vhost).topic_grants.get(user, {}).values() if exchange in (None, g.exchange)
+        ],
+        f"such topic permission of user {user!r} in virtual host {vhost!r}",
+    )

@@ -28,18 +28,18 @@ def visible_exchange(catalog: Catalog, name: str) -> ExchangeRecord:
     record = catalog.vhost.router.exchange(own_name(name))
     if record is None or not catalog.sees(record.name):
         raise UnknownExchange(f"no exchange {name!r} in virtual host {catalog.vhost.name!r}")
-    return record
+    return catalog.as_seen(record)
 
 
 def _row(catalog: Catalog, record: ExchangeRecord) -> Row:
     vhost = catalog.vhost
     policy = vhost.policy(record) if record.name else None
-    return exchange_fields(vhost.exchange(record.name) or record) | {
+    return exchange_fields(catalog.as_seen(vhost.exchange(record.name) or record)) | {
         "policy": policy and policy.name,
         "handler": record.handler,
         "alternate": record.alternate,
         "built_in": record.name in vhost.built_in,
-        "bindings": len(vhost.bindings_from.get(record.name, ())),
+        "bindings": catalog.binding_count(record.name),
     }
 
 

@@ -11,7 +11,7 @@ from redmq_server.model.arguments import queue_type
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.model.stats import QueueStats
-from redmq_server.protocols.amqp.topology import check_queue
+from redmq_server.protocols.amqp.declarations import check_queue
 from redmq_server.protocols.http.api.connections import consumer_rows
 from redmq_server.protocols.http.call import Call, stored
 from redmq_server.protocols.http.http import Response
@@ -44,7 +44,7 @@ def _row(call: Call, catalog: Catalog, status: ChannelStatus, ready: dict[str, i
     record, stats = status.record, status.stats
     dead = dead_letter_channel(status)
     dead = dead if dead is not None and catalog.sees(dead) else None
-    policy = catalog.vhost.policies.get(status.policy) if status.policy else None
+    operator_policy = catalog.vhost.operator_policy(record)
     counts = {"publish": stats.received, "deliver_get": stats.delivered, "ack": stats.acked}
     counts |= {"dead_letter": stats.dead_lettered, "drop": stats.dropped}
     return {
@@ -54,7 +54,8 @@ def _row(call: Call, catalog: Catalog, status: ChannelStatus, ready: dict[str, i
         "state": "running",
         "exclusive": record.owner is not None,
         "policy": status.policy,
-        "effective_policy_definition": policy.definition if policy else {},
+        "operator_policy": operator_policy and operator_policy.name,
+        "effective_policy_definition": catalog.vhost.definition(record),
         "message_stats": with_rates(counts, call.survey.rates((record.vhost, record.name, record.generation), counts)),
         "dead_letter_channel": dead,
         "messages_dead": None if dead is None else ready.get(dead, 0),

@@ -9,7 +9,7 @@ import msgspec
 
 from redmq_server.broker import Catalog, ChannelStatus
 from redmq_server.model.elements import decode_element
-from redmq_server.protocols.native.caller import Caller
+from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.commands.messages import read_send
 from redmq_server.protocols.native.elements import describe
@@ -19,7 +19,7 @@ _ROWS_PER_TURN = 2000
 to_json = msgspec.json.Encoder(enc_hook=repr).encode
 
 
-async def _catalog(connection: Caller) -> Catalog:
+async def _catalog(connection: ClientState) -> Catalog:
     """Up to date, and with this connection's own settlements counted."""
     session = connection.session
     await session.flush_settles()
@@ -39,7 +39,7 @@ async def _listing(rows: Iterable[object]) -> str:
 class channels:
     """CHANNELS"""
 
-    async def run(self, connection: Caller) -> str:
+    async def run(self, connection: ClientState) -> str:
         catalog = await _catalog(connection)
         return await _listing(map(self._row, await catalog.status(catalog.channels())))
 
@@ -65,7 +65,7 @@ class channels:
 class exchanges:
     """EXCHANGES"""
 
-    async def run(self, connection: Caller) -> str:
+    async def run(self, connection: ClientState) -> str:
         catalog = await _catalog(connection)
         return await _listing(
             {
@@ -82,7 +82,7 @@ class exchanges:
 class bindings:
     """BINDINGS"""
 
-    async def run(self, connection: Caller) -> str:
+    async def run(self, connection: ClientState) -> str:
         fields = "exchange", "key", "kind", "destination", "arguments"
         catalog = await _catalog(connection)
         return await _listing({field: getattr(each, field) for field in fields} for each in catalog.bindings())
@@ -93,14 +93,14 @@ class handlers:
 
     needs = "login"
 
-    async def run(self, connection: Caller) -> str:
+    async def run(self, connection: ClientState) -> str:
         """This broker's own, with errors hidden from all but administrators."""
         reports = await connection.admin.reports()
         return await _listing(next(each.handlers for each in reports if each.id == connection.broker.node))
 
 
-async def peek_page(connection: Caller, channel: str, start: str, count: str) -> list[bytes]:
-    await _catalog(connection)
+async def peek_page(connection: ClientState, channel: str, start: str, count: str) -> list[bytes]:
+    await connection.session.flush_settles()
     page = words.number(start, "start", int, 2**52), words.number(count, "count", int, 2**31)
     return await connection.session.peek(channel, *page)
 
@@ -108,14 +108,14 @@ async def peek_page(connection: Caller, channel: str, start: str, count: str) ->
 class peek:
     """PEEK channel [start] [count]"""
 
-    async def run(self, connection: Caller, channel: str, start: str = "0", count: str = "10") -> list[object]:
+    async def run(self, connection: ClientState, channel: str, start: str = "0", count: str = "10") -> list[object]:
         return [describe(decode_element(element)) for element in await peek_page(connection, channel, start, count)]
 
 
 class replay:
     """REPLAY channel [id ...]"""
 
-    async def run(self, connection: Caller, channel: str, *ids: str) -> str:
+    async def run(self, connection: ClientState, channel: str, *ids: str) -> str:
         last = None
         async with contextlib.aclosing(connection.session.replay(channel, ids or None)) as steps:  # type: ignore[type-var]
             async for last in steps:
@@ -129,7 +129,7 @@ class explain:
 
     binary = True
 
-    async def run(self, connection: Caller, address: bytes, body: bytes = b"", *rest: bytes) -> str:
+    async def run(self, connection: ClientState, address: bytes, body: bytes = b"", *rest: bytes) -> str:
         return to_json(await connection.session.explain(read_send(connection, address, body, rest))).decode()
 
 

@@ -14,6 +14,7 @@ export function editUser(user) {
       required: !user,
       hint: user && "Leave it empty to keep the present one.",
     }),
+    user && checkbox("Close connections that used an old password", "close", false),
     checkbox("Administrator", ADMINISTRATOR, tags.includes(ADMINISTRATOR)),
   ];
   form(user ? `Edit ${user.name}` : "New user", user ? "Save" : "Create", fields, async (values) => {
@@ -22,9 +23,13 @@ export function editUser(user) {
     const body = {
       password: values.password || undefined,
       tags: values[ADMINISTRATOR] ? [...kept, ADMINISTRATOR] : kept,
+      redmq: user ? { keep_password: !values.password } : { native: true },
     };
-    await put(path`users/${name}`, body, { onlyNew: !user });
-    return `The user ${name} is saved.`;
+    const target = `${path`users/${name}`}?close_connections=${Boolean(values.close)}`;
+    const old = await put(target, body, { onlyNew: !user });
+    const saved = `The user ${name} is saved.`;
+    if (!old?.connections) return saved;
+    return `${saved} Connections that used an old password: ${old.connections}, ${old.closed ? "closed" : "still open"}.`;
   });
 }
 
