@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from redmq_client import AccessDenied, Client, RedMQError
-from tests.broker.outside import readiness
+from tests.broker.outside import metric, readiness
 from tests.support.wait import wait_until
 
 
@@ -44,6 +44,7 @@ def test_it_is_reported_and_clients_recover_once_their_user_exists(start_pair, c
     empty(redis)
     wait_until(lambda: "Redis has been emptied" in server.log, timeout=15)
     wait_until(lambda: readiness(server) == 200 and sends(root))
+    assert metric(server, "redis_emptied", ("root", "secret")) == 1
     assert_guest_is_refused(server)
     with pytest.raises(AccessDenied):
         connect(server, login="worker:secret@").channels()
