@@ -51,6 +51,24 @@ class Signal(Generic[*Arguments]):
             observer(*arguments)
 
 
+class Countdown:
+    """Calls `finished` each time that all that was added is done."""
+
+    __slots__ = ("_count", "_finished")
+
+    def __init__(self, finished: Callable[[], None]) -> None:
+        self._finished = finished
+        self._count = 0
+
+    def add(self) -> None:
+        self._count += 1
+
+    def done(self) -> None:
+        self._count -= 1
+        if not self._count:
+            self._finished()
+
+
 def tell(callback: Callable[[*Arguments], object], *arguments: *Arguments) -> bool:
     """Call a front end, whose fault must not cut short work for other connections. Returns whether it coped."""
     try:

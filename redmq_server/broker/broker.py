@@ -14,8 +14,9 @@ from redmq_server.broker.admin import Admin
 from redmq_server.broker.catalog import Catalog
 from redmq_server.broker.channels import Channels
 from redmq_server.broker.commit.capacity import Capacity, DiskRoom
-from redmq_server.broker.commit.loop import CommitLoop
+from redmq_server.broker.commit.loop import CommitLoops
 from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.broker.commit.stager import Stager
 from redmq_server.broker.connection_limits import ConnectionLimits
 from redmq_server.broker.gateway import Ticket
 from redmq_server.broker.listeners import Listeners
@@ -42,6 +43,7 @@ from redmq_server.model.limits import Limits
 from redmq_server.model.records import UserRecord
 from redmq_server.model.stats import Alarm, Counters
 from redmq_server.routing import Plugins, Routers
+from redmq_server.store.migration import migrate
 from redmq_server.store.notices import Changed, Wake
 from redmq_server.store.redis import Link
 from redmq_server.store.redis_clock import RedisClock
@@ -95,7 +97,7 @@ class Broker:
         self.rpc = rpc = Rpc(node, notices, lease, tasks, clock)
 
         self.routers = Routers(plugins, limits, link.blocking_client, link.async_client, clock)
-        self.pending = pending = PendingWork(clock)
+        self.pending = pending = PendingWork(link, clock)
         cache, wiper = TopologyCache(self.routers), Wiper(link, pending)
         self.topology = topology = Topology(link, node, cache, wiper.wipe, timeout, tasks, clock)
         self._logins = logins = Logins(
@@ -104,7 +106,8 @@ class Broker:
         self._seeder = Seeder(topology, logins, administrator)
 
         self.capacity = capacity = Capacity(link, disk_room, alarms, tasks)
-        self.commits = CommitLoop(link, node, pending, topology, capacity, timeout, redis_clock, clock)
+        stager = Stager(pending, topology, capacity, redis_clock, clock)
+        self.commits = CommitLoops(link, node, pending, stager, topology, capacity, timeout, redis_clock, tasks, clock)
         self.queues = queues = Queues(link, pending, topology, wiper, tasks, message_clock)
         router = BatchRouter(topology, limits.wait_seconds, clock)
         make_sender = partial(Sender, router, queues, pending, capacity, counters, timeout, redis_clock, tasks, clock)
@@ -147,7 +150,7 @@ class Broker:
             return "the broker is not serving"
         if not self._notices.redis_answers:
             return "Redis is not answering"
-        return self.link.unsafe or self._alarms.active.get("emptied_redis")
+        return self.alarms.get("unsafe_redis") or self.alarms.get("emptied_redis")
 
     @property
     def alarms(self) -> Mapping[Alarm, str]:
@@ -155,9 +158,10 @@ class Broker:
 
     async def start(self, *, alone: bool = False) -> None:
         """With `alone`, the caller knows that no other broker is alive on this Redis."""
+        await migrate(self.link, self.clock, alone=alone)
         await self._timeout.run(self._lease.join(alone=alone))
-        for work in (self._lease.keep(), self.commits.run(), self.commits.watch()):
-            self.tasks.spawn(work)
+        self.tasks.spawn(self._lease.keep())
+        self.commits.start()
         await self._notices.start()
         await self._seeder.seed()
         await self.capacity.read()

@@ -29,6 +29,9 @@ class Notices:
 
     @property
     def redis_answers(self) -> bool:
+        if self._link.sharded:
+            # A shard that fails concerns only its own channels, unless it has the leases and the topology.
+            return not self._timeout.is_lease_overdue(AWAY_SECONDS)
         return self._link.reachable and not self._timeout.is_overdue(AWAY_SECONDS)
 
     async def start(self) -> None:

@@ -1,5 +1,6 @@
 """Writing and reading elements. The leading fields have fixed widths, which lua/element.lua relies on."""
 
+import contextlib
 import struct
 from collections.abc import Sequence
 
@@ -7,11 +8,13 @@ import msgspec
 
 from redmq_client.protocol.envelope import Content, Element
 
+LARGE_BYTES = 2**13
 # An array of nine: version 1, then the id, whose last eight bytes are the sender's number.
 _OPENING = b"\x99\x01\xc4\x10"
 # The time stored; no expiry, failures or delivery yet; the priority; and the type of the body's size.
 _stamp = struct.Struct(">BQBQBIBBBB").pack
 _head = struct.Struct(">12sQ27sI").pack
+_read_size = struct.Struct(">43x4sI").unpack_from
 _encode = msgspec.msgpack.Encoder().encode
 # Sorting puts `bcc` first, where it can be seen with no decoding.
 _encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
@@ -25,13 +28,46 @@ def encode_elements(origin: bytes, first: int, stored: int, priority: int, conte
     opening = _OPENING + origin
     stamp = _stamp(0xCF, stored, 0xCF, 0, 0xCE, 0, 0xC2, 0xCC, priority, 0xCE)
     return [
-        _head(opening, number, stamp, len(content.body)) + (_encode_sorted if content.bcc else _encode)(content)
+        _head(opening, number, stamp, size) + _encode(content)
+        if (size := len(content.body)) < LARGE_BYTES and not content.bcc
+        else _encode_large(_head(opening, number, stamp, size), content)
         for number, content in enumerate(contents, first)
     ]
 
 
+def _encode_large(head: bytes, content: Content) -> bytes:
+    """The body is copied once, and not into the encoder, out of it, and again behind the head."""
+    encoded = (_encode_sorted if content.bcc else _encode)(msgspec.structs.replace(content, body=b""))
+    # Only text comes before the body, and these bytes are not UTF-8.
+    before, _, after = encoded.partition(b"\xa4body\xc4\x00")
+    return b"".join([head, before, b"\xa4body\xc6", len(content.body).to_bytes(4), content.body, after])
+
+
 def encode_element(identity: bytes, stored: int, priority: int, content: Content) -> bytes:
     return encode_elements(identity[:8], int.from_bytes(identity[8:]), stored, priority, [content])[0]
+
+
+def as_elements(items: list[bytes]) -> tuple[list[bytes], int]:
+    """Items of a channel's list as elements, and the bytes of their bodies.
+
+    As in lua/element.lua, whatever else someone has pushed there becomes the body of a message.
+    """
+    if not items:
+        return items, 0
+    with contextlib.suppress(struct.error):
+        markers, sizes = zip(*map(_read_size, items), strict=True)
+        if all(map(_is_marker, set(markers))):
+            return items, sum(sizes)
+    return as_elements([item if _is_marker(item[43:47]) and len(item) > 50 else _wrap(item) for item in items])
+
+
+def _is_marker(marker: bytes) -> bool:
+    """No text has these three type bytes so close together."""
+    return marker[:2] in (b"\xc2\xcc", b"\xc3\xcc") and marker[3:] == b"\xce"
+
+
+def _wrap(body: bytes) -> bytes:
+    return encode_element(bytes(16), 0, 0, Content("", "", body))
 
 
 def without_blind_copies(elements: Sequence[bytes]) -> list[bytes]:

@@ -12,8 +12,8 @@ from redmq_server.model.elements import decode_element
 from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_all, run_one
-from redmq_server.store.ops import Position
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.ops import ALL_LISTS, Position
+from redmq_server.store.redis import Link, ScriptCall
 
 STATS_PAGE = 200
 PAGE_MESSAGES = 500
@@ -57,7 +57,7 @@ async def read_stats(link: Link, tags: Sequence[bytes], *, readers: bool = False
     for tag in tags:
         by_slot.setdefault(link.slot(tag), []).append(tag)
     calls = [
-        Call(scripts.INSPECT, [key for tag in group for key in keys.channel_keys(tag)], [b"%d" % readers])
+        ScriptCall(scripts.INSPECT, [key for tag in group for key in keys.channel_keys(tag)], [b"%d" % readers])
         for group in by_slot.values()
     ]
     found: dict[bytes, bytes] = {}
@@ -71,10 +71,14 @@ async def measure(link: Link, tags: Sequence[bytes]) -> list[int]:
     calls, shares, sizes = [], [], [0] * len(tags)
     for at, (tag, stats) in enumerate(zip(tags, await read_stats(link, tags, readers=True), strict=True)):
         if stats.ready or stats.timed or stats.outbox:
-            calls.append(Call(scripts.MEASURE, keys.channel_keys(tag), []))
+            calls.append(ScriptCall(scripts.MEASURE, keys.channel_keys(tag), []))
             shares.append((at, 1.0, stats.bytes))
         if stats.in_flight and (sample := stats.readers[:MEASURED_READERS]):
-            calls.append(Call(scripts.MEASURE, [keys.held(tag, reader) for reader in sample], []))
+            calls.append(
+                ScriptCall(
+                    scripts.MEASURE, [key for reader in sample for key in keys.held(tag, reader, len(ALL_LISTS))], []
+                )
+            )
             shares.append((at, len(stats.readers) / len(sample), 0))
     replies = await link.run(calls, lane="browse", durable=False) if calls else []
     for (at, factor, bodies), reply in zip(shares, replies, strict=True):
@@ -85,7 +89,7 @@ async def measure(link: Link, tags: Sequence[bytes]) -> list[int]:
 
 async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes]:
     bounds = [b"%d" % number for number in (start, min(count, PAGE_MESSAGES), PAGE_BYTES)]
-    page: list[bytes] = await run_one(link, Call(scripts.PEEK, keys.channel_keys(tag), bounds), lane="browse")
+    page: list[bytes] = await run_one(link, ScriptCall(scripts.PEEK, keys.channel_keys(tag), bounds), lane="browse")
     return page
 
 
@@ -96,7 +100,9 @@ async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
         stop = -1
         while stop:
             arguments = [part, b"%d" % stop, b"%d" % PAGE_BYTES, b"".join(ids)]
-            stop, *matches = await run_one(link, Call(scripts.FIND, keys.channel_keys(tag), arguments), lane="browse")
+            stop, *matches = await run_one(
+                link, ScriptCall(scripts.FIND, keys.channel_keys(tag), arguments), lane="browse"
+            )
             for index, ref, stored in reversed(matches):
                 element, digest = decode_element(stored), hashlib.sha1(stored, usedforsecurity=False).hexdigest()
                 died_in = element.content.deaths[0].channel if element.content.deaths else None
@@ -108,7 +114,9 @@ async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
 
 async def read_outbox(link: Link, tag: bytes, count: int, size: int, *, at_least_one: bool = False) -> OutboxPage:
     """The oldest dead letters that wait to be forwarded: up to `count` of them, and up to `size` bytes."""
-    call = Call(scripts.READ_OUTBOX, keys.channel_keys(tag), [b"%d" % number for number in (count, size, at_least_one)])
+    call = ScriptCall(
+        scripts.READ_OUTBOX, keys.channel_keys(tag), [b"%d" % number for number in (count, size, at_least_one)]
+    )
     # Durable, since a letter that a failover took back would leave its number to another.
     first, routes, waiting, *entries = await run_one(link, call, lane="browse", durable=True)
     return OutboxPage(first, routes.decode(), waiting, [_dead_letter(entry) for entry in entries])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.redis import Link, ScriptCall
 
 
-async def run_all(link: Link, calls: Sequence[Call], *, lane: str, durable: bool = False) -> list[Any]:
+async def run_all(link: Link, calls: Sequence[ScriptCall], *, lane: str, durable: bool = False) -> list[Any]:
     replies = await link.run(calls, lane=lane, durable=durable)
     for reply in replies:
         if isinstance(reply, Exception):
@@ -15,5 +15,5 @@ async def run_all(link: Link, calls: Sequence[Call], *, lane: str, durable: bool
     return replies
 
 
-async def run_one(link: Link, call: Call, *, lane: str, durable: bool = False) -> Any:
+async def run_one(link: Link, call: ScriptCall, *, lane: str, durable: bool = False) -> Any:
     return (await run_all(link, [call], lane=lane, durable=durable))[0]

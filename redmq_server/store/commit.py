@@ -1,15 +1,26 @@
-"""One commit: the ops for some queues, sent to Redis as one script call for each slot."""
+"""One commit: the ops for some queues, sent to Redis as one script call for each slot.
 
-from typing import Any
+Bodies are dear in Lua, which hashes every string that it is handed. So when there are many, they go round it: the
+broker pushes them onto their channel's list in the same MULTI as the script, and reads what a reader took with a
+command behind it. lua/append.lua and lua/bulk.lua are the other side of that.
+"""
+
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import msgspec
 
+from redmq_server.model.elements import as_elements
 from redmq_server.store import keys, scripts
 from redmq_server.store.keys import QueueKeys
-from redmq_server.store.ops import Append, BroadcastOp, QueueOp, WipeOp, milliseconds
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.ops import Append, BroadcastOp, ChannelOp, QueueOp, ReaderOp, WipeOp, milliseconds
+from redmq_server.store.redis import Command, Link, ScriptCall, SlotMoving
 from redmq_server.store.redis_clock import RedisClock
-from redmq_server.store.results import QueueResult, ReaderStatus
+from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
+
+# Pushing has a fixed cost for the call, and a smaller one for each channel. These many bytes repay them.
+PUSH_CALL_BYTES, PUSH_OP_BYTES = 24 * 2**10, 2 * 2**10
 
 _encode = msgspec.json.Encoder().encode
 _decode_result = msgspec.json.Decoder(QueueResult).decode
@@ -17,93 +28,143 @@ _decode_result = msgspec.json.Decoder(QueueResult).decode
 Results = dict[QueueKeys, QueueResult]
 
 
+class Planned(NamedTuple):
+    keys: QueueKeys
+    op: QueueOp
+    # The elements of each of its appends. Appends of the same messages to several queues share one list.
+    elements: list[list[bytes]]
+
+
 class Commit:
-    def __init__(self, link: Link, clock: RedisClock, node: str, number: int) -> None:
+    def __init__(self, link: Link, clock: RedisClock, node: str, number: int, version: bytes | None) -> None:
+        """With a `version`, which needs an unsharded Redis, appends are stored only if the topology is at it."""
         self._link = link
-        # Redis's time, which the commit's elements are stamped with.
-        self.time = clock.now()
-        self._header = {
+        self._header: dict[str, object] = {
             "node": node,
             "number": number,
             "inbox": keys.inbox(link.database, ""),
-            "time": self.time,
-            "clock_stepped": clock.stepped_lately,
+            "time": clock.now(),
             "available_for": milliseconds(clock.available_for),
         }
-        self._blocks: list[list[bytes]] = []
-        self._groups: dict[int, list[tuple[QueueKeys, QueueOp]]] = {}
+        if clock.stepped_lately:
+            self._header["clock_stepped"] = True
+        if version is not None:
+            self._header["version"] = version.decode()
+        self._checks_version = version is not None
+        # By slot. What is left after a run is that of the slots that are moving.
+        self._groups: dict[int, list[Planned]] = {0: []} if self._checks_version else {}
+        # The topology had moved on, so nothing was appended.
+        self.stale = False
 
-    def add_block(self, elements: list[bytes]) -> int:
-        """Returns the `Append.block` for these elements. Redis is sent them once, however many queues get them."""
-        self._blocks.append(elements)
-        return len(self._blocks) - 1
+    def __bool__(self) -> bool:
+        return bool(self._groups)
 
-    def add_op(self, queue: QueueKeys, op: QueueOp) -> None:
-        self._groups.setdefault(queue.slot, []).append((queue, op))
+    def add(self, planned: Planned) -> None:
+        self._groups.setdefault(planned.keys.slot, []).append(planned)
 
-    async def run(self, version: bytes | None) -> tuple[bool, Results]:
-        """Apply the ops, waiting for as long as Redis is away.
-
-        With a `version`, which needs an unsharded Redis, appends are stored only if the topology is at it.
-        Returns whether it was not, and each queue's result.
-        """
-        groups = list(self._groups.values()) or ([[]] if version is not None else [])
-        replies = await self._link.run([self._call(group, version) for group in groups], lane="commit")
+    async def run(self, lane: str, *, may_push: bool, wait_for_moves: bool = False) -> Results:
+        """Apply the ops, waiting for as long as Redis is away. Those of a moving slot may be left for another run."""
+        groups = list(self._groups.items())
+        calls = [self._call(group, may_push) for _, group in groups]
+        replies = await self._link.run(calls, lane=lane, wait_for_moves=wait_for_moves)
         results: Results = {}
-        stale = False
-        for group, reply in zip(groups, replies, strict=True):
-            if isinstance(reply, Exception):
-                results.update((queue, QueueResult(error=str(reply))) for queue, _ in group)
+        for (slot, group), reply in zip(groups, replies, strict=True):
+            if isinstance(reply, SlotMoving):
                 continue
-            results.update((queue, _result(answer)) for (queue, _), answer in zip(group, reply[1:], strict=True))
-            if version is not None:
-                # When the call was repeated, what the queues remember counts, not what the version is by now.
-                storing = (results[queue] for queue, op in group if _appends(op))
-                remembered = [result.stale for result in storing if not (result.error or result.gone)]
-                stale = all(remembered) if remembered else bool(reply[0])
-        return stale, results
+            del self._groups[slot]
+            if isinstance(reply, Exception):
+                results.update((planned.keys, QueueResult(error=str(reply))) for planned in group)
+            else:
+                self._read(group, reply, results)
+        return results
 
-    def _call(self, group: list[tuple[QueueKeys, QueueOp]], version: bytes | None) -> Call:
+    def _call(self, group: list[Planned], may_push: bool) -> ScriptCall:
+        sizes = [_pushable_bytes(planned) for planned in group] if may_push else []
+        # Some releases of Redis count a whole MULTI against the limit on one argument.
+        pushes = PUSH_CALL_BYTES <= sum(sizes) < (self._link.max_argument_bytes or 2**20) / 2
         declared: list[bytes] = []
-        blocks = [] if self._link.sharded else self._blocks
-        for queue, op in group:
+        arguments, firsts = [b""], dict[int, int]()
+        before: list[Command] = []
+        after: list[Command] = []
+        for at, (queue, op, elements) in enumerate(group):
             op.key = len(declared) + 1
             declared += queue.keys
+            if pushed := pushes and sizes[at] >= PUSH_OP_BYTES:
+                before.append((b"RPUSH", queue.keys[0], *chain.from_iterable(elements)))
+            for append, own in zip(() if pushed else _appends(op), elements, strict=False):
+                if (first := firsts.get(id(own))) is None:
+                    first = firsts[id(own)] = len(arguments) + 1
+                    arguments += own
+                append.first = first
+            if isinstance(op, ChannelOp):
+                op.pushed = len(before[-1]) - 2 if pushed else 0
             for reader in () if isinstance(op, BroadcastOp) else op.readers or ():
-                declared.append(keys.held(queue.tag, reader.id))
-                reader.key = len(declared)
-            if self._link.sharded:
-                for append in _appends(op):
-                    blocks.append(self._own_elements(append))
-                    append.block, append.dense = len(blocks) - 1, True
-        arguments, offsets = [b""], []
-        for block in blocks:
-            offsets.append(len(arguments) + 1)
-            arguments += block
-        header = {**self._header, "blocks": offsets, "ops": [op for _, op in group]}
-        if version is not None:
-            header["version"] = version.decode()
+                reader.key = len(declared) + 1
+                declared += keys.held(queue.tag, reader.id, max(int(max(reader.lists)), reader.spare or 0) + 1)
+                if reader.spare is not None and isinstance(op, ChannelOp):
+                    after += _fetch(op, reader, declared[reader.key - 1 + reader.spare])
+        if self._checks_version:
             declared.append(keys.VERSION)
-        arguments[0] = _encode(header)
-        return Call(scripts.COMMIT, declared, arguments)
+        arguments[0] = _encode({**self._header, "ops": [planned.op for planned in group]})
+        return ScriptCall(scripts.COMMIT, declared, arguments, before, after, partial(self._call, group, False))
 
-    def _own_elements(self, append: Append) -> list[bytes]:
-        block = self._blocks[append.block]
-        if append.dense or append.picks is None:
-            return block
-        return [block[pick] for pick in msgspec.json.decode(append.picks)]
+    def _read(self, group: list[Planned], reply: list[Any], results: Results) -> None:
+        """The reply has the script's answers, and then what was fetched."""
+        fetched, remembered = iter(reply[len(group) + 1 :]), []
+        for (queue, op, elements), answer in zip(group, reply[1:], strict=False):
+            result = results[queue] = _decode_result(answer[0])
+            if elements and not (result.error or result.gone):
+                remembered.append(result.stale)
+            if isinstance(op, ChannelOp) and op.readers:
+                returned = iter(answer[1:])
+                for at, reader in enumerate(op.readers):
+                    older = next(fetched) if reader.fetch else []
+                    if result.readers and (own := result.readers[at]).took:
+                        _gather_taken(own, result, next(returned), older, elements)
+        if self._checks_version:
+            # When the call was repeated, what the queues remember counts, not what the version is by now.
+            self.stale = all(remembered) if remembered else bool(reply[0])
 
 
 def _appends(op: QueueOp) -> list[Append]:
     return [] if isinstance(op, WipeOp) else op.appends or []
 
 
-def _result(answer: list[Any]) -> QueueResult:
-    result = _decode_result(answer[0])
-    if len(answer) > 1:
-        for reader, elements in zip((each for each in result.readers if each.took), answer[1:], strict=True):
-            reader.elements = elements
-            # The reader was evicted between a call and its repeat.
-            if len(elements) != reader.took:
-                reader.status = ReaderStatus.LOST
-    return result
+def _pushable_bytes(planned: Planned) -> int:
+    op = planned.op
+    if not (isinstance(op, ChannelOp) and op.takes_pushes and op.appends):
+        return 0
+    size = 0
+    for append in op.appends:
+        if append.options:
+            return 0
+        size += append.bytes + 100 * append.count
+    return size
+
+
+def _fetch(op: ChannelOp, reader: ReaderOp, key: bytes) -> list[Command]:
+    """Read as much of a reader's spare list as may have been in the channel before this commit's pushes."""
+    reader.fetch = min(reader.want, op.ready_before) if op.pushed else reader.want
+    return [(b"LRANGE", key, 0, reader.fetch - 1)] if reader.fetch else []
+
+
+def _gather_taken(
+    reader: ReaderResult, result: QueueResult, returned: list[bytes], fetched: object, pushed: list[list[bytes]]
+) -> None:
+    if reader.older is None:
+        reader.elements = returned
+    else:
+        older = returned or (fetched[: reader.older] if isinstance(fetched, list) else [])
+        reader.elements, size = as_elements(older)
+        if not result.repeated and (count := reader.took - reader.older):
+            own = pushed[0] if len(pushed) == 1 else list(chain.from_iterable(pushed))
+            own = own[reader.own_from : reader.own_from + count]
+            reader.elements, size = (
+                reader.elements + own,
+                size + (0 if reader.estimate is None else as_elements(own)[1]),
+            )
+        if reader.estimate is not None:
+            result.bytes_correction += reader.estimate - size
+    # The reader was evicted before its messages could be read.
+    if len(reader.elements) != reader.took:
+        reader.status = ReaderStatus.LOST

@@ -1,8 +1,10 @@
 """The name of every Redis key and pubsub channel."""
 
+import functools
+
 from redmq_server.store.redis import Link
 
-FORMAT = b"1"
+FORMAT = b"2"
 
 # A user's name never gives these tags: it always has a colon, and `%` only before two hexadecimal digits.
 _CONTROL = b"{%control}"
@@ -48,8 +50,11 @@ class QueueKeys:
         return cls(_BROADCASTS_TAG, [b"redmq:state:" + _BROADCASTS_TAG], link.slot(_BROADCASTS_TAG))
 
 
-def held(channel_tag: bytes, reader: str) -> bytes:
-    return b"redmq:held:%s:%s" % (channel_tag, reader.encode())
+@functools.lru_cache(maxsize=4096)
+def held(channel_tag: bytes, reader: str, count: int) -> tuple[bytes, ...]:
+    """The first `count` of a reader's held lists."""
+    first = b"redmq:held:%s:%s" % (channel_tag, reader.encode())
+    return (first, *(b"%s:%d" % (first, digit) for digit in range(1, count)))
 
 
 def broadcast(database: int, vhost: str, name: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from redmq_server.model.errors import StartupError
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.redis import Link, ScriptCall
 
 
 class Lease(Struct, frozen=True):
@@ -33,7 +33,7 @@ async def renew(link: Link, node: str, lease: Lease | None, *, join: bool, revok
     arguments = [node.encode(), msgspec.json.encode(lease) if lease else b"", b"%d" % join, keys.FORMAT]
     for other, seen in revoke.items():
         arguments += [other.encode(), msgspec.json.encode(seen)]
-    call = Call(scripts.RENEW, keys.LEASES, arguments)
+    call = ScriptCall(scripts.RENEW, keys.LEASES, arguments)
     found, held, (seconds, micros), version, table = await run_one(link, call, lane="lease", durable=join)
     if found != keys.FORMAT:
         raise StartupError(

@@ -5,7 +5,7 @@ from msgspec import Raw, Struct
 
 from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.redis import Link, ScriptCall
 
 
 class Wake(Struct, tag="wake"):
@@ -54,4 +54,4 @@ decode = msgspec.json.Decoder(Notice).decode
 async def notify(link: Link, node: str, notice: Notice) -> None:
     """Tell one broker, or with no `node`, all of them."""
     arguments = [keys.inbox(link.database, node).encode(), encode(notice)]
-    await run_one(link, Call(scripts.NOTIFY, [keys.VERSION], arguments), lane="browse")
+    await run_one(link, ScriptCall(scripts.NOTIFY, [keys.VERSION], arguments), lane="browse")

@@ -12,6 +12,9 @@ from msgspec import Raw, Struct
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord
 
+# Every digit that a held list can have.
+ALL_LISTS = "01234567"
+
 Action = Literal["retry", "reject", "return", "fail"]
 
 
@@ -22,23 +25,20 @@ class MessageOptions(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Append(Struct, omit_defaults=True, gc=False):
-    """One sender's messages for one queue, out of a block of elements that several appends may share."""
+    """One sender's messages for one queue, out of a batch whose other messages may go elsewhere."""
 
-    block: int
     count: int
-    # The sender's numbers for the first message of the block and the last of the append.
+    # The sender's numbers for the first message of the batch and the last of the append.
     base: int
     last: int
     # The sender has seen the outcome of every number below this.
     answered: int
     bytes: int
     largest: int
-    # Absent for a sender that never repeats itself.
+    # The field of the sender's idempotency record. Absent for a sender that never repeats itself.
     sender: str | None = None
-    # The append's places in the block, as a JSON list, unless it has them all.
+    # The append's places in the batch, as a JSON list, unless it has them all.
     picks: str | None = None
-    # The block holds this append's elements alone, so `picks` only gives their numbers.
-    dense: bool = False
     # For each message, if any has options or a priority.
     options: list[MessageOptions] | None = None
     # For each message of a `BroadcastOp`, the pubsub channel to publish it on.
@@ -47,6 +47,8 @@ class Append(Struct, omit_defaults=True, gc=False):
     dead_letters: bool = False
     # Store them even in a full channel.
     force: bool = False
+    # The place of its first element among the script's arguments, unless they were pushed.
+    first: int = 0
 
 
 class Settlement(Struct, omit_defaults=True, gc=False):
@@ -75,6 +77,8 @@ class ReaderOp(Struct, omit_defaults=True, gc=False):
     token: int
     priority: int
     key: int = 0
+    # The digits of the held lists that it may be using.
+    lists: str = "0"
     join: bool = False
     consumer: bool = False
     exclusive: bool = False
@@ -91,6 +95,9 @@ class ReaderOp(Struct, omit_defaults=True, gc=False):
     # How many of the next messages it takes, or the one that it takes out of turn.
     want: int = 0
     pick: Position | None = None
+    # An unused held list for a take in bulk, and how much of that list the broker reads behind the script.
+    spare: int | None = None
+    fetch: int = 0
     stop: bool = False
     leave: bool = False
     # Positions, after the settling above, of the messages that a leaving reader was working on.
@@ -148,6 +155,13 @@ class ChannelOp(Struct, tag="channel", tag_field="kind", omit_defaults=True, gc=
     requests: list[Request] | None = None
     # Leave no share for other brokers.
     insist: bool = False
+    # Whether it stores every plain message, so that they may be pushed ahead of the script, and how many were.
+    takes_pushes: bool = False
+    pushed: int = 0
+    # How many messages the broker believes to be ready.
+    ready_before: int = 0
+    # What the last op's estimate of the bytes that it took was out by.
+    bytes_correction: int = 0
     key: int = 0
 
 
@@ -173,10 +187,13 @@ def milliseconds(seconds: float) -> int:
 
 def encode_options(record: ChannelRecord, options: Options) -> Raw:
     times = {name: getattr(options, name) for name in ("backoff", "ttl", "dedupe_window", "expires")}
+    limited = options.max_length is not None or options.max_bytes is not None
     fields = {
         **{name: milliseconds(seconds) for name, seconds in times.items() if seconds is not None},
         **{name: getattr(options, name) for name in ("max_attempts", "max_length", "max_bytes", "max_priority")},
-        "overflow": options.overflow,
+        "overflow": options.overflow if options.refuses else None,
+        "refuses": options.refuses or None,
+        "drops_oldest": (options.overflow == "drop-oldest" and limited) or None,
         "single_active": options.single_active or None,
         "drops": options.dead_letter is False or None,
         "auto_delete": record.auto_delete or None,

@@ -11,7 +11,7 @@ from msgspec import Struct
 from redmq_server.model.records import Change, Record
 from redmq_server.store import keys, notices, scripts
 from redmq_server.store.calls import run_one
-from redmq_server.store.redis import Call, Link
+from redmq_server.store.redis import Link, ScriptCall
 
 LOG_ENTRIES = 1000
 
@@ -46,12 +46,12 @@ async def amend(link: Link, entry: Entry, node: str) -> bool:
         arguments += [record_field(record), b""]
     for record in entry.change.put:
         arguments += [record_field(record), _encode(record)]
-    return bool(await run_one(link, Call(scripts.AMEND, keys.TOPOLOGY, arguments), lane="control", durable=True))
+    return bool(await run_one(link, ScriptCall(scripts.AMEND, keys.TOPOLOGY, arguments), lane="control", durable=True))
 
 
 async def read_log(link: Link, version: bytes) -> tuple[bytes, list[Entry] | None]:
     """The current version, and the next changes after `version`: None if the log no longer leads on from it."""
-    call = Call(scripts.READ_LOG, keys.TOPOLOGY, [b"%d" % (version_number(version) + 1)])
+    call = ScriptCall(scripts.READ_LOG, keys.TOPOLOGY, [b"%d" % (version_number(version) + 1)])
     current, *encoded = await run_one(link, call, lane="control")
     entries = [msgspec.msgpack.decode(entry, type=Entry) for entry in encoded]
     continues = entries[0].previous == version if entries else current == version
@@ -78,7 +78,9 @@ async def _scan(link: Link) -> tuple[bytes, dict[bytes, Record]]:
     versions: list[bytes] = []
     records: dict[bytes, Record] = {}
     while not versions or cursor != b"0":
-        version, cursor, page = await run_one(link, Call(scripts.READ_RECORDS, keys.TOPOLOGY, [cursor]), lane="control")
+        version, cursor, page = await run_one(
+            link, ScriptCall(scripts.READ_RECORDS, keys.TOPOLOGY, [cursor]), lane="control"
+        )
         versions.append(version)
         records.update(zip(page[::2], map(_decode_record, page[1::2]), strict=True))
     return versions[0], records

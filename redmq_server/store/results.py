@@ -33,7 +33,13 @@ class ReaderStatus(Enum):
 class ReaderResult(Struct, gc=False):
     status: ReaderStatus = ReaderStatus.PRESENT
     token: int = 0
+    lists: str = "0"
     took: int = 0
+    # After a take in bulk: how many of them were there before this commit's pushes, the place among those pushes of
+    # the first of the rest, and what their bytes were taken to be.
+    older: int | None = None
+    own_from: int = 0
+    estimate: int | None = None
     elements: list[bytes] = []
 
 
@@ -46,6 +52,9 @@ class QueueResult(Struct, gc=False):
     unstored: list[tuple[int, int, Unstored]] = []
     # The topology had moved on, so nothing was appended.
     stale: bool = False
+    # It is the answer that an earlier try at this commit was given.
+    repeated: bool = False
+    bytes_correction: int = 0
     # Redis had no keys for the channel: it is new, or was deleted a moment ago.
     fresh: bool = False
     # The name belongs to a later channel now.

@@ -21,17 +21,20 @@ class RedisTimeout:
         self._clock = clock
         # When Redis last renewed the lease, which it is asked to every `beat_seconds`.
         self.heard = clock.monotonic()
-        # When the commit in flight began.
-        self.busy_since: float | None = None
+        # When each commit in flight began.
+        self.commits: dict[object, float] = {}
 
     @property
     def silent_since(self) -> float:
         """When Redis last showed that all of it works, on the monotonic clock."""
-        return min(self.heard, self.busy_since or self.heard)
+        return min(self.heard, *self.commits.values()) if self.commits else self.heard
 
     def is_overdue(self, seconds: float) -> bool:
         """Whether Redis is more than `seconds` late in showing that."""
         return self._clock.monotonic() - self.silent_since > self._beat_seconds + seconds
+
+    def is_lease_overdue(self, seconds: float) -> bool:
+        return self._clock.monotonic() - self.heard > self._beat_seconds + seconds
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         return await self.wait(self._tasks.spawn(work))

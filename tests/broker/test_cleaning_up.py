@@ -42,7 +42,7 @@ def test_a_broker_that_finds_its_own_lease_gone_loses_no_message(play, redis, na
         _, inbox = await read(session, name, 5)
         await until(lambda: len(inbox.held) == 2)
         # A reader of a broker that has gone makes the sweep ask for the leases, before this broker's next renewal.
-        redis.client().hset(f"redmq:readers:{{/:{name}}}", "gone.1", "1 0 ")
+        redis.client().hset(f"redmq:readers:{{/:{name}}}", "gone.1", "1 0 0 ")
         redis.client().hdel("redmq:leases:{%control}", broker.node)
         broker.sweeper.sweep_soon()
         await until(lambda: inbox.error, timeout=10)

@@ -72,8 +72,8 @@ def test_two_databases_of_one_redis_share_nothing(start_server, tmp_path):
 
 def test_a_later_format_is_refused_untouched(tmp_path):
     with RedisServer(tmp_path) as redis:
-        redis.client().set("redmq:format:{%control}", "2")
-        assert "storage format 2" in Server(tmp_path, redis=redis).refusal()
+        redis.client().set("redmq:format:{%control}", "3")
+        assert "storage format 3" in Server(tmp_path, redis=redis).refusal()
         assert redis.client().keys() == [b"redmq:format:{%control}"]
 
 

@@ -84,7 +84,7 @@ def test_a_damaged_channel_does_not_hide_that_a_commit_stored_nothing(play, redi
 def test_a_send_that_a_later_channel_turned_away_is_not_confirmed(play, redis, name):
     async def scenario(broker, session):
         await session.declare_channel(name)
-        redis.client().hset(f"redmq:state:{{/:{name}}}", "state", '{"born":1000000}')
+        redis.client().hset(f"redmq:state:{{/:{name}}}", "state", '{"generation":1000000}')
         assert isinstance((await send(session, name, b"x"))[0], Unavailable)
 
     play(scenario)

@@ -10,7 +10,7 @@ import pytest
 
 from redmq_server.clock import AdjustableClock
 from redmq_server.model.errors import StartupError
-from redmq_server.store.redis import Call, Script, connect, in_memory
+from redmq_server.store.redis import Script, ScriptCall, connect, in_memory
 from tests.support.wait import wait_until
 
 ECHO = Script("return ARGV")
@@ -32,7 +32,7 @@ def list_key(name):
 
 def append(name, number):
     key = list_key(name)
-    return Call(APPEND, [key, key + b":mark", key + b":none"], [b"%d" % number])
+    return ScriptCall(APPEND, [key, key + b":mark", key + b":none"], [b"%d" % number])
 
 
 def appended(redis, name):

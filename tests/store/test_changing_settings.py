@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from redmq_server.store.redis import Call, ReplyError, Script
+from redmq_server.store.redis import ReplyError, Script, ScriptCall
 from tests.store.links import DrivenLink, append
 from tests.support.redis import HOST, RedisServer, wait_for_redis
 
@@ -92,9 +92,9 @@ def test_the_pubsub_limit_is_kept_current(redis, link):
 def test_a_call_that_is_too_large_fails_alone_and_teaches_the_limit(redis, setting, login):
     with DrivenLink(redis.url.replace("//", f"//{login}"), allow_volatile=bool(login)) as link:
         redis.command("CONFIG", "SET", setting, "2mb")
-        before, error, after = link.run(append("a", 1), Call(LENGTH, [], [bytes(8 * MIB)]), append("b", 1))
+        before, error, after = link.run(append("a", 1), ScriptCall(LENGTH, [], [bytes(8 * MIB)]), append("b", 1))
         assert (before, after) == (1, 1)
         assert isinstance(error, ReplyError) and setting in str(error)
         limit = link.link.max_argument_bytes
         assert MIB < limit <= 2 * MIB
-        assert link.run(*[Call(LENGTH, [], [bytes(limit)] * 4 + [b"small"] * 100_000)] * 2) == [limit] * 2
+        assert link.run(*[ScriptCall(LENGTH, [], [bytes(limit)] * 4 + [b"small"] * 100_000)] * 2) == [limit] * 2

@@ -4,7 +4,7 @@ from concurrent.futures import wait
 
 import pytest
 
-from redmq_server.store.redis import Call, Script
+from redmq_server.store.redis import Script, ScriptCall
 from tests.store.links import DrivenLink, Writer, append, list_key
 from tests.support.redis import Cluster, wait_for_redis
 
@@ -36,7 +36,7 @@ def test_a_script_sees_its_own_keys_and_is_heard_from_any_shard(link, names):
     _, heard = link.listen(b"redmq:news")
     script = Script("redis.call('PUBLISH', 'redmq:news', KEYS[1]) return KEYS")
     keys = [list_key(name) for name in names]
-    assert link.run(*(Call(script, [key], []) for key in keys)) == [[key] for key in keys]
+    assert link.run(*(ScriptCall(script, [key], []) for key in keys)) == [[key] for key in keys]
     assert {heard.get(timeout=30) for _ in keys} == set(keys)
 
 
@@ -73,7 +73,7 @@ def test_writes_follow_their_slot_to_a_new_shard(tmp_path):
 def test_a_script_that_empties_a_key_does_not_fail_halfway_in_a_moving_slot(cluster, link, name):
     key, slot = list_key(name), cluster.slot(list_key(name))
     link.run(append(name, 1))
-    pop = Call(Script("return {redis.call('LPOP', KEYS[1]), redis.call('LLEN', KEYS[1])}"), [key], [])
+    pop = ScriptCall(Script("return {redis.call('LPOP', KEYS[1]), redis.call('LLEN', KEYS[1])}"), [key], [])
     started = []
 
     def meanwhile():

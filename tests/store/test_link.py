@@ -7,7 +7,7 @@ import pytest
 from redis import Redis
 
 from redmq_client.protocol.errors import Unavailable
-from redmq_server.store.redis import Call, ReplyError, Script
+from redmq_server.store.redis import ReplyError, Script, ScriptCall
 from tests.store.links import ECHO, DrivenLink, Writer, append, appended, list_key
 from tests.support.proxy import Proxy
 from tests.support.redis import HOST, RedisServer
@@ -47,9 +47,9 @@ def proxied(proxy):
 
 
 def test_replies_come_raw_and_in_order_with_a_lua_error_in_its_place(either):
-    mixed = Call(Script("return {1, 'a', {2}, false}"), [], [])
-    failing = Call(Script("return redis.error_reply('BUSYGROUP is not a refusal')"), [], [])
-    first, error, nothing, last = either.run(mixed, failing, Call(Script("return nil"), [], []), append("a", 1))
+    mixed = ScriptCall(Script("return {1, 'a', {2}, false}"), [], [])
+    failing = ScriptCall(Script("return redis.error_reply('BUSYGROUP is not a refusal')"), [], [])
+    first, error, nothing, last = either.run(mixed, failing, ScriptCall(Script("return nil"), [], []), append("a", 1))
     assert (first, nothing, last) == ([1, b"a", [2], None], None, 1)
     assert isinstance(error, ReplyError) and "not a refusal" in str(error)
     assert either.run() == []
@@ -57,16 +57,16 @@ def test_replies_come_raw_and_in_order_with_a_lua_error_in_its_place(either):
 
 def test_megabytes_pass_both_ways(link):
     arguments = [bytes(range(256)) * 2**15, *(b"%d" % number for number in range(20_000))]
-    assert link.run(Call(ECHO, [], arguments)) == [arguments]
+    assert link.run(ScriptCall(ECHO, [], arguments)) == [arguments]
 
 
 def test_a_subscriber_hears_until_it_unsubscribes(either):
     subscriber, heard = either.listen(b"redmq:news")
-    either.run(Call(PUBLISH, [], [b"redmq:news", b"one"]))
+    either.run(ScriptCall(PUBLISH, [], [b"redmq:news", b"one"]))
     assert heard.get(timeout=30) == b"one"
     either.call(subscriber.unsubscribe, b"redmq:news")
     either.wait(subscriber.subscribe(b"redmq:other"))
-    either.run(Call(PUBLISH, [], [b"redmq:news", b"two"]))
+    either.run(ScriptCall(PUBLISH, [], [b"redmq:news", b"two"]))
     either.link.blocking_client().publish("redmq:other", "three")
     assert heard.get(timeout=30) == b"three"
 
@@ -134,11 +134,11 @@ def test_a_restart_is_waited_out(redis, link):
 )
 def test_a_refused_call_waits_and_holds_up_no_other_lane(redis, link, refuse, relent):
     for lane in "commit", "browse":
-        link.run(Call(ECHO, [], []), lane=lane)
+        link.run(ScriptCall(ECHO, [], []), lane=lane)
     redis.command(*refuse.format(port=redis.port).split())
     write = link.start(append("a", 1))
     wait_until(lambda: not link.link.reachable)
-    assert link.run(Call(ECHO, [], [b"x"]), lane="browse") == [[b"x"]]
+    assert link.run(ScriptCall(ECHO, [], [b"x"]), lane="browse") == [[b"x"]]
     assert not write.done()
     redis.command(*relent.split())
     assert write.result(30) == [1]
@@ -176,12 +176,12 @@ def test_a_connection_that_was_given_up_cannot_deliver_its_call_late(redis, prox
 
 
 def test_a_cancelled_run_leaves_its_reply_to_no_one_else(redis, link):
-    link.run(Call(ECHO, [], []))
+    link.run(ScriptCall(ECHO, [], []))
     redis.pause()
-    cancelled = link.start(Call(ECHO, [], [b"first"]))
+    cancelled = link.start(ScriptCall(ECHO, [], [b"first"]))
     wait([cancelled], timeout=0.1)
     cancelled.cancel()
-    second = link.start(Call(ECHO, [], [b"second"]))
+    second = link.start(ScriptCall(ECHO, [], [b"second"]))
     redis.resume()
     assert second.result(30) == [[b"second"]]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from redmq_server.store.redis import Call, Script
+from redmq_server.store.redis import Script, ScriptCall
 from tests.store.links import DrivenLink
 from tests.support.redis import RedisServer
 
@@ -44,7 +44,7 @@ def test_a_full_cache_is_room_until_it_has_been_evicted(tmp_path, database):
             stored = 0
             while (used := memory(link).used) < 0.9 * 24 * MIB:
                 assert used > stored - 2 * MIB
-                link.run(Call(GROW, [b"redmq:list", b"redmq:none"], [bytes(100_000)]))
+                link.run(ScriptCall(GROW, [b"redmq:list", b"redmq:none"], [bytes(100_000)]))
                 stored += 100_000
             assert 14 * MIB < stored < 22 * MIB
             assert redis.info("memory")["used_memory"] < 26 * MIB

@@ -58,8 +58,8 @@ class Capacity:
     def spend(self, size: int) -> None:
         self._staged += size
 
-    def committed(self) -> None:
-        self._committed = self._staged
+    def committed(self, size: int) -> None:
+        self._committed += size
         if self.allowance <= 0:
             self.refresh()
 

@@ -53,7 +53,7 @@ class DeadLetters:
                 if not (progress.more or queue.state.last.outbox):
                     return
                 # Only an outbox whose letters move quickly earns a large page.
-                large = progress.letters >= SMALL_PAGE_MESSAGES and not progress.obstacle
+                large = progress.letters > 0 and not (progress.obstacle or progress.slow)
                 if progress.obstacle:
                     await self._clock.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if progress.obstacle else FIRST_PAUSE_SECONDS

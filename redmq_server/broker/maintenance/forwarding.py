@@ -43,6 +43,8 @@ class Progress(NamedTuple):
     more: bool
     # Why none could leave, if none could.
     obstacle: str | None = None
+    # Whether it took long, as it does through a slow plugin.
+    slow: bool = False
 
 
 class Forwarder:
@@ -66,6 +68,7 @@ class Forwarder:
 
     async def forward(self, queue: ChannelQueue, page: OutboxPage) -> Progress:
         """`page` has at least all the letters that are pinned."""
+        started = self._clock.monotonic()
         routes = page.routes or (await queue.request(Pin(page.first, await self._route(queue, page)))).routes
         pinned = PinnedPage.decode(routes) if routes else None
         if pinned is None or len(pinned.letters) > len(page.letters):
@@ -99,7 +102,8 @@ class Forwarder:
             forget.routes = PinnedPage.of(pinned.address, _waits(queue), list(kept.values())).encode()
         more = (await queue.request(forget)).outbox
         self._counters.dead_lettered += count - len(kept)
-        return Progress(count, more, "their address is full, or leads nowhere" if len(kept) == count else None)
+        obstacle = "their address is full, or leads nowhere" if len(kept) == count else None
+        return Progress(count, more, obstacle, slow=self._clock.monotonic() - started > ROUTING_SECONDS)
 
     async def _route(self, queue: ChannelQueue, page: OutboxPage) -> str:
         await asyncio.shield(self._topology.request_sync())

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from redmq_client.protocol.envelope import Send
@@ -26,6 +27,8 @@ OVERHEAD_BYTES = 200
 # Elements carry the time that a channel's TTL counts from, so those that have waited longer are encoded again.
 FRESH_MILLISECONDS = 25
 MAX_REROUTES = 3
+
+_body, _headers = attrgetter("body"), attrgetter("headers")
 
 Found = list[Route | RedMQError | None]
 
@@ -63,7 +66,8 @@ class Batch(ABC):
         self.numbering = numbering
         self.done = done
         self.arrived = 0.0
-        self.size = sum([len(send.body) + len(send.headers) for send in sends]) + OVERHEAD_BYTES * len(sends)
+        self.body_bytes = sum(map(len, map(_body, sends)))
+        self.size = self.body_bytes + sum(map(len, map(_headers, sends))) + OVERHEAD_BYTES * len(sends)
         # Whether any send has a delay, TTL, priority or dedupe key.
         self.has_options = False
         # What handlers have answered so far, and once they all have, the routes that were accepted.
@@ -71,6 +75,8 @@ class Batch(ABC):
         self.routes: list[Route] | None = None
         # The most copies that any one send makes.
         self.width = 1
+        # Where all its sends simply go to one channel, that channel.
+        self.only_channel = ""
         # Outcomes that need no commit, and of those, the ones from before the batch was routed again.
         self.decided: dict[int, Outcome] = {}
         self.earlier: dict[int, Outcome] = {}
@@ -113,7 +119,7 @@ class Batch(ABC):
         return True
 
     def forget_routes(self, epoch: int) -> None:
-        self.epoch, self.routes, self._prepared = epoch, None, None
+        self.epoch, self.routes, self.only_channel, self._prepared = epoch, None, "", None
 
     def prepare(self, now: int) -> None:
         """Encode it now, while Redis is busy with an earlier commit."""

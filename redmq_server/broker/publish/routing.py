@@ -37,7 +37,7 @@ class BatchRouter:
             return False
         try:
             self._find(batch)
-            return None not in batch.found and not _accept_routes(batch)
+            return _accept_plain(batch) or (None not in batch.found and not _accept_routes(batch))
         except Exception as fault:
             _refuse_all(batch, fault)
             return True
@@ -50,7 +50,7 @@ class BatchRouter:
                 self._find(batch)
             if None in batch.found:
                 await batch.find_other_routes()
-            while missing := _accept_routes(batch):
+            while missing := not _accept_plain(batch) and _accept_routes(batch):
                 await self._create(batch, missing)
         except Exception as fault:
             _refuse_all(batch, fault)
@@ -89,6 +89,20 @@ def _refuse_all(batch: Batch, fault: Exception) -> None:
     log.error("Sends could not be routed", exc_info=fault)
     batch.routes = [NOWHERE] * len(batch.sends)
     batch.decided = {at: batch.earlier.get(at, BROKEN) for at in range(len(batch.sends))}
+
+
+def _accept_plain(batch: Batch) -> bool:
+    """Accept the routes if they all lead to one channel that exists, and there is nothing more to check."""
+    found, route = batch.found, batch.found[0]
+    if not isinstance(route, Route) or len(route.targets) != 1 or route.taps or found.count(route) != len(found):
+        return False
+    name, live, _, _, address = route.targets[0]
+    if live or address or batch.has_options or batch.dead_letters or batch.created or name not in batch.vhost.channels:
+        return False
+    if batch.permissions and not batch.permissions.sends_anywhere:
+        return False
+    batch.routes, batch.decided, batch.only_channel = cast(list[Route], found), {}, name
+    return True
 
 
 def _accept_routes(batch: Batch) -> Missing:

@@ -10,20 +10,20 @@ from typing import Any
 from redmq_client.protocol.errors import Full, RedMQError
 from redmq_server.broker.commit.capacity import Capacity
 from redmq_server.broker.commit.pending import PendingWork
-from redmq_server.broker.commit.write_batch import COMMIT_BYTES, WriteBatch
+from redmq_server.broker.commit.roles import COMMIT_BYTES, WriteBatch
+from redmq_server.broker.commit.stager import WATCH_SECONDS
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.publish.batch import BROKEN, Batch
 from redmq_server.broker.publish.parts import next_part
 from redmq_server.broker.publish.routing import BatchRouter
-from redmq_server.broker.publish.staging import StagedSends
+from redmq_server.broker.publish.staging import PlainSends, StagedSends, stage
 from redmq_server.broker.queues.table import Queues
 from redmq_server.clock import Clock
 from redmq_server.model.sending import Outcome
 from redmq_server.model.stats import Counters
-from redmq_server.store.commit import Results
 from redmq_server.store.redis_clock import RedisClock
 from redmq_server.store.timeout import RedisTimeout
-from redmq_server.tasks import Tasks, new_future, resolve, tell
+from redmq_server.tasks import Countdown, Tasks, new_future, resolve, tell
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,11 @@ class Sender:
         self._routed = 0
         self._routing: Batch | None = None
         # In the commit in flight. A batch has no staged sends if staging it failed.
-        self._staged: list[tuple[Batch, StagedSends | None]] = []
+        self._staged: list[tuple[Batch, PlainSends | StagedSends | None]] = []
+        self._staged_bytes = 0
+        self._stale = False
+        # The answers of their queues, and the word that the topology was current.
+        self._answers = Countdown(self._finish)
         self._flushes: deque[tuple[int, asyncio.Future[Any]]] = deque()
         self._sends = self._bytes = 0
         self._paused = False
@@ -82,6 +86,7 @@ class Sender:
         self._line.append(batch)
         self.submitted += 1
         self._pending.sources.add(self)
+        self._pending.doubts_topology |= self._pending.sharded
         self._account(batch, 1)
         self._advance()
 
@@ -98,6 +103,8 @@ class Sender:
         self._advance()
 
     def stage(self, write: WriteBatch, budget: float) -> int:
+        if self._staged:
+            return 0
         spent = 0
         for batch in itertools.islice(self._line, self._routed):
             if spent >= budget or batch.complete or not self._is_current(batch, write):
@@ -106,10 +113,11 @@ class Sender:
             part = next_part(batch, budget - spent, self._capacity, may_wait=may_wait)
             if isinstance(part, RedMQError):
                 self._set_obstacle(part)
-                return spent
+                break
+            self._set_obstacle(None)
             write.unverified |= batch.verified is None
             try:
-                staged = StagedSends(write, batch, part, self._queues, self._capacity)
+                staged = stage(write, batch, part, self._queues, self._capacity, self._answers)
             except Exception:
                 log.exception("Sends could not be staged")
                 staged = None
@@ -118,22 +126,29 @@ class Sender:
             if part.stop < len(batch.sends) or part.targets is not None:
                 break
         if spent:
-            self._set_obstacle(None)
+            self._answers.add()
+            self._staged_bytes = spent
         return spent
 
-    def finish(self, results: Results | None) -> None:
+    def release(self, stale: bool) -> None:
+        self._stale = stale
+        self._answers.done()
+
+    def _finish(self) -> None:
         in_flight, self._staged = self._staged, []
+        self._capacity.committed(self._staged_bytes)
         for batch, staged in in_flight:
             # It is complete already if `check_wait` gave up on it.
-            if results is not None and not batch.complete:
-                self._finish_batch(batch, staged, results)
+            if not (self._stale or batch.complete):
+                self._finish_batch(batch, staged)
         if self._obstacle is self._silence:
             self._set_obstacle(None)
         self._answer_complete()
 
     def check_wait(self) -> None:
         since = 0.0
-        if self._timeout.is_overdue(BLOCKED_AFTER_SECONDS):
+        waits = self._line and self._clock.monotonic() - self._line[0].arrived > 2 * WATCH_SECONDS
+        if waits and self._timeout.is_overdue(BLOCKED_AFTER_SECONDS):
             since = self._timeout.silent_since
             self._set_obstacle(self._silence)
         elif self._obstacle is self._silence:
@@ -165,7 +180,7 @@ class Sender:
     def _is_current(self, batch: Batch, write: WriteBatch) -> bool:
         """Whether its routes may go into this commit. If not, they are verified before the next."""
         if batch.verified is None and (write.verified_only or batch.epoch != self._router.epoch):
-            self._pending.doubts_topology |= not write.verified_only
+            self._pending.doubts_topology |= self._pending.sharded or not write.verified_only
             self._pending.offer(self)
             return False
         return True
@@ -180,10 +195,10 @@ class Sender:
                     self._routing, batch.routes = batch, None
                     self._tasks.spawn(self._route_slowly(batch))
                     break
-                if self._timeout.busy_since and self._bytes <= COMMIT_BYTES:
+                if self._timeout.commits and self._bytes <= COMMIT_BYTES:
                     batch.prepare(self._redis_clock.now())
             self._routed += 1
-        if self._routed:
+        if self._routed and (self._pending.sharded or not self._staged):
             self._pending.offer(self)
 
     async def _route_slowly(self, batch: Batch) -> None:
@@ -191,10 +206,10 @@ class Sender:
         self._routing = None
         self._advance()
 
-    def _finish_batch(self, batch: Batch, staged: StagedSends | None, results: Results) -> None:
+    def _finish_batch(self, batch: Batch, staged: PlainSends | StagedSends | None) -> None:
         try:
             if staged:
-                staged.finish(results, self._counters)
+                staged.finish(self._counters)
                 return
         except Exception:
             log.exception("The outcomes of sends could not be read")

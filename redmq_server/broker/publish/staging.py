@@ -1,5 +1,6 @@
 """A part of a batch in one commit: its routes turned into an append for each queue, and their results into outcomes."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,17 +11,17 @@ import msgspec
 from redmq_client.protocol.envelope import Extras
 from redmq_client.protocol.errors import Full, Unavailable
 from redmq_server.broker.commit.capacity import Capacity
-from redmq_server.broker.commit.write_batch import WriteBatch
+from redmq_server.broker.commit.roles import WriteBatch
 from redmq_server.broker.publish.batch import CLOSED, KEEP, OVERHEAD_BYTES, Batch
 from redmq_server.broker.publish.parts import Part
-from redmq_server.broker.queues.base import Queue
+from redmq_server.broker.queues.base import LeftOut, Queue
 from redmq_server.broker.queues.table import Queues
 from redmq_server.model.records import UNROUTABLE
 from redmq_server.model.sending import Outcome, Receipt, Route, Target
 from redmq_server.model.stats import Counters
-from redmq_server.store.commit import Results
 from redmq_server.store.ops import Append, MessageOptions, milliseconds
 from redmq_server.store.results import Unstored
+from redmq_server.tasks import Countdown
 
 COMMIT_FAILED = Unavailable("the commit failed, and the broker's log has the cause")
 _NO_OPTIONS = MessageOptions()
@@ -33,9 +34,42 @@ Picks = Sequence[int]
 Exceptions = defaultdict[int, dict[str, Unstored]]
 
 
+class PlainSends:
+    """A whole batch that goes to one channel, with nothing special about any send. Most batches are like that."""
+
+    __slots__ = ("_answers", "_batch", "_left_out", "_queue")
+
+    def __init__(self, write: WriteBatch, batch: Batch, queue: Queue, answers: Countdown) -> None:
+        self._batch, self._queue, self._answers = batch, queue, answers
+        origin, first, repeats, answered = batch.numbering
+        elements = batch.elements(0, count := len(batch.sends), write.time)
+        append = Append(count, first, first + count - 1, answered, batch.body_bytes, max(map(len, elements)))
+        append.sender = f"sender:{origin.hex()}" if repeats else None
+        answers.add()
+        queue.add(append, elements, self._answered)
+
+    def _answered(self, left_out: LeftOut) -> None:
+        self._left_out = left_out
+        self._answers.done()
+
+    def finish(self, counters: Counters) -> None:
+        batch, route = self._batch, cast(list[Route], self._batch.routes)[0]
+        batch.outcomes = [1] * len(batch.sends)
+        counters.stored += len(batch.sends) - len(self._left_out)
+        for at, why in self._left_out:
+            batch.outcomes[at] = _outcome(route, {route.targets[0].name: why}, ())
+        if self._left_out:
+            _reroute_if_closed(batch, batch.outcomes, [self._queue])
+
+
 class StagedSends:
-    def __init__(self, write: WriteBatch, batch: Batch, part: Part, queues: Queues, capacity: Capacity) -> None:
-        self._write = write
+    """Any part of any batch."""
+
+    def __init__(
+        self, write: WriteBatch, batch: Batch, part: Part, queues: Queues, capacity: Capacity, answers: Countdown
+    ) -> None:
+        self._time = write.time
+        self._answers = answers
         self._batch = batch
         self._part = part
         self._queues = queues
@@ -43,12 +77,11 @@ class StagedSends:
         self._start = start = len(batch.outcomes)
         sends = batch.sends[start : part.stop]
         self._routes = cast(list[Route], batch.routes)[start : part.stop]
-        self._elements = batch.elements(start, part.stop, write.commit.time)
+        self._elements = batch.elements(start, part.stop, write.time)
         self._sizes = [len(send.body) for send in sends]
         self._largest = max(map(len, self._elements))
         self._options = [_options(send.extras) for send in sends] if batch.has_options else None
-        self._block: int | None = None
-        self._appends: list[tuple[Queue, str, int, Picks]] = []
+        self._reached: list[Queue] = []
         self._exceptions: Exceptions = defaultdict(dict)
         self._by_route = self._group()
         self._pack()
@@ -96,34 +129,31 @@ class StagedSends:
     def _element(self, at: int, target: Target) -> bytes:
         if target.address is None:
             return self._elements[at]
-        return self._batch.element(self._start + at, self._write.commit.time, target.address)
+        return self._batch.element(self._start + at, self._time, target.address)
 
     def _add(self, queue: Queue, name: str, picks: Picks, own: list[bytes] | None) -> Append:
         """An append of the staged elements at `picks`, or of its `own` in their place."""
-        commit, batch, numbering = self._write.commit, self._batch, self._batch.numbering
-        if own is not None:
-            block = commit.add_block(own)
-        else:
-            block = self._block = commit.add_block(self._elements) if self._block is None else self._block
+        batch, numbering = self._batch, self._batch.numbering
         base = numbering.first + self._start
-        append = Append(block, len(picks), base, base + picks[-1], numbering.answered, 0, self._largest)
+        append = Append(len(picks), base, base + picks[-1], numbering.answered, 0, self._largest)
         if own is None and len(picks) == len(self._elements):
-            append.bytes = sum(self._sizes)
+            append.bytes, own = sum(self._sizes), self._elements
         else:
             append.bytes = sum(map(self._sizes.__getitem__, picks))
-            append.picks, append.dense = msgspec.json.encode(list(picks)).decode(), own is not None
+            append.picks = msgspec.json.encode(list(picks)).decode()
+            own = own or list(map(self._elements.__getitem__, picks))
         # Broadcasts share one record for each sender, which could not tell apart the parts of a split send.
         if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
-            append.sender = numbering.origin.hex()
+            append.sender = f"sender:{numbering.origin.hex()}"
         append.dead_letters, append.force = batch.dead_letters, batch.overfills
-        self._write.participants[queue] = None
-        self._appends.append((queue, name, queue.add(append), picks))
+        self._answers.add()
+        queue.add(append, own, functools.partial(self._answered, name, picks))
+        self._reached.append(queue)
         return append
 
-    def finish(self, results: Results, counters: Counters) -> None:
+    def finish(self, counters: Counters) -> None:
         """Give the batch the outcomes of the sends that are now done."""
         batch, start = self._batch, self._start
-        self._read_results(results)
         if self._part.targets is not None and not self._has_reached_all():
             return
         routed: dict[Route, Outcome] = {route: len(_channels(route)) for route in self._by_route}
@@ -142,26 +172,15 @@ class StagedSends:
             if 0 <= at - start < len(outcomes):
                 outcomes[at - start] = outcome
         batch.outcomes += outcomes
-        if self._exceptions and batch.may_reroute and any(outcome is CLOSED for outcome in outcomes):
-            batch.deletions = [queue.deletion for queue, *_ in self._appends if queue.deletion]
-            # Those behind must not pass the sends that are routed again.
-            batch.outcomes += [batch.earlier.get(at, CLOSED) for at in range(len(batch.outcomes), len(batch.sends))]
+        if self._exceptions:
+            _reroute_if_closed(batch, outcomes, self._reached)
 
-    def _read_results(self, results: Results) -> None:
-        for queue, name, index, picks in self._appends:
-            result = results[queue.keys]
-            if not (result.unstored or result.error or result.stale or result.gone or result.fresh):
-                continue
-            unstored = queue.unstored(result)
-            left_out = (
-                [(at, unstored) for at in range(len(picks))]
-                if isinstance(unstored, Unstored)
-                else unstored.get(index, [])
-            )
-            for at, why in left_out:
-                # An outbox's refusals stand, so one of its numbers can be overtaken only by having been refused.
-                refused = why is Unstored.OVERTAKEN and self._batch.dead_letters
-                self._exceptions[picks[at]][name] = Unstored.FULL if refused else why
+    def _answered(self, name: str, picks: Picks, left_out: LeftOut) -> None:
+        for at, why in left_out:
+            # An outbox's refusals stand, so one of its numbers can be overtaken only by having been refused.
+            refused = why is Unstored.OVERTAKEN and self._batch.dead_letters
+            self._exceptions[picks[at]][name] = Unstored.FULL if refused else why
+        self._answers.done()
 
     def _has_reached_all(self) -> bool:
         """Note how far a split send has come. Once that is all the way, it ends as if it had been staged whole."""
@@ -174,6 +193,24 @@ class StagedSends:
         reasons = {_BROADCASTS if live else name: why for (name, live), why in batch.reached.items() if why}
         self._exceptions, batch.reached = defaultdict(dict, {0: reasons} if reasons else {}), {}
         return True
+
+
+def stage(
+    write: WriteBatch, batch: Batch, part: Part, queues: Queues, capacity: Capacity, answers: Countdown
+) -> PlainSends | StagedSends:
+    """Put a part of a batch on its queues. `answers` counts down as they answer."""
+    name = batch.only_channel
+    whole = part.stop == len(batch.sends) and not (batch.outcomes or batch.decided or capacity.sizes is not None)
+    if whole and name in batch.vhost.channels:
+        return PlainSends(write, batch, queues.open(batch.vhost, name), answers)
+    return StagedSends(write, batch, part, queues, capacity, answers)
+
+
+def _reroute_if_closed(batch: Batch, outcomes: list[Outcome], queues: list[Queue]) -> None:
+    if batch.may_reroute and any(outcome is CLOSED for outcome in outcomes):
+        batch.deletions = [queue.deletion for queue in queues if queue.deletion]
+        # Those behind must not pass the sends that are routed again.
+        batch.outcomes += [batch.earlier.get(at, CLOSED) for at in range(len(batch.outcomes), len(batch.sends))]
 
 
 def _channels(route: Route) -> list[str]:

@@ -10,12 +10,13 @@ from redmq_client.protocol.errors import InExclusiveUse, NotFound, RedMQError, U
 from redmq_server.broker.commit.pending import PendingWork
 from redmq_server.broker.queues.base import Queue
 from redmq_server.broker.queues.dispatcher import Dispatcher
-from redmq_server.broker.queues.reader import Reader
+from redmq_server.broker.queues.reader import TAKES_PER_OP, Reader
 from redmq_server.broker.queues.state import ChannelState, Phase, ReaderLine
 from redmq_server.clock import Clock, Timer
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store import notices
+from redmq_server.store.commit import PUSH_OP_BYTES, Planned
 from redmq_server.store.keys import QueueKeys
 from redmq_server.store.ops import ChannelOp, Request, encode_options
 from redmq_server.store.results import QueueResult, ReaderStatus, Unstored
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 YIELD_SECONDS = 0.1
 # Timers that are due closer together than this share a commit.
 TIMER_SECONDS = 0.005
+SHORT_TTL_SECONDS = 2.0
 
 
 class ChannelQueue(Queue):
@@ -44,8 +46,7 @@ class ChannelQueue(Queue):
         clock: Clock,
     ) -> None:
         """`needs_care` announces each result with dead letters to forward, drops to count or a deletion to finish."""
-        super().__init__(keys)
-        self._pending = pending
+        super().__init__(keys, pending)
         self._topology = topology
         self._needs_care = needs_care
         self._tasks = tasks
@@ -55,10 +56,11 @@ class ChannelQueue(Queue):
         self.state = ChannelState(record, vhost.options(record))
         self.line = ReaderLine[Reader](functools.partial(pending.include, self), lambda: pending.includes(self))
         self._dispatcher = Dispatcher(self.state, self.line)
-        self._encoded_options = encode_options(record, self.options)
+        self._use_options()
         # For the next commit, and who waits for its result and for that of the one in flight.
         self._requests: list[Request] = []
         self._insists = False
+        self._ready_estimate = 0
         self._asking: list[asyncio.Future[Any]] = []
         self._answering: list[asyncio.Future[Any]] = []
         self._due_timer: Timer | None = None
@@ -84,13 +86,14 @@ class ChannelQueue(Queue):
         """Its record, or a policy, has changed."""
         before = self.options
         self.state.record, self.state.options = record, self.vhost.options(record)
-        self._encoded_options = encode_options(record, self.options)
+        self._use_options()
         if self.options != before:
             self.touch()
 
-    def touch(self) -> None:
-        """Take part in the next commit."""
-        self._pending.include(self)
+    def wake(self) -> None:
+        """Another broker has stored messages, and left them for this one's readers."""
+        self._ready_estimate = max(self._ready_estimate, TAKES_PER_OP)
+        self.touch()
 
     def request(self, request: Request | None = None) -> asyncio.Future[QueueResult]:
         """The result of the next op, which carries `request`."""
@@ -122,33 +125,34 @@ class ChannelQueue(Queue):
         for reader in list(self.line.members.values()):
             reader.end(self._gone())
 
-    def unstored(self, result: QueueResult) -> Unstored | dict[int, list[tuple[int, Unstored]]]:
-        if result.gone or (result.fresh and self.deleted):
-            return Unstored.CLOSED
-        if self.options.refuses:
-            # It was refused the first time that it was sent, or a later message could not have passed it.
-            result.unstored = [
-                (i, at, Unstored.FULL if why is Unstored.OVERTAKEN else why) for i, at, why in result.unstored
-            ]
-        return super().unstored(result)
-
-    def plan(self) -> ChannelOp | None:
+    def plan(self) -> Planned | None:
+        appends, elements = self._take_appends()
         if self.deleted:
             resolve(self._asking, self._gone())
+            self._answer_appends(Unstored.CLOSED)
             return None
-        readers, with_credit, priority, polling = self._dispatcher.plan(sum(append.count for append in self._appends))
-        op = ChannelOp(self.record.generation, self._encoded_options, self._wake, with_credit, priority)
-        op.appends, op.readers, op.requests = self._appends or None, readers or None, self._requests or None
-        op.insist = self._insists or polling
-        self._appends, self._requests, self._insists = [], [], False
         self._answering, self._asking = self._asking, []
-        return op
+        ready, arriving = self._ready_estimate, sum(map(len, elements))
+        in_bulk = ready > 0 or sum([append.bytes + 100 * append.count for append in appends]) >= PUSH_OP_BYTES
+        readers, with_credit, priority, polling = self._dispatcher.plan(ready + arriving, in_bulk)
+        op = ChannelOp(self.record.generation, self._encoded_options, self._wake, with_credit, priority)
+        op.appends, op.readers, op.requests = appends or None, readers or None, self._requests or None
+        op.insist, op.ready_before = self._insists or polling, ready
+        op.takes_pushes, op.bytes_correction = self._takes_pushes, self.state.last.bytes_correction
+        self._requests, self._insists, self._ready_estimate, self.state.last.bytes_correction = [], False, 0, 0
+        return Planned(self.keys, op, elements)
 
     def finish(self, result: QueueResult) -> None:
         if result.error or result.gone:
             self._fail(result)
             return
-        self.state.last = result
+        self.state.last, self._ready_estimate = result, max(self._ready_estimate, result.ready)
+        try:
+            self._take_in(result)
+        finally:
+            self._answer_appends(self._unstored(result))
+
+    def _take_in(self, result: QueueResult) -> None:
         if not self.deleted:
             self._follow_up(result)
         for reader, status in self._dispatcher.finish(result):
@@ -163,6 +167,20 @@ class ChannelQueue(Queue):
         resolve(self._answering, result)
         if result.again:
             self.touch()
+
+    def _unstored(self, result: QueueResult) -> list[tuple[int, int, Unstored]] | Unstored:
+        if result.fresh and self.deleted:
+            return Unstored.CLOSED
+        if result.unstored and self.options.refuses:
+            # It was refused the first time that it was sent, or a later message could not have passed it.
+            return [(i, at, Unstored.FULL if why is Unstored.OVERTAKEN else why) for i, at, why in result.unstored]
+        return result.unstored
+
+    def _use_options(self) -> None:
+        options = self.options
+        self._encoded_options = encode_options(self.record, options)
+        # Pushed messages are in the channel before its timers run, and a TTL this short must not find them there.
+        self._takes_pushes = not options.refuses and (options.ttl is None or options.ttl > SHORT_TTL_SECONDS)
 
     def _follow_up(self, result: QueueResult) -> None:
         self.state.phase = Phase.CLOSED if result.closed else Phase.OPEN
@@ -199,8 +217,7 @@ class ChannelQueue(Queue):
     def _fail(self, result: QueueResult) -> None:
         if result.error:
             log.error("A commit failed on channel %r: %s", self.record.name, result.error)
-        # Appends are left only if the commit broke before this op was planned, and mean nothing to another.
-        self._appends = []
+        self._answer_appends(Unstored.FAILED if result.error else Unstored.CLOSED)
         resolve(self._answering, Unavailable(f"the commit failed: {result.error}") if result.error else self._gone())
         for reader in self._dispatcher.fail(result):
             self._lose(reader)

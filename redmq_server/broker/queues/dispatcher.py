@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from redmq_server.broker.queues.reader import Reader
 from redmq_server.broker.queues.state import ChannelState, ReaderLine, Supply
-from redmq_server.store.ops import ReaderOp
+from redmq_server.store.ops import ALL_LISTS, ReaderOp
 from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
 
 READERS_PER_OP = 256
 EVICTIONS_PER_OP = 8
+# As in lua/dispatch.lua: several readers take turns until each would get a run this long.
+SHARED_BULK = 100
 
 
 class Dispatch(NamedTuple):
@@ -38,8 +40,8 @@ class Dispatcher:
         self._has_priorities |= reader.priority != 0
         self._line.add_pending(reader.id)
 
-    def plan(self, arriving: int) -> Dispatch:
-        """`arriving` is how many messages the same commit appends."""
+    def plan(self, expected: int, in_bulk: bool) -> Dispatch:
+        """`expected` is how many messages the commit may have to give, and `in_bulk` whether they may be many."""
         line = self._line
         ops: dict[Reader | str, ReaderOp] = {}
         settling = {reader: reader.plan() for reader in itertools.islice(line.pending, READERS_PER_OP)}
@@ -52,14 +54,15 @@ class Dispatcher:
         polling = [reader for reader in settling if reader.polling]
         only_polling = [reader for reader in polling if reader not in line.with_credit]
         if line.with_credit or polling:
-            taking = dict.fromkeys(only_polling + self._next_in_turn(arriving) + polling)
+            taking = dict.fromkeys(only_polling + self._next_in_turn(expected) + polling)
+            in_bulk &= len(taking) == 1 or expected >= SHARED_BULK * len(taking)
             for reader in sorted(taking, key=lambda reader: -reader.priority):
                 ops[reader] = settling.get(reader) or reader.plan()
-                reader.plan_takes(ops[reader])
+                reader.plan_takes(ops[reader], in_bulk)
         priority = next(iter(ops.values())).priority if ops else 0
         ops.update(settling.items())
         for other in itertools.islice(self.evicting, EVICTIONS_PER_OP):
-            ops[other] = ReaderOp(other, 0, 0, leave=True, evict=True)
+            ops[other] = ReaderOp(other, 0, 0, lists=ALL_LISTS, leave=True, evict=True)
         self._planned = list(ops)
         return Dispatch(list(ops.values()), len(line.with_credit) + len(only_polling), priority, bool(polling))
 
@@ -101,7 +104,7 @@ class Dispatcher:
             reader.finish(ReaderResult(ReaderStatus.LOST), result)
         return readers
 
-    def _next_in_turn(self, arriving: int) -> list[Reader]:
+    def _next_in_turn(self, expected: int) -> list[Reader]:
         """As many readers as there may be messages for, so that an op's cost does not grow with idle ones."""
         waiting, last = self._line.with_credit, self._channel.last
         if len(waiting) <= 1:
@@ -111,4 +114,4 @@ class Dispatcher:
             # Members are in the order of their joining.
             return [next(each for each in (active, *self._line.members.values()) if each and each in waiting)]
         turns: Iterable[Reader] = sorted(waiting, key=lambda each: -each.priority) if self._has_priorities else waiting
-        return list(itertools.islice(turns, min(max(last.ready + arriving, 16), READERS_PER_OP)))
+        return list(itertools.islice(turns, min(max(expected, 16), READERS_PER_OP)))

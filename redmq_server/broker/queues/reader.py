@@ -16,7 +16,7 @@ from redmq_server.model.arguments import queue_type
 from redmq_server.model.checks import check_seconds
 from redmq_server.model.records import ChannelRecord
 from redmq_server.model.stats import Counters
-from redmq_server.store.ops import Position, ReaderOp, Settlement, milliseconds
+from redmq_server.store.ops import ALL_LISTS, Position, ReaderOp, Settlement, milliseconds
 from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.tasks import Signal, new_future, resolve, tell
@@ -78,6 +78,7 @@ class Reader:
         self._counters = counters
         self._state = State.ACTIVE
         self._token = 0
+        self._lists = "0"
         self._unacked = Unacked()
         self._shared: Credit | None = None
         self._reserved: tuple[Credit, int] | None = None
@@ -265,7 +266,7 @@ class Reader:
 
     def plan(self) -> ReaderOp:
         """Its part in the next commit, apart from what it takes."""
-        op = self._joining or ReaderOp(self.id, self._token, self.priority)
+        op = self._joining or ReaderOp(self.id, self._token, self.priority, lists=self._lists)
         self._joining, self._polled, self._promised = None, 0, []
         if self._unacked.pending:
             self._unacked.plan(op)
@@ -279,7 +280,7 @@ class Reader:
                 op.failed = (self._unacked.positions(self._failed) or None) if self._failed else None
         return op
 
-    def plan_takes(self, op: ReaderOp) -> None:
+    def plan_takes(self, op: ReaderOp, in_bulk: bool) -> None:
         """Add to the op from `plan` what the commit may give it."""
         if self._polls and self._state in _STAYING:
             self._polled, op.pick, _ = self._polls[0]
@@ -290,6 +291,8 @@ class Reader:
         if not want:
             self._line.with_credit.pop(self, None)
         op.want = want + (0 if op.pick else self._polled)
+        if in_bulk and op.want and (unused := ALL_LISTS.strip(self._lists)):
+            op.spare = int(unused[0])
 
     def finish(self, own: ReaderResult, result: QueueResult) -> None:
         """Take in its part of a commit. If that was refused, the caller ends it."""
@@ -299,7 +302,7 @@ class Reader:
                 shared.grant(unused)
         if self._error or own.status not in (ReaderStatus.PRESENT, ReaderStatus.LEFT):
             return
-        self._token = own.token
+        self._token, self._lists = own.token, own.lists
         promised, self._promised = self._promised or [], None
         resolve(promised, None)
         if own.status is ReaderStatus.LEFT:

@@ -28,7 +28,7 @@ class Queues:
         self._tasks = tasks
         self._clock = clock
         self._open: dict[tuple[str, str], ChannelQueue] = {}
-        self.broadcasts = BroadcastQueue(link)
+        self.broadcasts = BroadcastQueue(link, pending)
         # A channel's result has dead letters to forward, drops to count or a deletion to finish.
         self.needs_care: Signal[ChannelQueue, QueueResult] = Signal()
         topology.cache.channel_changed.connect(self._configure)
@@ -53,7 +53,7 @@ class Queues:
 
     def wake(self, notice: notices.Wake) -> None:
         if queue := self.find(notice.vhost, notice.channel):
-            queue.touch()
+            queue.wake()
 
     def wake_all(self) -> None:
         """Wake-ups may have been lost."""

@@ -7,8 +7,9 @@ from typing import Any
 from redmq_client.protocol.errors import Unavailable
 from redmq_server.broker.commit.pending import PendingWork
 from redmq_server.model.records import ChannelRecord, TombstoneRecord
+from redmq_server.store.commit import Planned
 from redmq_server.store.keys import QueueKeys
-from redmq_server.store.ops import ReaderOp, WipeOp
+from redmq_server.store.ops import ALL_LISTS, ReaderOp, WipeOp
 from redmq_server.store.redis import Link
 from redmq_server.store.results import QueueResult
 from redmq_server.tasks import ignore_failure, new_future, resolve
@@ -33,6 +34,8 @@ class Wiper:
 
 
 class _Wipe:
+    staged_bytes = 0
+
     def __init__(self, keys: QueueKeys, generation: int, pending: PendingWork) -> None:
         self._generation = generation
         self._pending = pending
@@ -41,8 +44,9 @@ class _Wipe:
         self.done = new_future()
         pending.include(self)
 
-    def plan(self) -> WipeOp:
-        return WipeOp(self._generation, [ReaderOp(each, 0, 0) for each in self._readers[:READERS_PER_WIPE]] or None)
+    def plan(self) -> Planned:
+        readers = [ReaderOp(each, 0, 0, lists=ALL_LISTS) for each in self._readers[:READERS_PER_WIPE]]
+        return Planned(self.keys, WipeOp(self._generation, readers or None), [])
 
     def finish(self, result: QueueResult) -> None:
         self._readers = result.unwiped

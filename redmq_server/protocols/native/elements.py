@@ -1,17 +1,31 @@
 """Stored elements on their way to a native client."""
 
+import struct
 from collections.abc import Sequence
 
 import msgspec
 
+from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.views import address_of, headers_of
 from redmq_server.model.elements import without_blind_copies
+
+_NOTHING = memoryview(b"")
+_lengths = struct.Struct(">BIBI").pack
 
 
 def join_elements(elements: Sequence[bytes]) -> bytes:
     """One MessagePack array of the elements."""
     return b"".join([b"\xdd", len(elements).to_bytes(4), *without_blind_copies(elements)])
+
+
+def delivery_frame(to: int, elements: Sequence[bytes]) -> bytes:
+    """`resp.frame` of a `wire.Delivery`, made with one copy of the bodies where that takes four."""
+    elements = without_blind_copies(elements)
+    size = 5 + sum(map(len, elements))
+    # Less the two bytes that say that its elements are empty.
+    head = wire.encode(wire.Delivery(to, _NOTHING))[:-2] + _lengths(0xC6, size, 0xDD, len(elements))
+    return b"".join([b"$%d\r\n" % (len(head) + size - 5), head, *elements, b"\r\n"])
 
 
 def describe(element: Element) -> list[object]:

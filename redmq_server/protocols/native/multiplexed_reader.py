@@ -8,10 +8,10 @@ from enum import Enum, auto
 from typing import Any
 
 from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
-from redmq_client.protocol.wire import Delivery, Ended, Failure, Recalled, Report, Settled, Sole
+from redmq_client.protocol.wire import Ended, Failure, Recalled, Report, Settled, Sole
 from redmq_server.broker import Reader, Session
 from redmq_server.clock import Clock
-from redmq_server.protocols.native.elements import join_elements
+from redmq_server.protocols.native.elements import delivery_frame
 from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.resp import ProtocolError, frame
 from redmq_server.protocols.native.silence import SilenceWatch
@@ -150,7 +150,7 @@ class MultiplexedReader:
         self._out_of_turn[first_tag] = elements
         while ready := self._out_of_turn.pop(self._delivered + 1, None):
             self._delivered += len(ready)
-            self._output.deliver(frame(Delivery(self._number, memoryview(join_elements(ready)))))
+            self._output.deliver(delivery_frame(self._number, ready))
         if self.recallable:
             self._silence.start()
 

@@ -14,7 +14,7 @@ from redmq_server.broker import Gateway, Listener, Reader, Session
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.native import resp
 from redmq_server.protocols.native.dispatch import Command, Commands, is_pending
-from redmq_server.protocols.native.elements import join_elements
+from redmq_server.protocols.native.elements import delivery_frame
 from redmq_server.protocols.native.multiplexed_reader import MultiplexedReader
 from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.silence import SilenceWatch
@@ -151,10 +151,10 @@ class Multiplexer:
 
     async def listen(self, number: int, exchange: str, key: str, arguments: dict[str, Any]) -> None:
         def hear(element: bytes) -> None:
-            if number in self._listeners:
-                event = wire.Delivery(number, memoryview(join_elements([element])))
-                if error := self._output.deliver_to_listener(resp.frame(event)):
-                    end(error)
+            if number in self._listeners and (
+                error := self._output.deliver_to_listener(delivery_frame(number, [element]))
+            ):
+                end(error)
 
         def end(error: RedMQError) -> None:
             self.push(wire.Ended(number, wire.Failure.of(error)))

@@ -1,7 +1,7 @@
 """RESP with no I/O: commands in, replies out.
 
-The parser takes only arrays of bulk strings. It learns each length before it waits for the bytes, and never looks
-at a byte twice.
+The parser takes only arrays of bulk strings. It learns each length before it waits for the bytes, and never goes
+back over a long command.
 """
 
 import re
@@ -12,6 +12,8 @@ from redmq_client.protocol import wire
 from redmq_client.protocol.errors import RedMQError
 
 _MAX_LINE_BYTES = 24
+_SHORT_BYTES = 2048
+_COUNTS = {b"*%d\r\n" % count: count for count in range(1, 10)}
 _BLANK = re.compile(rb"[\r\n]+").match
 _HTTP_METHODS = (
     b"GET ",
@@ -89,6 +91,12 @@ class Parser:
         self._arguments = []
 
     def next(self) -> list[bytes] | None:
+        if (
+            not self._missing
+            and 0 < len(self._buffer) < min(self.free_bytes, _SHORT_BYTES)
+            and (words := self._short())
+        ):
+            return words
         while self._buffer:
             if not self._missing:
                 if not self._start():
@@ -101,6 +109,17 @@ class Parser:
                     return arguments
                 self._skipping = False
         return None
+
+    def _short(self) -> list[bytes] | None:
+        """A whole command that is short and has no line break in it, as most are, in a few calls."""
+        if not (count := _COUNTS.get(bytes(self._buffer[:4]))):
+            return None
+        lines = bytes(self._buffer).split(b"\r\n", 2 * count + 1)
+        words = lines[2:-1:2]
+        if len(words) != count or lines[1:-1:2] != [b"$%d" % len(word) for word in words]:
+            return None
+        self._consume(len(self._buffer) - len(lines[-1]))
+        return words
 
     def _start(self) -> bool:
         buffer = self._buffer

@@ -2,23 +2,25 @@
 --
 -- Gives  one function, of a `BroadcastOp` and the commit, that returns the result as JSON
 
-local idempotency, unpack_block = require('idempotency'), require('blocks')
+local idempotency = require('idempotency')
 
-local function publish(hash, append, commit)
-  local highest = idempotency.read_sender(hash, append)
-  local elements, picks = unpack_block(append, commit)
-  for i, item in ipairs(elements) do
-    if append.base + picks[i] > highest then redis.call('PUBLISH', append.broadcasts[i], item) end
+local function publish(records, append, commit)
+  local highest, picks = idempotency.read_sender(records, append), append.picks and cjson.decode(append.picks)
+  local elements, first = ARGV, append.first
+  if commit.restamp then elements, first = require('element').restamped(elements, first, append.count), 1 end
+  for i = 1, append.count do
+    if append.base + (picks and picks[i] or i - 1) > highest then
+      redis.call('PUBLISH', append.broadcasts[i], elements[first + i - 1])
+    end
   end
-  if append.sender and append.last > highest then idempotency.write_sender(hash, append, append.last, '', commit) end
+  if append.sender and append.last > highest then idempotency.write_sender(records, append, append.last, '') end
 end
 
 return function(op, commit)
-  local hash = KEYS[op.key]
-  local applied, saved = idempotency.read_commit(hash, commit)
-  if applied and applied >= commit.number then return {saved} end
-  for _, append in ipairs(not commit.stale and op.appends or {}) do publish(hash, append, commit) end
+  local records = idempotency.load(KEYS[op.key], op, commit)
+  if records.commit and records.commit >= commit.number then return {records.result} end
+  for _, append in ipairs(not commit.stale and op.appends or {}) do publish(records, append, commit) end
   local result = cjson.encode({stale = commit.stale})
-  idempotency.write_commit(hash, commit, result)
+  idempotency.save(records, commit, result)
   return {result}
 end

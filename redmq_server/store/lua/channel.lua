@@ -1,7 +1,7 @@
 -- A channel's keys and counters. The other files pass around the table that `open` returns.
 --
 -- Needs  the channel's keys in KEYS, in the order of store/keys.py
--- Gives  open, save, ready, push_all, push_tail, and the bounds of one batch
+-- Gives  open, encode_state, ready, push_all, push_tail, and the bounds of one batch
 
 local channels = {
   KEY_COUNT = 9,
@@ -14,8 +14,9 @@ local call = redis.call
 -- Counters that are zero are left out, which keeps the state of a plain channel short.
 local ZERO_BY_DEFAULT = {__index = function() return 0 end}
 
-function channels.open(at)
-  local saved = call('HGET', KEYS[at + 1], 'state')
+-- `saved` is the hash's `state` field, where the caller has read it already.
+function channels.open(at, saved)
+  if saved == nil then saved = call('HGET', KEYS[at + 1], 'state') end
   return {
     list = KEYS[at], hash = KEYS[at + 1], readers = KEYS[at + 2],
     ranked = KEYS[at + 3], expiry = KEYS[at + 4], arrived = KEYS[at + 5],
@@ -28,12 +29,12 @@ function channels.open(at)
   }
 end
 
-function channels.save(channel)
-  local kept = {}
-  for name, value in pairs(channel.state) do
-    if value ~= 0 then kept[name] = value end
+function channels.encode_state(channel)
+  local state = channel.state
+  for name, value in pairs(state) do
+    if value == 0 then state[name] = nil end
   end
-  call('HSET', channel.hash, 'state', cjson.encode(kept))
+  return cjson.encode(state)
 end
 
 function channels.ready(channel)

@@ -1,26 +1,41 @@
--- All that one commit does to one plain channel, in order: requests, readers, timers, appends, deliveries.
+-- All that one commit does to one plain channel, in order: readers, requests, timers, appends, deliveries.
 --
--- Gives  one function, of a `ChannelOp` and the commit, that returns the result as JSON and then what each reader took
+-- A module is set up only when it is first required, so a channel pays for no feature that it does not use.
+--
+-- Gives  one function, of a `ChannelOp` and the commit, that returns the result as JSON and then, for each reader that
+--        took messages, those of them that its broker cannot get otherwise
 
 local channels, clock, idempotency = require('channel'), require('clock'), require('idempotency')
-local appends, closing, dispatch = require('append'), require('closing'), require('dispatch')
-local outbox, readers, timers = require('outbox'), require('readers'), require('timers')
+local dispatch = require('dispatch')
 
 local NONE = {}
 
 local function answer_again(op, saved)
   local reply = {saved}
   for i, result in ipairs(cjson.decode(saved).readers or NONE) do
-    if result.took then reply[#reply + 1] = redis.call('LRANGE', KEYS[op.readers[i].key], -result.took, -1) end
+    if result.took then
+      reply[1] = '{"repeated":true,' .. string.sub(saved, 2)
+      local reader = {key = op.readers[i].key, lists = result.lists or '0'}
+      reply[#reply + 1] = redis.call('LRANGE', require('held').last_key(reader), -result.took, -1)
+    end
   end
   return reply
 end
 
+-- The reply to an op that must change nothing, or nil.
+local function refuse(channel, op, commit)
+  local applied = channel.records.commit
+  if channel.state.generation > op.generation then return {'{"gone":true}'} end
+  if applied == commit.number then return answer_again(op, channel.records.result) end
+  -- A copy that an abandoned connection delivered late. Nobody reads its answer.
+  if applied and applied > commit.number then return {'{}'} end
+end
+
 local function serve_readers(channel, op, commit)
-  local results = {}
+  local readers, results = require('readers'), {}
   for i, reader in ipairs(op.readers) do
     if readers.serve(channel, reader, commit) then
-      table.insert(channel.present, reader)
+      channel.present[#channel.present + 1] = reader
       if reader.pick then dispatch.pick(channel, reader) end
     end
     results[i] = reader.result
@@ -30,20 +45,20 @@ end
 
 local function serve_request(channel, request)
   if request.type == 'purge' then
-    channel.result.purged = (channel.result.purged or 0) + closing.purge(channel)
+    channel.result.purged = (channel.result.purged or 0) + require('closing').purge(channel)
   elseif request.type == 'use' and channel.options.expires then
     channel.state.used = clock.now
   elseif request.type == 'pin' then
-    channel.result.routes = outbox.pin(channel, request)
+    channel.result.routes = require('outbox').pin(channel, request)
   elseif request.type == 'forget' then
-    outbox.forget(channel, request)
+    require('outbox').forget(channel, request)
   end
 end
 
 -- Plain Redis clients come and go uncounted, and figures about a set of messages end with its last.
 local function correct_counters(channel)
   local state = channel.state
-  if channels.ready(channel) == 0 then
+  if channel.length + state.ranked == 0 then
     state.bytes, state.largest, state.corrected = nil, nil, nil
   elseif state.bytes < 0 then
     state.bytes = nil
@@ -52,56 +67,64 @@ local function correct_counters(channel)
   if state.delayed == 0 then state.delayed_bytes, state.longest_delay = nil, nil end
 end
 
+local function has_timers(channel)
+  local state = channel.state
+  return channel.options.ttl or channel.options.expires or state.ranked + state.delayed + state.deduped > 0
+end
+
 local function report(channel, commit)
   local state, result, reply = channel.state, channel.result, {false}
-  local due = timers.next_due(channel)
-  result.due = due and math.max(0, due - clock.now)
-  result.ready, result.delayed, result.consumers = channels.ready(channel), state.delayed, state.consumers
-  result.active, result.closed = rawget(state, 'active'), rawget(state, 'closed')
-  result.outbox = outbox.length(channel) > 0 or nil
+  local due, ready = has_timers(channel) and require('timers').next_due(channel), channels.ready(channel)
+  result.due, result.ready = due and math.max(0, due - clock.now) or nil, ready > 0 and ready or nil
+  result.delayed = state.delayed > 0 and state.delayed or nil
+  result.consumers, result.active, result.closed = rawget(state, 'consumers'), rawget(state, 'active'), rawget(state, 'closed')
+  result.outbox = state.dead_lettered + state.renumbered > state.forwarded or nil
   for _, reader in ipairs(channel.present) do
-    readers.save(channel, reader)
-    reply[#reply + 1] = reader.taken
+    require('readers').save(channel, reader)
+    if reader.result.took then reply[#reply + 1] = reader.taken or NONE end
   end
   reply[1] = cjson.encode(result)
-  channels.save(channel)
-  idempotency.write_commit(channel.hash, commit, reply[1])
+  idempotency.save(channel.records, commit, reply[1], channels.encode_state(channel))
   return reply
 end
 
 return function(op, commit)
-  local channel = channels.open(op.key)
-  local state = channel.state
-  if state.born > op.generation then return {cjson.encode({gone = true})} end
-  local applied, saved = idempotency.read_commit(channel.hash, commit)
-  if applied == commit.number then return answer_again(op, saved) end
-  -- A copy that an abandoned connection delivered late. Nobody reads its answer.
-  if applied and applied > commit.number then return {'{}'} end
+  local records = idempotency.load(KEYS[op.key + 1], op, commit)
+  local channel = channels.open(op.key, records.state)
+  local state, options, appends = channel.state, op.options, op.appends
+  channel.records, channel.length = records, channel.length - (op.pushed or 0)
+  local refusal = refuse(channel, op, commit)
+  if refusal then
+    if op.pushed then require('append').take_back_pushed(channel, op, false) end
+    return refusal
+  end
 
-  channel.options, channel.result = op.options, {stale = commit.stale, fresh = state.born == 0 or nil}
-  channel.present, channel.dispatched_bytes, channel.satisfied = {}, 0, 0
+  channel.options, channel.result = options, {stale = commit.stale, fresh = state.generation == 0 or nil}
+  channel.present, channel.dispatched_bytes, channel.satisfied, channel.accepted = {}, 0, 0, 0
   -- A later channel of the same name is not closed by what an earlier one left behind.
-  if state.born < op.generation then state.born, state.closed = op.generation, nil end
-  if op.options.expires and (op.readers or state.used == 0) then state.used = clock.now end
-  if not op.options.single_active then state.active = nil end
+  if state.generation < op.generation then state.generation, state.closed = op.generation, nil end
+  if options.expires and (op.readers or state.used == 0) then state.used = clock.now end
+  if not options.single_active then state.active = nil end
+  if not options.ttl then state.corrected = nil end
+  state.bytes = state.bytes + (op.bytes_correction or 0)
+  correct_counters(channel)
+  if op.pushed and require('append').accept_pushed(channel, op, commit) then
+    appends = nil
+  elseif op.pushed then
+    require('append').take_back_pushed(channel, op, not commit.stale)
+  end
   if op.readers then serve_readers(channel, op, commit) end
   for _, request in ipairs(op.requests or NONE) do serve_request(channel, request) end
-  correct_counters(channel)
   -- Expiry comes before arrivals, so that a TTL of 0 still reaches a reader that is waiting.
-  if state.closed == 0 then timers.run(channel, op, commit) end
-  -- A channel that is about to go of its own accord takes no message down with it that it has not confirmed yet.
-  closing.close_if_abandoned(channel, commit)
-  local arrived, arrived_bytes = 0, 0
-  for i, append in ipairs(not commit.stale and op.appends or NONE) do
-    appends.store(channel, append, i, op, commit)
-    arrived, arrived_bytes = arrived + append.count, arrived_bytes + append.bytes
-  end
-  dispatch.deliver(channel, op, commit)
+  if state.closed == 0 and has_timers(channel) then require('timers').run(channel, op, commit) end
+  if options.auto_delete or options.expires then require('closing').close_if_abandoned(channel, commit) end
+  for i, append in ipairs(not commit.stale and appends or NONE) do require('append').store(channel, append, i, op, commit) end
+  if op.readers then dispatch.deliver(channel, op, commit) end
   channels.push_tail(channel)
-  appends.drop_overflow(channel, arrived, arrived_bytes)
+  if options.drops_oldest then require('limits').drop_overflow(channel, op) end
   dispatch.wait_and_wake(channel, op, commit)
   for _, request in ipairs(op.requests or NONE) do
-    if request.type == 'close' then closing.close_if_allowed(channel, request) end
+    if request.type == 'close' then require('closing').close_if_allowed(channel, request) end
   end
   correct_counters(channel)
   return report(channel, commit)

@@ -10,12 +10,13 @@ local channels, clock = require('channel'), require('clock')
 local closing = {}
 
 local call = redis.call
+local HELD_LISTS = 8
 
 function closing.purge(channel)
   local state = channel.state
   local count = channels.ready(channel) + state.delayed
   call('UNLINK', channel.list, channel.ranked, channel.expiry, channel.arrived, channel.delayed)
-  channel.length, state.ranked, state.delayed = 0, 0, 0
+  channel.length, state.ranked, state.delayed, state.bytes, state.delayed_bytes = 0, 0, 0, 0, 0
   return count
 end
 
@@ -42,11 +43,11 @@ end
 -- Remove every key. A script may touch only keys that it declares, so this reports the readers that it was not given.
 function closing.wipe(op)
   local channel = channels.open(op.key)
-  if channel.state.born > op.generation then return {cjson.encode({gone = true})} end
+  if channel.state.generation > op.generation then return {cjson.encode({gone = true})} end
   closing.purge(channel)
   call('UNLINK', channel.hash, channel.dedupe, channel.outbox)
   for _, reader in ipairs(op.readers or {}) do
-    call('UNLINK', KEYS[reader.key])
+    call('UNLINK', unpack(KEYS, reader.key, reader.key + HELD_LISTS - 1))
     call('HDEL', channel.readers, reader.id)
   end
   local left = call('HKEYS', channel.readers)

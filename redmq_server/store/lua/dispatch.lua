@@ -1,50 +1,24 @@
 -- Handing ready messages to readers.
 --
--- `state.waiting` lists the brokers whose readers have credit here: how many, their top priority, and how much each
--- of them has been served. A broker takes only its share, and wakes the others for the rest.
---
 -- Needs  `channel.present`: the readers in this commit, those of the highest priority first
 -- Gives  deliver, pick, wait_and_wake
 
-local channels, clock, ready = require('channel'), require('clock'), require('ready')
+local channels, clock, held = require('channel'), require('clock'), require('held')
 
 local dispatch = {}
 
-local min, max, count_ready = math.min, math.max, channels.ready
+local min, count_ready = math.min, channels.ready
 -- A little more than one commit stores, so that a reader that keeps up takes it all.
 local DISPATCH_BYTES = 5 * 2 ^ 20
+-- From here on a take is cheaper in bulk. Several readers take turns until each would get a run of SHARED_BULK.
+local BULK, BULK_BYTES, SHARED_BULK = 16, 8192, 100
 -- Bodies this large cost the append-only file more than a command for each does.
 local MOVE_BYTES = 512
 
-local function other_waiters(channel, node)
-  local others = {}
-  for other, waiter in pairs(rawget(channel.state, 'waiting') or {}) do
-    if other ~= node then others[other] = waiter end
-  end
-  return others
-end
-
--- How many of the ready messages this broker may take.
-local function fair_share(channel, op, node)
-  local waiting = rawget(channel.state, 'waiting') or {}
-  local readers, served, least, most = op.with_credit, 0, nil, nil
-  for other, waiter in pairs(other_waiters(channel, node)) do
-    if op.insist then
-      -- It was woken and did not come. If it is alive, that wake-up will bring it back.
-      if waiter.woken then waiting[other] = nil end
-    elseif waiter.priority > op.priority then
-      return 0
-    elseif waiter.priority == op.priority then
-      readers, served = readers + waiter.readers, served + waiter.served * waiter.readers
-      least, most = min(least or waiter.served, waiter.served), max(most or 0, waiter.served)
-    end
-  end
-  if not least or channel.options.single_active then return count_ready(channel) end
-  channel.served = channel.served or (waiting[node] and waiting[node].served or most + 0.001)
-  -- Up to the level that all would reach, so that committing twice before the others wake gains nothing.
-  local level = (count_ready(channel) + served + channel.served * op.with_credit) / readers
-  local share = min(count_ready(channel), max(0, (level - channel.served) * op.with_credit))
-  return channel.served <= least and math.ceil(share) or math.floor(share)
+local function has_other_waiters(channel, node)
+  local waiting = rawget(channel.state, 'waiting')
+  local first = waiting and next(waiting)
+  return first and (first ~= node or next(waiting, first))
 end
 
 local function eligible_readers(channel)
@@ -60,55 +34,69 @@ local function eligible_readers(channel)
   return eligible, want
 end
 
--- The reader of each of `count` messages: one each in turn, among those of the highest priority that want more.
-local function round_robin(count, readers)
-  local turns, first = {}, 1
-  while #turns < count do
-    local tier, round = {}, 0
-    repeat
-      tier[#tier + 1], first = readers[first], first + 1
-    until not readers[first] or readers[first].priority ~= tier[1].priority
-    while #tier > 0 and #turns < count do
-      local unfilled = {}
-      round = round + 1
-      for _, reader in ipairs(tier) do
-        if #turns == count then break end
-        turns[#turns + 1] = reader
-        if round < reader.want then unfilled[#unfilled + 1] = reader end
-      end
-      tier = unfilled
-    end
-  end
-  return turns
+local function count_out(channel, reader, count)
+  local state = channel.state
+  state.held, state.delivered = state.held + count, state.delivered + count
+  reader.changed, reader.want = true, reader.want - count
+  if reader.want == 0 then channel.satisfied = channel.satisfied + 1 end
 end
 
 -- The first `moved` of the elements are in the reader's held list already.
 local function give(channel, reader, elements, moved)
-  local state = channel.state
-  channels.push_all(reader.held, elements, moved + 1, #elements)
-  state.held, state.delivered, reader.changed = state.held + #elements, state.delivered + #elements, true
+  channels.push_all(held.last_key(reader), elements, moved + 1, #elements)
+  count_out(channel, reader, #elements)
   if reader.taken then
     for _, item in ipairs(elements) do table.insert(reader.taken, item) end
   else
     reader.taken = elements
   end
+  reader.result.took = #reader.taken
 end
 
-local function share_out(channel, readers, turns, elements, moved)
-  local shares = {}
-  for _, reader in ipairs(readers) do shares[reader] = turns and {moved = 0} or {} end
-  for i, item in ipairs(turns and elements or {}) do
-    local share = shares[turns[i]]
-    share[#share + 1], share.moved = item, share.moved + (i <= moved and 1 or 0)
+local function deliver_each(channel, readers, turns, count, budget)
+  local elements, size = {}, 0
+  if channel.state.bytes > MOVE_BYTES * count_ready(channel) and channel.length > #channel.tail then
+    local function destination(i) return held.last_key(turns and turns[i] or readers[1]) end
+    size = require('ready').move(channel, count, budget, elements, destination)
+  end
+  local moved = #elements
+  if channel.state.ranked == 0 and channel.length == #channel.tail and count == #channel.tail and moved == 0
+    and channel.tail_start == 1 and channel.state.bytes < budget then
+    -- All that has just arrived goes straight on, as it mostly does while readers keep up.
+    elements, size, channel.tail, channel.length, channel.state.bytes = channel.tail, channel.state.bytes, {}, 0, 0
+  else
+    size = size + require('ready').take(channel, count, budget - size, elements)
+  end
+  if not turns then
+    if #elements > 0 then give(channel, readers[1], elements, moved) end
+    return #elements, size
+  end
+  local shares, moves = {}, {}
+  for i, item in ipairs(elements) do
+    local reader = turns[i]
+    shares[reader], moves[reader] = shares[reader] or {}, (moves[reader] or 0) + (i <= moved and 1 or 0)
+    table.insert(shares[reader], item)
   end
   for _, reader in ipairs(readers) do
-    local share = turns and shares[reader] or elements
-    if #share > 0 then
-      give(channel, reader, share, share.moved or moved)
-      share.moved, reader.want = nil, reader.want - #share
-      if reader.want == 0 then channel.satisfied = channel.satisfied + 1 end
-    end
+    if shares[reader] then give(channel, reader, shares[reader], moves[reader]) end
   end
+  return #elements, size
+end
+
+-- How many messages each reader gets, if all that get any can take them in bulk.
+local function bulk_shares(channel, readers, turns, count)
+  local state, shares = channel.state, {}
+  if state.ranked > 0 or channel.options.max_bytes or channel.tail_start > 1 or channel.length == #channel.tail then
+    return nil
+  end
+  for _, reader in ipairs(turns or shares) do shares[reader] = (shares[reader] or 0) + 1 end
+  shares[readers[1]] = shares[readers[1]] or count
+  for reader, share in pairs(shares) do
+    local is_large = turns and share >= SHARED_BULK
+      or not turns and (share >= BULK or share * state.bytes >= BULK_BYTES * channel.length)
+    if not (is_large and reader.spare and not reader.result.took) then return nil end
+  end
+  return shares
 end
 
 function dispatch.deliver(channel, op, commit)
@@ -118,47 +106,44 @@ function dispatch.deliver(channel, op, commit)
   local budget = min(DISPATCH_BYTES - channel.dispatched_bytes, commit.reply_budget)
   -- A return that seems to last longer than it can was timed before the clock stepped back.
   local returning = state.returning > clock.now and state.returning <= clock.now + 2 * clock.SLACK
-  if channel.has_expired or returning or budget <= 0 then
+  if channel.has_expired or returning or budget <= 0 or channel.took_in_bulk then
     result.again = true
     return
   end
-  local count = min(want, fair_share(channel, op, commit.node))
-  result.yielded = count < min(want, count_ready(channel)) or nil
-  local turns, elements, size = #readers > 1 and round_robin(count, readers), {}, 0
-  if state.bytes > MOVE_BYTES * count_ready(channel) then
-    size = ready.move(channel, count, budget, elements, function(i) return (turns and turns[i] or readers[1]).held end)
+  local count = min(want, count_ready(channel))
+  if has_other_waiters(channel, commit.node) then
+    local share = require('sharing').broker_share(channel, op, commit.node)
+    count, result.yielded = min(count, share), share < count or nil
   end
-  local moved = #elements
-  size = size + ready.take(channel, count, budget - size, elements)
-  if #elements < count then result.again = true end
+  local turns = #readers > 1 and require('sharing').round_robin(count, readers)
+  local shares, taken, size = count > 0 and bulk_shares(channel, readers, turns, count), 0, 0
+  for _, reader in ipairs(shares and readers or {}) do
+    if shares[reader] and size < budget and channel.length > #channel.tail then
+      local took, bytes = require('bulk')(channel, reader, shares[reader], budget - size)
+      count_out(channel, reader, took)
+      taken, size, channel.took_in_bulk = taken + took, size + bytes, true
+    end
+  end
+  if not shares then taken, size = deliver_each(channel, readers, turns, count, budget) end
+  if taken < count then result.again = true end
   channel.dispatched_bytes, commit.reply_budget = channel.dispatched_bytes + size, commit.reply_budget - size
-  if channel.served then channel.served = channel.served + #elements / op.with_credit end
-  share_out(channel, readers, turns, elements, moved)
+  if channel.served then channel.served = channel.served + taken / op.with_credit end
 end
 
 -- Give a reader the one message that it names.
 function dispatch.pick(channel, reader)
-  local item = ready.pick(channel, reader.pick)
+  local item = require('ready').pick(channel, reader.pick)
   if item then give(channel, reader, {item}, 0) end
 end
 
 function dispatch.wait_and_wake(channel, op, commit)
-  local state, others = channel.state, other_waiters(channel, commit.node)
-  local mine, most = (rawget(state, 'waiting') or {})[commit.node], 0
-  local active = channel.options.single_active and rawget(state, 'active')
-  for other, waiter in pairs(others) do
-    most = max(most, waiter.served + 0.001)
-    if count_ready(channel) > 0 and not waiter.woken and (not active or string.sub(active, 1, #other) == other) then
-      redis.call('PUBLISH', commit.inbox .. other, op.wake)
-      waiter.woken = true
-    end
-  end
-  if op.with_credit > channel.satisfied then
-    local served = channel.served or (mine and next(others) and mine.served) or most
-    others[commit.node] = {readers = op.with_credit - channel.satisfied, priority = op.priority, served = served}
-    channel.result.waiting = true
-  end
-  state.waiting = next(others) and others or nil
+  local state, served = channel.state, 0
+  if has_other_waiters(channel, commit.node) then served = require('sharing').wake_others(channel, op, commit) end
+  local waiting = rawget(state, 'waiting') or {}
+  channel.result.waiting = op.with_credit > channel.satisfied or nil
+  waiting[commit.node] = channel.result.waiting
+    and {readers = op.with_credit - channel.satisfied, priority = op.priority, served = served}
+  state.waiting = next(waiting) and waiting or nil
 end
 
 return dispatch

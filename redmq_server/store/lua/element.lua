@@ -47,6 +47,7 @@ function element.body_size(item)
 end
 
 -- Whatever else someone has pushed onto a channel's list becomes the body of a message, so it jams nothing.
+-- model/elements.py does the same for what is taken in bulk.
 function element.of(item)
   if element.body_size(item) then return item end
   local zero = '\207' .. number_bytes(0, 8)
@@ -58,6 +59,13 @@ end
 function element.returned(item, failed)
   local count = element.failures(item) + (failed and 1 or 0)
   return sub(item, 1, FAILURES - 1) .. number_bytes(count, 4) .. '\195' .. sub(item, REDELIVERED + 1)
+end
+
+-- Copies of `count` elements from `first` on, stamped with the time now.
+function element.restamped(elements, first, count)
+  local copies, now = {}, require('clock').now
+  for i = 1, count do copies[i] = with_time(elements[first + i - 1], STORED, now) end
+  return copies
 end
 
 function element.sent_before(a, b)

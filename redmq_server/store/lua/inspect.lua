@@ -13,10 +13,10 @@ local function count(at)
   local readers = ARGV[1] == '1' and redis.call('HKEYS', channel.readers) or {}
   return cjson.encode({
     ready = channels.ready(channel), in_flight = state.held, delayed = state.delayed, bytes = state.bytes,
-    consumers = state.consumers, outbox = state.buried - state.forwarded,
+    consumers = state.consumers, outbox = require('outbox').length(channel),
     age = oldest and math.max(0, clock.now - element.stored_at(oldest)) / 1000 or nil,
     received = state.received, delivered = state.delivered, acked = state.acked,
-    dead_lettered = state.buried - state.renumbered, dropped = state.dropped,
+    dead_lettered = state.dead_lettered, dropped = state.dropped,
     timed = state.delayed + state.ranked + state.deduped > 0, closed = state.closed ~= 0,
     readers = #readers > 0 and readers or nil,
   })

@@ -1,6 +1,6 @@
 -- Dead letters. One waits in the channel's outbox, as "<cause as JSON>\n<element>", until a broker has stored it
 -- at its new address, which may be on another shard. The outbox numbers them, so that none is stored twice:
--- `state.buried` is the number of its last letter, and `state.forwarded` that of the last to have left.
+-- `state.forwarded` is the number of the last to have left, and a letter that stays behind is `renumbered`.
 --
 -- Gives  add, length, pin, forget
 
@@ -20,11 +20,11 @@ function outbox.add(channel, item, reason, error)
   local entry = reason == 'expired' and '\n' .. element.with_expiry(item, clock.now)
     or cjson.encode({reason = reason, error = error, time = clock.now}) .. '\n' .. item
   call('RPUSH', channel.outbox, entry)
-  state.buried = state.buried + 1
+  state.dead_lettered = state.dead_lettered + 1
 end
 
 function outbox.length(channel)
-  return channel.state.buried - channel.state.forwarded
+  return channel.state.dead_lettered + channel.state.renumbered - channel.state.forwarded
 end
 
 -- Fix where the first letters go, unless a broker has done so already. Returns the routes that stand.
@@ -48,8 +48,7 @@ function outbox.forget(channel, request)
     end
     call('LREM', channel.outbox, request.count - kept, '')
   end
-  state.forwarded, state.buried = state.forwarded + request.count, state.buried + kept
-  state.renumbered = state.renumbered + kept
+  state.forwarded, state.renumbered = state.forwarded + request.count, state.renumbered + kept
   if request.routes then call('HSET', channel.hash, 'routes', request.routes) else call('HDEL', channel.hash, 'routes') end
 end
 

@@ -8,7 +8,7 @@ local channels = require('channel')
 
 local channel = channels.open(1)
 local state, budget = channel.state, tonumber(ARGV[2])
-local reply = {state.forwarded + 1, redis.call('HGET', channel.hash, 'routes') or '', state.buried - state.forwarded}
+local reply = {state.forwarded + 1, redis.call('HGET', channel.hash, 'routes') or '', require('outbox').length(channel)}
 for at = 0, tonumber(ARGV[1]) - 1 do
   local entry = redis.call('LINDEX', channel.outbox, at)
   if not entry or (#entry > budget and (at > 0 or ARGV[3] ~= '1')) then break end

@@ -91,7 +91,6 @@ end
 
 function timers.run(channel, op, commit)
   local state = channel.state
-  if not channel.options.ttl then state.corrected = nil end
   if channel.options.ttl or state.ranked > 0 then
     -- While dead letters cannot move on and no reader is in the way, the rest stay where they can be seen and purged.
     channel.expiry_rests = op.with_credit == 0 and outbox.length(channel) >= channels.BATCH

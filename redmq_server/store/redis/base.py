@@ -2,9 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+Command = tuple[bytes | str | int, ...]
 OnMessage = Callable[[bytes, bytes], None]
 
 
@@ -16,12 +17,22 @@ class Script:
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
-class Call(NamedTuple):
+class ScriptCall(NamedTuple):
     """One run of a script. `keys[0]` picks the slot."""
 
     script: Script
     keys: list[bytes]
     args: list[bytes]
+    # Writes that run just ahead of it, in one MULTI. A repeat of the call repeats them, so the script must undo them.
+    before: Sequence[Command] = ()
+    # Reads that run just behind it. Their replies go on the end of the script's, which must be a list.
+    after: Sequence[Command] = ()
+    # The call to make instead if Redis will not run a MULTI.
+    without_multi: Callable[[], "ScriptCall"] | None = None
+
+
+class SlotMoving(Exception):
+    """The reply to a call that did nothing, because its slot is on its way to another shard."""
 
 
 class Memory(NamedTuple):
@@ -61,13 +72,19 @@ class Link(ABC):
     def slot(self, key: bytes) -> int:
         """Keys with the same slot may be used in one call."""
 
+    def shard(self, slot: int) -> Hashable:
+        """Names the primary that is believed to have a slot."""
+        return None
+
     @abstractmethod
-    async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
+    async def run(
+        self, calls: Sequence[ScriptCall], *, lane: str, durable: bool = True, wait_for_moves: bool = True
+    ) -> list[Any]:
         """Repeat each call until Redis answers it, and return the replies, with a `ReplyError` for a Lua error.
 
         Runs on one lane take turns, and lanes do not wait for each other. Any call of a run may be repeated after
         the others have taken effect, so none may depend on another. A durable run returns only once all that its
-        calls wrote or saw would survive a failover.
+        calls wrote or saw would survive a failover. Unless it is to `wait_for_moves`, it may answer `SlotMoving`.
         """
 
     @abstractmethod

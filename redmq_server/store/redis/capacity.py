@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from redmq_client.protocol.errors import Unavailable
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Memory
-from redmq_server.store.redis.connection import Command, parse_fields, parse_info
+from redmq_server.store.redis.base import Command, Memory
+from redmq_server.store.redis.connection import parse_fields, parse_info
 from redmq_server.store.redis.probes import ProbePool
 from redmq_server.store.redis.url import Address
 

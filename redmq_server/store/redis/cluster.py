@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Call, Script
+from redmq_server.store.redis.base import Script, ScriptCall
 from redmq_server.store.redis.cluster_fence import ClusterFence
 from redmq_server.store.redis.connection import LinkError
 from redmq_server.store.redis.deployment import Deployment
@@ -24,17 +24,22 @@ class Cluster(Deployment):
         # The nodes to ask for the map. The first is asked until there is reason to doubt it.
         self._sources = list(url.addresses)
 
-    def place(self, call: Call) -> tuple[Primary, Call]:
+    def place(self, call: ScriptCall) -> tuple[Primary, ScriptCall]:
         """Each call also declares a key that never exists, which makes Redis refuse it while its slot is moving.
 
         Otherwise a call whose keys all happen to exist would start, and then fail halfway, with no rollback, on
         touching a list that it had just emptied. For the same reason an ASK is waited out and not followed.
         """
-        script, keys, args = call
+        keys = call.keys
         owner = self._owners[key_slot(keys[0]) if keys else 0]
         if owner is None:
             raise LinkError("a slot of the Cluster has no primary")
-        return owner, Call(_hiding_last_key(script), [*keys, absent_key(keys[0])], args) if keys else call
+        return owner, call._replace(
+            script=_hiding_last_key(call.script), keys=[*keys, absent_key(keys[0])]
+        ) if keys else call
+
+    def shard(self, slot: int) -> Address | None:
+        return owner.address if (owner := self._owners[slot]) else None
 
     def refused(self, code: str, text: str) -> None:
         super().refused(code, text)

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Set
 from typing import Any, NamedTuple
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.connection import Command, LinkError
+from redmq_server.store.redis.base import Command
+from redmq_server.store.redis.connection import LinkError
 from redmq_server.store.redis.probes import Answers, ProbePool
 from redmq_server.store.redis.replicas import STRAGGLER_SECONDS
 from redmq_server.store.redis.replication import Replication, caught_up

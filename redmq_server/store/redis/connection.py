@@ -15,15 +15,15 @@ from typing import Any, cast
 import hiredis
 
 from redmq_server.clock import Clock, Timer
+from redmq_server.store.redis.base import Command
 from redmq_server.store.redis.url import Address, Login, Tls
-
-Command = tuple[bytes | str | int, ...]
 
 CONNECT_SECONDS = 3
 # A connection is given up when it awaits a reply and no byte has moved, either way, for this long.
 SILENCE_SECONDS = 5
 READ_BYTES = 256 * 2**10
 SEND_BYTES = 2**20
+LARGE_BYTES = 2**13
 
 
 class ReplyError(Exception):
@@ -62,7 +62,7 @@ class Connection(asyncio.BufferedProtocol):
         """Send a pipeline. The future has a reply for each command, or fails with `LinkError`."""
         if not self.open:
             raise LinkError(f"{self.address}: {self._reason}")
-        self._transport.write(b"".join(map(hiredis.pack_command, commands)))  # type: ignore[arg-type]
+        self._transport.writelines([piece for command in commands for piece in _pack(command)])
         future: asyncio.Future[list[Any]] = self._loop.create_future()
         self._waiting.append((future, len(commands)))
         if self._watchdog is None:
@@ -130,6 +130,17 @@ class Connection(asyncio.BufferedProtocol):
             self.close(f"no answer for {SILENCE_SECONDS} s")
         else:
             self._watchdog = self._clock.call_later(1, self._check_progress)
+
+
+def _pack(command: Command) -> list[bytes]:
+    """hiredis copies each argument twice, which is quickest unless they are large."""
+    if not (isinstance(last := command[-1], bytes) and len(last) > LARGE_BYTES):
+        return [hiredis.pack_command(command)]  # type: ignore[arg-type]
+    pieces = [b"*%d\r\n" % len(command)]
+    for word in command:
+        data = word if isinstance(word, bytes) else str(word).encode()
+        pieces += (b"$%d\r\n" % len(data), data, b"\r\n")
+    return pieces
 
 
 async def dial(address: Address, tls: Tls | None, login: Login, clock: Clock, database: int = 0) -> Connection:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Call
+from redmq_server.store.redis.base import ScriptCall
 from redmq_server.store.redis.connection import LinkError, dial
 from redmq_server.store.redis.primary import Primary
 from redmq_server.store.redis.probes import ProbePool
@@ -46,9 +46,13 @@ class Deployment(ABC):
         """Every primary and replica."""
         return set(self.primaries).union(*(primary.replicas.addresses for primary in self.primaries.values()))
 
-    def place(self, call: Call) -> tuple[Primary, Call]:
+    def place(self, call: ScriptCall) -> tuple[Primary, ScriptCall]:
         """Where to make a call, and in what form."""
         return next(iter(self.primaries.values())), call
+
+    def shard(self, slot: int) -> Address | None:
+        """Where there are several primaries, the one that has a slot."""
+        return None
 
     def refused(self, code: str, text: str) -> None:
         """Learn from a refusal."""

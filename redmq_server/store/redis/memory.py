@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Call, Link, Memory, OnMessage, Subscriber
+from redmq_server.store.redis.base import Link, Memory, OnMessage, ScriptCall, Subscriber
 from redmq_server.store.redis.connection import ReplyError
 
 # What a script publishes is passed on at once. This is for what a plugin or a test publishes by itself.
@@ -65,7 +65,9 @@ class MemoryLink(Link):
     def slot(self, key: bytes) -> int:
         return 0
 
-    async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
+    async def run(
+        self, calls: Sequence[ScriptCall], *, lane: str, durable: bool = True, wait_for_moves: bool = True
+    ) -> list[Any]:
         # A loop of runs must let other work in, as it does when each is a round trip. That comes first, so that the
         # clock cannot be advanced between a reply and its caller.
         await asyncio.sleep(0)
@@ -74,13 +76,16 @@ class MemoryLink(Link):
             subscriber.drain()
         return replies
 
-    def _call(self, call: Call) -> Any:
+    def _call(self, call: ScriptCall) -> Any:
         from redis import ResponseError
 
         seconds, micros = divmod(int(self._clock.time() * 1e6), 10**6)
         source = call.script.source.replace("redis.call('TIME')", f"({{'{seconds}', '{micros}'}})")
         try:
-            return self._redis.eval(source, len(call.keys), *call.keys, *call.args)
+            for command in call.before:
+                self._redis.execute_command(*command)
+            reply = self._redis.eval(source, len(call.keys), *call.keys, *call.args)
+            return reply + [self._redis.execute_command(*command) for command in call.after] if call.after else reply
         except ResponseError as error:
             return ReplyError(str(error))
 

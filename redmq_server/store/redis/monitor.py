@@ -3,7 +3,8 @@
 import asyncio
 
 from redmq_server.store.redis.deployment import Deployment
-from redmq_server.store.redis.primary import Primary, refusal
+from redmq_server.store.redis.pipeline import refusal
+from redmq_server.store.redis.primary import Primary
 from redmq_server.store.redis.replication import Replication, is_rewriting
 from redmq_server.store.redis.settings import QUESTIONS, Risk, Settings
 from redmq_server.store.redis.url import Address

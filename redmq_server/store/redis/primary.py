@@ -5,34 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Call
-from redmq_server.store.redis.connection import Command, Connection, LinkError, ReplyError, dial
+from redmq_server.store.redis.base import Command, ScriptCall
+from redmq_server.store.redis.connection import Connection, LinkError, dial
+from redmq_server.store.redis.pipeline import UNREADABLE, commands_of, refusal, replies_to
 from redmq_server.store.redis.replicas import Replicas
 from redmq_server.store.redis.replication import INFO, Replication
 from redmq_server.store.redis.slots import absent_key
 from redmq_server.store.redis.torn_log import TornLogGuard
 from redmq_server.store.redis.url import Address, RedisUrl
 
-# Errors that say "not here" or "not now". Redis 6.2 puts a script's error after a preamble of its own.
-REFUSAL = re.compile(
-    r"(?:ERR Error running script .*?: -)?"
-    r"(NOSCRIPT|LOADING|BUSY|OOM|MISCONF|READONLY|NOREPLICAS|MOVED|ASK|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|NOAUTH"
-    r"|ERR Protocol error:) "
-)
-# What Redis says, if there is time, before it hangs up on an argument that is too long.
-UNREADABLE = "ERR Protocol error:"
-
 # WAITAOF covers only what its own connection wrote, and a repeated call may write nothing. See also `NUDGE`.
 TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
 SYNC_MILLISECONDS = 3000
 # After this, a lane that waits for a rewrite counts as held up, and tries again.
 REWRITE_SECONDS = 1.0
-
-
-def refusal(reply: Any) -> str | None:
-    """The code of a reply which means that the call did nothing and should be made again."""
-    match = REFUSAL.match(str(reply)) if type(reply) is ReplyError else None
-    return match[1] if match else None
 
 
 class Primary:
@@ -48,29 +34,22 @@ class Primary:
         self._identities: dict[str, tuple[bytes, bytes]] = {}
         self._retired = False
 
-    async def attempt(self, calls: Sequence[Call], lane: str, durable: bool) -> list[Any]:
+    async def attempt(self, calls: Sequence[ScriptCall], lane: str, durable: bool) -> list[Any]:
         """Make each call once, in one round trip."""
         connection = self._connections.get(lane)
         if connection is None or not connection.open:
             connection = await self.connect(lane)
-        loaded = connection.scripts
-        commands: list[Command] = []
-        for script, keys, args in calls:
-            if script.sha in loaded:
-                commands.append((b"EVALSHA", script.sha, len(keys), *keys, *args))
-            else:
-                commands.append((b"EVAL", script.source, len(keys), *keys, *args))
-                loaded.add(script.sha)
+        commands = [command for call in calls for command in commands_of(call, connection.scripts)]
         replicated = self._url.wait_for_replicas and self.replicas.possible
         if not (durable and (replicated or self.needs_waitaof)):
-            return await connection.send(commands)
+            return replies_to(calls, await connection.send(commands))
 
         spare_key = absent_key(calls[0].keys[0] if calls[0].keys else b"sync")
         replies = await connection.send(commands + self.replicas.commands(spare_key) if replicated else commands)
-        answers = replies[: len(calls)]
+        answers = replies_to(calls, replies)
         if not all(map(refusal, answers)):
             try:
-                holders = await self.replicas.secure(connection, *replies[len(calls) :]) if replicated else 0
+                holders = await self.replicas.secure(connection, *replies[len(commands) :]) if replicated else 0
                 if self.needs_waitaof:
                     await self._sync(connection, spare_key, holders)
             except LinkError:

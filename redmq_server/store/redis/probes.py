@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.connection import Command, Connection, LinkError
+from redmq_server.store.redis.base import Command
+from redmq_server.store.redis.connection import Connection, LinkError
 from redmq_server.store.redis.url import Address
 
 ANSWER_SECONDS = 2.0

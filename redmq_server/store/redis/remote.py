@@ -3,18 +3,19 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Call, Link, Memory, OnMessage, Subscriber
+from redmq_server.store.redis.base import Link, Memory, OnMessage, ScriptCall, SlotMoving, Subscriber
 from redmq_server.store.redis.capacity import Capacity
 from redmq_server.store.redis.clients import PluginClients
 from redmq_server.store.redis.connection import Dropped, LinkError, parse_info
 from redmq_server.store.redis.deployment import Deployment
 from redmq_server.store.redis.monitor import Monitor
-from redmq_server.store.redis.primary import UNREADABLE, Primary, refusal
+from redmq_server.store.redis.pipeline import UNREADABLE, NoMulti, refusal
+from redmq_server.store.redis.primary import Primary
 from redmq_server.store.redis.sizes import SizeProbe
 from redmq_server.store.redis.slots import key_slot
 from redmq_server.store.redis.subscriber import RemoteSubscriber
@@ -23,7 +24,8 @@ log = logging.getLogger(__name__)
 
 BACKOFF_SECONDS = (0, 0.005, 0.02, 0.05, 0.1, 0.25)
 # Refusals that are part of a healthy Redis's work, unless they last.
-ROUTINE = ("NOSCRIPT", "MOVED", "ASK", "TRYAGAIN")
+ROUTINE = ("NOSCRIPT", "MOVED", "ASK", "TRYAGAIN", "EXECABORT")
+MOVING = ("ASK", "TRYAGAIN")
 SETTINGS_SECONDS = 1.0
 # After a restart or a failover, the subscribers that are alive may take this long to find their way back.
 RESUBSCRIBE_SECONDS = 10.0
@@ -53,17 +55,28 @@ class RemoteLink(Link):
     def slot(self, key: bytes) -> int:
         return key_slot(key) if self.sharded else 0
 
-    async def run(self, calls: Sequence[Call], *, lane: str, durable: bool = True) -> list[Any]:
+    def shard(self, slot: int) -> Hashable:
+        return self._deployment.shard(slot)
+
+    async def run(
+        self, calls: Sequence[ScriptCall], *, lane: str, durable: bool = True, wait_for_moves: bool = True
+    ) -> list[Any]:
         replies: list[Any] = [None] * len(calls)
         unanswered = dict(enumerate(calls))
         async with self._turns[lane]:
-            problem = await self._attempt(unanswered, replies, lane, durable)
+            problem = await self._attempt(unanswered, replies, lane, durable, wait_for_moves)
             if unanswered:
-                await self._repeat(unanswered, replies, lane, durable, problem)
+                await self._repeat(unanswered, replies, lane, durable, wait_for_moves, problem)
         return replies
 
     async def _repeat(
-        self, unanswered: dict[int, Call], replies: list[Any], lane: str, durable: bool, problem: str
+        self,
+        unanswered: dict[int, ScriptCall],
+        replies: list[Any],
+        lane: str,
+        durable: bool,
+        wait_for_moves: bool,
+        problem: str,
     ) -> None:
         pauses = list(BACKOFF_SECONDS)
         try:
@@ -73,17 +86,19 @@ class RemoteLink(Link):
                         log.warning("Waiting for Redis: %s", problem)
                     self._held_up.add(lane)
                 await self._clock.sleep(pauses.pop(0) if pauses else BACKOFF_SECONDS[-1])
-                problem = await self._attempt(unanswered, replies, lane, durable)
+                problem = await self._attempt(unanswered, replies, lane, durable, wait_for_moves)
             if self._held_up == {lane}:
                 log.info("Redis is back")
         finally:
             self._held_up.discard(lane)
 
-    async def _attempt(self, unanswered: dict[int, Call], replies: list[Any], lane: str, durable: bool) -> str:
+    async def _attempt(
+        self, unanswered: dict[int, ScriptCall], replies: list[Any], lane: str, durable: bool, wait_for_moves: bool
+    ) -> str:
         """Move what Redis answers from `unanswered` to `replies`, and return why anything is left."""
         if self._closed:
             raise Unavailable("the link to Redis is closed")
-        shares: dict[Primary, dict[int, Call]] = {}
+        shares: dict[Primary, dict[int, ScriptCall]] = {}
         try:
             for index, call in unanswered.items():
                 primary, call = self._deployment.place(call)
@@ -102,7 +117,13 @@ class RemoteLink(Link):
                     await self._fail_oversized(primary, share, unanswered, replies)
                 return str(error)
             for index, answer in zip(share, answers, strict=True):
-                if code := refusal(answer):
+                if isinstance(answer, NoMulti) and (instead := unanswered[index].without_multi):
+                    unanswered[index], problem = instead(), f"EXECABORT {answer}"
+                elif (code := refusal(answer)) in MOVING and not wait_for_moves:
+                    primary.refused(lane, code)
+                    replies[index] = SlotMoving()
+                    del unanswered[index]
+                elif code:
                     problem = f"{answer} (from {primary.address})"
                     primary.refused(lane, code)
                     self._deployment.refused(code, str(answer))
@@ -119,11 +140,13 @@ class RemoteLink(Link):
         return next(filter(None, await asyncio.gather(*map(attempt_on, shares))), "")
 
     async def _fail_oversized(
-        self, primary: Primary, share: dict[int, Call], unanswered: dict[int, Call], replies: list[Any]
+        self, primary: Primary, share: dict[int, ScriptCall], unanswered: dict[int, ScriptCall], replies: list[Any]
     ) -> None:
         """Answer each call that Redis hangs up on for its size, since no repeat would fare better."""
         for index, call in share.items():
-            if error := await self._sizes.refusal(primary.address, call.args):
+            if instead := call.before and call.without_multi:
+                unanswered[index] = instead()
+            elif error := await self._sizes.refusal(primary.address, call.args):
                 await self._monitor.look()
                 await self._sizes.learn(primary.address, call.args, self._monitor.max_argument_bytes)
                 self._publish_settings()

@@ -10,7 +10,8 @@ from collections.abc import Set
 from typing import Any, Protocol
 
 from redmq_server.clock import Clock
-from redmq_server.store.redis.connection import Command, Connection, LinkError
+from redmq_server.store.redis.base import Command
+from redmq_server.store.redis.connection import Connection, LinkError
 from redmq_server.store.redis.probes import ProbePool
 from redmq_server.store.redis.replication import INFO, Replication
 from redmq_server.store.redis.url import Address

@@ -3,7 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from redmq_server.store.redis.connection import Command, parse_info, parse_pairs
+from redmq_server.store.redis.base import Command
+from redmq_server.store.redis.connection import parse_info, parse_pairs
 
 # Redis 6.2 takes one pattern at a time.
 QUESTIONS: tuple[Command, ...] = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from redmq_server.clock import Clock
 from redmq_server.store.redis.connection import Dropped, LinkError, ReplyError, dial
-from redmq_server.store.redis.primary import UNREADABLE, refusal
+from redmq_server.store.redis.pipeline import UNREADABLE, refusal
 from redmq_server.store.redis.settings import QUERY_BUFFER_SHARE
 from redmq_server.store.redis.url import Address, RedisUrl
 

@@ -12,7 +12,8 @@ from redmq_server.store.redis.cluster import Cluster
 from redmq_server.store.redis.connection import Connection, LinkError, ReplyError, dial
 from redmq_server.store.redis.deployment import Deployment
 from redmq_server.store.redis.monitor import Monitor
-from redmq_server.store.redis.primary import Primary, refusal
+from redmq_server.store.redis.pipeline import refusal
+from redmq_server.store.redis.primary import Primary
 from redmq_server.store.redis.remote import RemoteLink
 from redmq_server.store.redis.sentinel_group import SentinelGroup
 from redmq_server.store.redis.settings import QUESTIONS, Settings

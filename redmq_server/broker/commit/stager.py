@@ -1,0 +1,90 @@
+"""Moving routed sends from their senders onto their queues, as fast as Redis has room and their routes are current.
+
+A send must be routed on every change to the topology that was made before it came. On one Redis, the commit that
+stores it checks the topology's version too. A Cluster cannot do that across shards, so there the broker asks first.
+"""
+
+import asyncio
+import logging
+
+from redmq_server.broker.commit.capacity import Capacity
+from redmq_server.broker.commit.pending import PendingWork
+from redmq_server.broker.commit.roles import COMMIT_BYTES, WriteBatch
+from redmq_server.clock import Clock
+from redmq_server.store.redis_clock import RedisClock
+from redmq_server.topology.sync import Topology
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.2
+
+
+class Stager:
+    def __init__(
+        self, pending: PendingWork, topology: Topology, capacity: Capacity, redis_clock: RedisClock, clock: Clock
+    ) -> None:
+        self._pending = pending
+        self._topology = topology
+        self._capacity = capacity
+        self._redis_clock = redis_clock
+        self._clock = clock
+        capacity.changed.connect(self._check_sources)
+
+    async def run(self) -> None:
+        """On a Cluster, stage sends as they come, beside the shards' commits. On one Redis, the commit loop does."""
+        while True:
+            await self._pending.staging_wanted.wait()
+            try:
+                if self._pending.doubts_topology:
+                    await self.verify()
+            except Exception:
+                log.exception("Routes could not be verified")
+                await self._clock.sleep(WATCH_SECONDS)
+            for source in self.stage(verified_only=True).sources:
+                source.release(False)
+            # Sources that stay in line must not keep the event loop to themselves.
+            await asyncio.sleep(0)
+
+    async def watch(self) -> None:
+        """Look in on the senders that wait for a Redis that is full or away."""
+        while True:
+            await self._clock.sleep(WATCH_SECONDS)
+            if self._pending.sources and (self._capacity.is_short or self._capacity.allowance <= 0):
+                self._capacity.refresh()
+            self._check_sources()
+
+    async def verify(self) -> None:
+        arrived = [(source, source.submitted) for source in self._pending.sources]
+        synced = self._topology.request_sync()
+        self._pending.doubts_topology = False
+        try:
+            await asyncio.shield(synced)
+        except Exception:
+            self._pending.doubts_topology = True
+            self._pending.staging_wanted.set()
+            raise
+        for source, count in arrived:
+            source.verify(count)
+
+    def stage(self, *, verified_only: bool) -> WriteBatch:
+        pending, capacity = self._pending, self._capacity
+        write, budget, allowance = WriteBatch(self._redis_clock.now(), verified_only), COMMIT_BYTES, capacity.allowance
+        pending.staging_wanted.clear()
+        for source in list(pending.routed):
+            if allowance <= 0:
+                break
+            if budget <= 0:
+                pending.staging_wanted.set()
+                break
+            del pending.routed[source]
+            if spent := source.stage(write, min(budget, allowance)):
+                write.sources.append(source)
+                budget, allowance = budget - spent, allowance - spent
+                capacity.spend(spent)
+        return write
+
+    def _check_sources(self) -> None:
+        for source in list(self._pending.sources):
+            source.check_wait()
+        if self._pending.routed:
+            self._pending.staging_wanted.set()
