@@ -71,6 +71,7 @@ def test_short_memory_leaves_the_broker_ready_for_readers(own):
     assert_warns(own, "memory", "MiB of memory")
     assert values(scrape(own), "channel_ready_messages", channel="secret")[0] > 50
     assert own.request("GET", "health/checks/alarms").status == 503
+    assert own.new_user("limited", "management").request("GET", "health/checks/alarms").reason == "memory"
     assert own.get("nodes")[0]["mem_alarm"]
     own.delete("queues/~/secret/contents")
     assert_ends(own, "memory")

@@ -138,8 +138,9 @@ async def check_serving(call: Call) -> Response:
 
 @route("GET", "health/checks/alarms", "health/checks/local-alarms")
 async def check_alarms(call: Call) -> Response:
-    if alarm := call.broker.alarms.get("memory") or call.broker.alarms.get("disk"):
-        return _health(alarm)
+    for alarm, sentence in call.broker.alarms.items():
+        if alarm in ("memory", "disk"):
+            return _health(sentence if call.admin.sees_all else alarm)
     return await check_serving(call)
 
 
