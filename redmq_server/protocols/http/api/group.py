@@ -118,7 +118,7 @@ async def list_handlers(call: Call) -> Response:
     return await list_rows(call.query, list(rows.values()), "name")
 
 
-@route("GET", "parameters", "parameters/{kind}", "global-parameters", "operator-policies", "vhost-limits")
+@route("GET", "parameters", "parameters/{kind}", "global-parameters")
 async def list_what_redmq_lacks(call: Call, kind: str = "") -> list[Row]:
     """Tools that take stock of a broker ask for these, and there are never any."""
     return []
