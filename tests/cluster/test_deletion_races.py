@@ -67,7 +67,6 @@ def test_either_a_publish_or_a_delete_if_empty_fails(connections, name, races):
 
 
 @pytest.mark.parametrize("races", RACES)
-@pytest.mark.parametrize("connections", ["one broker"], indirect=True)
 @pytest.mark.parametrize("cause", ["if_unused", "auto_delete"])
 def test_a_consumer_that_is_accepted_keeps_its_queue(connections, name, races, cause):
     def keeps(queue):
