@@ -12,12 +12,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from redis.exceptions import RedisError
-
 from redmq_server.service import redis_files
 from redmq_server.service.data_folder import DataFolder
-from redmq_server.service.redis_control import RedisControl, RedisState
 from redmq_server.service.settings import Settings
+from redmq_server.store.redis.connection import LinkError
+from redmq_server.store.redis.control import RedisControl, RedisState
 
 MIB = 2**20
 # What one broker may log between two looks at the disk, besides a few of the largest messages.
@@ -55,7 +54,7 @@ class DiskSpace:
     async def room_for_messages(self) -> int:
         """One broker's share of what may still be sent. A message takes room in the file, and again in a rewrite."""
         # While Redis does not answer, its part is as it last was.
-        with contextlib.suppress(RedisError):
+        with contextlib.suppress(LinkError):
             self._state = await self._redis.state()
         try:
             usage = await self.usage_with(self._state)

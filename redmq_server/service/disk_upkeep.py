@@ -9,11 +9,10 @@ import dataclasses
 import logging
 import math
 
-from redis.exceptions import RedisError
-
 from redmq_server.clock import Clock
 from redmq_server.service.disk_space import MIB, DiskSpace, DiskUsage
-from redmq_server.service.redis_control import RedisControl, RedisState
+from redmq_server.store.redis.connection import LinkError
+from redmq_server.store.redis.control import RedisControl, RedisState
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +80,7 @@ class DiskUpkeep:
         try:
             usage = await self._space.usage_with(await self._redis.state())
             await self._act_on(usage)
-        except (RedisError, OSError) as error:
+        except (LinkError, OSError) as error:
             # Whoever restarts Redis reports it, and brokers refuse sends to a disk that cannot be measured.
             log.debug("Cannot look after the private Redis's disk: %s", error)
             return True

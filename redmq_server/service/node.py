@@ -17,11 +17,11 @@ from redmq_server.protocols import amqp, http, native
 from redmq_server.service import tls
 from redmq_server.service.disk_space import DiskSpace
 from redmq_server.service.machine import keep_buffers_in_the_heap
-from redmq_server.service.redis_control import RedisControl
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.transport import PromptTransport
 from redmq_server.store.redis import Link, connect
+from redmq_server.store.redis.control import RedisControl
 
 FLUSH_SECONDS = 1.0
 

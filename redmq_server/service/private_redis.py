@@ -13,17 +13,16 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO
 
-from redis.exceptions import BusyLoadingError, RedisError
-
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import redis_files, torn_write
 from redmq_server.service.data_folder import SOCKET_NAME, DataFolder, try_lock
 from redmq_server.service.disk_space import MIB, DiskSpace
 from redmq_server.service.disk_upkeep import DiskUpkeep
-from redmq_server.service.redis_control import RedisControl
 from redmq_server.service.settings import Settings
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
+from redmq_server.store.redis.connection import LinkError
+from redmq_server.store.redis.control import Loading, RedisControl
 
 log = logging.getLogger(__name__)
 
@@ -185,8 +184,8 @@ class _Redis:
         while process.returncode is None:
             try:
                 return await self._control.ping()
-            except RedisError as error:
-                if isinstance(error, BusyLoadingError) and self._clock.monotonic() > tell_at:
+            except LinkError as error:
+                if isinstance(error, Loading) and self._clock.monotonic() > tell_at:
                     log.info("Loading the data in %s", self._folder.path)
                     tell_at = math.inf
             await self._clock.sleep(0.005)

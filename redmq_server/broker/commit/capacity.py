@@ -60,7 +60,8 @@ class Capacity:
 
     def committed(self, size: int) -> None:
         self._committed += size
-        if self.allowance <= 0:
+        # In good time, so that a steady stream never waits for a reading.
+        if self._committed - self._seen > self._trusted / 2 or self.allowance <= 0:
             self.refresh()
 
     def charge(self, vhost: str, name: str, size: int) -> None:
