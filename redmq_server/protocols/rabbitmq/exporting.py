@@ -98,13 +98,13 @@ def grant_fields(record: GrantRecord | TopicGrantRecord) -> Fields:
     return msgspec.structs.asdict(record)
 
 
-def user_fields(record: UserRecord, registry: TopologyCache) -> Fields:
+def user_fields(record: UserRecord, cache: TopologyCache) -> Fields:
     """Without the hash, which only an export has."""
     return {
         "name": record.name,
         "hashing_algorithm": ALGORITHMS[record.hashing],
         "tags": list(record.tags),
-        "limits": limit_values(registry.user_limits.get(record.name, {})),
+        "limits": limit_values(cache.user_limits.get(record.name, {})),
         "redmq": {"native": not record.imported},
     }
 
@@ -167,18 +167,16 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
 
 async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
     """Everything but messages and what lives with a connection. One `vhost` gives entries that name none."""
-    registry = await admin.topology()
+    cache = await admin.topology()
     about = {"product_name": "RedMQ", "product_version": version("redmq")}
     if vhost is not None:
-        sections = await _topology([registry.vhost(vhost)])
+        sections = await _topology([cache.vhost(vhost)])
         async for entry in paced([entry for entries in sections.values() for entry in entries]):
             del entry["vhost"]
         return about | sections
     vhosts = admin.vhosts()
     access = {
-        "users": [
-            user_fields(user, registry) | {"password_hash": user.password_hash} for user in registry.users.values()
-        ],
+        "users": [user_fields(user, cache) | {"password_hash": user.password_hash} for user in cache.users.values()],
         "vhosts": [{"name": each.name, "description": each.record.description} for each in vhosts],
         "permissions": [grant_fields(grant) for each in vhosts for grant in each.grants.values()],
         "topic_permissions": [

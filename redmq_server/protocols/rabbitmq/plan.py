@@ -37,9 +37,9 @@ class _Moot(Exception):
 class Plan:
     """Entries must come in the order of their sections, so that each follows those that it refers to."""
 
-    def __init__(self, admin: Admin, registry: TopologyCache, found: Definitions) -> None:
+    def __init__(self, admin: Admin, cache: TopologyCache, found: Definitions) -> None:
         self._admin = admin
-        self._registry = registry
+        self._cache = cache
         self._found = found
         self._seen: dict[tuple[Any, ...], Record] = {}
         self.records: list[Record] = []
@@ -91,24 +91,24 @@ class Plan:
             if isinstance(record, ChannelRecord) and (VhostLimitRecord, record.vhost, "max-queues") not in self._seen:
                 added.setdefault(record.vhost, []).append(record.name)
         for name, channels in added.items():
-            vhost = self._registry.vhost_or_blank(name)
+            vhost = self._cache.vhost_or_blank(name)
             try:
                 vhost.require_room([channel for channel in channels if channel not in vhost.channels])
             except Conflict as error:
                 self.conflicts.append(str(error))
 
     def _has_vhost(self, name: str) -> bool:
-        return name in self._registry.vhosts or (VhostRecord, name) in self._seen
+        return name in self._cache.vhosts or (VhostRecord, name) in self._seen
 
     def _existing(self, record: Record) -> Record | None:
         if isinstance(record, UserRecord):
-            return self._registry.users.get(record.name)
+            return self._cache.users.get(record.name)
         if isinstance(record, VhostRecord):
-            return self._registry.vhosts[record.name].record if record.name in self._registry.vhosts else None
+            return self._cache.vhosts[record.name].record if record.name in self._cache.vhosts else None
         if isinstance(record, UserLimitRecord):
-            return self._registry.user_limits.get(record.user, {}).get(record.name)
+            return self._cache.user_limits.get(record.user, {}).get(record.name)
         assert not isinstance(record, NoGuestRecord)
-        vhost = self._registry.vhost_or_blank(record.vhost)
+        vhost = self._cache.vhost_or_blank(record.vhost)
         match record:
             case TopicGrantRecord():
                 return vhost.topic_grants.get(record.user, {}).get(record.exchange)
@@ -134,7 +134,7 @@ class Plan:
         if isinstance(record, UserRecord) and record.name == GUEST:
             raise Lacking("an import never adds guest; if you need that user, add it with `redmq user add`")
         if isinstance(record, GrantRecord | TopicGrantRecord | UserLimitRecord):
-            if record.user not in self._registry.users and (UserRecord, record.user) not in self._seen:
+            if record.user not in self._cache.users and (UserRecord, record.user) not in self._seen:
                 raise self._missing("users", "", record.user, "user")
         elif isinstance(record, BindingRecord):
             if not record.exchange:

@@ -29,8 +29,8 @@ async def _user(call: Call, name: str) -> UserRecord:
 
 @route("GET", "users")
 async def list_users(call: Call) -> Response:
-    registry = await call.admin.topology()
-    return await list_rows(call.query, [user_fields(user, registry) for user in registry.users.values()], "name")
+    cache = await call.admin.topology()
+    return await list_rows(call.query, [user_fields(user, cache) for user in cache.users.values()], "name")
 
 
 @route("GET", "users/{name}")
@@ -93,9 +93,9 @@ async def get_vhost(call: Call, name: str) -> Row:
 
 @route("PUT", "vhosts/{name}")
 async def put_vhost(call: Call, name: str) -> Response:
-    registry = await call.admin.topology()
+    cache = await call.admin.topology()
     record = (await call.body(VhostEntry, name=name)).record(name)
-    existed = name in registry.vhosts
+    existed = name in cache.vhosts
     if not existed:
         await call.admin.add_vhost(name, record.description)
     elif record.description:

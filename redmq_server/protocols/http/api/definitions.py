@@ -21,8 +21,8 @@ async def export(call: Call, vhost: str | None = None) -> Response:
 @route("POST", "definitions", "definitions/{vhost}")
 async def import_(call: Call, vhost: str | None = None) -> Report:
     """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
-    registry = await call.admin.topology()
-    target = "/" if vhost is None else registry.vhost(vhost).name
+    cache = await call.admin.topology()
+    target = "/" if vhost is None else cache.vhost(vhost).name
     data = await call.request.read(MAX_FILE_BYTES)
     return await import_definitions(
         call.admin, data, vhost=target, dry_run=call.flag("dry_run"), confined=vhost is not None

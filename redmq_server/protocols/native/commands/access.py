@@ -25,13 +25,13 @@ class users(_Administrative):
     """USERS"""
 
     async def run(self, connection: ClientState) -> str:
-        registry = await _admin(connection).topology()
+        cache = await _admin(connection).topology()
         grants: dict[str, list[dict[str, str]]] = {}
-        for _, vhost in sorted(registry.vhosts.items()):
+        for _, vhost in sorted(cache.vhosts.items()):
             for user, each in vhost.grants.items():
                 row = {"vhost": each.vhost, "configure": each.configure, "write": each.write, "read": each.read}
                 grants.setdefault(user, []).append(row)
-        everyone = sorted(registry.users.items())
+        everyone = sorted(cache.users.items())
         return to_json(
             [{"name": name, "tags": u.tags, "grants": grants.get(name, [])} for name, u in everyone]
         ).decode()
