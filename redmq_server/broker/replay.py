@@ -142,6 +142,8 @@ class Replay:
         elif self._reader.record.name != UNROUTABLE:
             raise Invalid(f"message {element.id.hex()} is not a dead letter")
         self._permissions.require_send(*address)
+        for key in (*content.cc, *content.bcc):
+            self._permissions.require_key("write", address[0], key)
         return Letter(replace(element, content=replace(content, ttl=None)), address)
 
 

@@ -75,6 +75,8 @@ def test_queues_are_limited_and_an_import_keeps_to_the_limit(admin, logins):
         two.channel("first")
         with pytest.raises(Conflict, match="queue limit"):
             two.channel("second")
+        with pytest.raises(Conflict, match="queue limit"):
+            two.send("x", "second")
     with pytest.raises(urllib.error.HTTPError, match="400"):
         admin.http("POST", "definitions/VHOST", {"queues": [{"name": "second"}]})
 
@@ -92,3 +94,14 @@ def test_a_new_password_counts_and_closes_the_connections_that_used_the_old_one(
     with logins[1]._replace(password="third").amqp():
         answer = admin.http("PUT", f"users/{name}?close_connections=false", {"password": "fourth"})
         assert answer == {"connections": 1, "closed": False}
+
+
+@pytest.mark.parametrize("second", [0, 1], ids=["same broker", "other broker"])
+def test_a_users_amqp_channels_are_limited_over_all_brokers(admin, logins, name, second):
+    admin.http("PUT", f"user-limits/{name}/max-channels", {"value": 1})
+    with logins[0].amqp() as first:
+        channel, other = first.channel(), logins[second].amqp()
+        with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="max-channels"):
+            other.channel()
+            other.sleep(10)
+        channel.queue_declare("still open")

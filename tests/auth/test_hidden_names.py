@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from redmq_client import UnknownExchange
+from redmq_client import UnknownExchange, Unroutable
 
 
 @pytest.fixture
@@ -44,3 +44,11 @@ def test_a_mistyped_exchange_suggests_no_hidden_name(owner, billing):
     with billing.client() as client, pytest.raises(UnknownExchange) as error:
         client.send("x", "billing.s@key")
     assert "billings" not in str(error.value)
+
+
+def test_an_unroutable_send_names_no_hidden_binding(owner, billing):
+    owner.declare_exchange("billing.out", "topic")
+    owner.bind("billing.out@a.payroll", channel="payroll.jobs")
+    with billing.client() as client, pytest.raises(Unroutable) as error:
+        client.send("x", "billing.out@a.b")
+    assert "payroll" not in str(error.value)

@@ -110,3 +110,12 @@ def test_a_put_with_no_password_locks_the_user_out(server, add_user, name, body)
     Login(server, "guest", "guest", name).http("PUT", f"users/{name}", body)
     with pytest.raises(AccessDenied):
         user.client()
+
+
+def test_a_replay_needs_topic_permission_for_further_keys(server, owner, tenant, name):
+    properties = pika.BasicProperties(headers={"CC": ["other.paid"]})
+    admin = Login(server, "guest", "guest", name)
+    doors.amqp(admin, lambda channel: channel.basic_publish("amq.topic", f"{name}.paid", b"", properties))
+    owner.bind("amq.topic@other.#", channel="other")
+    with tenant.client() as client:
+        assert "topic permission" in client.replay("redmq.unroutable")["error"]

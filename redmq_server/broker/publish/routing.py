@@ -71,6 +71,7 @@ class BatchRouter:
         def decide() -> Change | None:
             self._topology.cache.require_current(vhost)
             made[:] = [name for name in missing if name not in vhost.channels]
+            vhost.require_room(made)
             return Change(put=[ChannelRecord(vhost.name, name) for name in made]) if made else None
 
         try:
@@ -159,7 +160,8 @@ def _accept(batch: Batch, at: int, restricted: bool, misses: dict[tuple[str, str
 
 def _unroutable(batch: Batch, send: Send) -> Unroutable:
     permissions, miss = batch.permissions, None
-    if permissions and permissions.may("read", send.exchange):
+    # The nearest binding can be anyone's.
+    if permissions and permissions.may("read", send.exchange) and permissions.sees_everything:
         miss = batch.vhost.router.nearest_miss(send, permissions.user)
     text = f"{join_address(send.exchange, send.key)!r} has no destination"
     return Unroutable(f"{text}: {miss}" if miss else text)

@@ -177,6 +177,7 @@ class Channel:
         if name != "channel.open":
             raise AmqpError(Reply.CHANNEL_ERROR, "expected 'channel.open'")
         self._events.opening()
+        self._session.admit_channel()
         number, session, output, deliveries = self.number, self._session, self._output, Deliveries()
         publisher = Publisher(number, session, output, self._budget, self._fail)
         consumers = Consumers(number, session, output, deliveries, publisher, self._fail, self._when_answered)

@@ -11,7 +11,7 @@ from redmq_server.broker import ChannelStatus
 from redmq_server.model.options import FAILED
 from redmq_server.model.reports import NodeReport
 from redmq_server.model.stats import Alarm
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.readiness import REDIS_AWAY, cause
 from redmq_server.protocols.http.survey import totals
@@ -135,7 +135,7 @@ class Collector:
             yield metric
 
 
-async def metrics(call: Call) -> Response:
+async def metrics(call: ApiRequest) -> Response:
     """With Redis away it still answers, without the figures that only Redis has."""
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import HttpError, Response, json_response
 from redmq_server.protocols.http.listing import choose_columns
 
@@ -39,7 +39,7 @@ class Routes:
 
         return add
 
-    async def answer(self, call: Call) -> Response:
+    async def answer(self, call: ApiRequest) -> Response:
         method, path = call.request.method, call.request.path[1:]
         found = {route.method: (route, names) for route in self.table if (names := route.match(path)) is not None}
         if not found:

@@ -9,8 +9,8 @@ from redmq_server.broker import Gateway
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http import guard
 from redmq_server.protocols.http.api import ROUTES
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.assets import Assets
-from redmq_server.protocols.http.call import Call
 from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
 from redmq_server.protocols.http.metrics import metrics
 from redmq_server.protocols.http.readiness import readyz
@@ -62,7 +62,7 @@ class Site:
         if not is_api and request.path != ("metrics",):
             return await self._assets.serve(request)
         guard.check_origin(request)
-        call = Call(self._broker, self._survey, await self._log_in(request, guest_by_default=not is_api), request)
+        call = ApiRequest(self._broker, self._survey, await self._log_in(request, guest_by_default=not is_api), request)
         return await (ROUTES.answer(call) if is_api else metrics(call))
 
     async def _log_in(self, request: Request, guest_by_default: bool) -> UserRecord:

@@ -10,7 +10,7 @@ from redmq_client.protocol.errors import NotFound
 from redmq_server.model.records import BindingRecord, ChannelRecord, DestinationKind
 from redmq_server.protocols.http.api.exchanges import own_name, visible_exchange
 from redmq_server.protocols.http.api.queues import visible_channel
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_items
 from redmq_server.protocols.http.routes import Routes
@@ -46,7 +46,7 @@ async def _rows(records: Sequence[BindingRecord]) -> list[Row]:
     return [_row(record) for record in records]
 
 
-async def _list(call: Call, records: Iterable[BindingRecord], channels: Iterable[ChannelRecord] = ()) -> Response:
+async def _list(call: ApiRequest, records: Iterable[BindingRecord], channels: Iterable[ChannelRecord] = ()) -> Response:
     """RabbitMQ shows each of the `channels` as bound to the nameless exchange. `implicit=false` leaves that out."""
     if call.flag("implicit", default=True):
         records = chain((BindingRecord(c.vhost, "", c.name, "channel", c.name) for c in channels), records)
@@ -60,7 +60,7 @@ def _kind(letter: str) -> DestinationKind:
     return KINDS[letter]
 
 
-async def _find(call: Call, vhost: str, source: str, letter: str, destination: str, key: str) -> BindingRecord:
+async def _find(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> BindingRecord:
     async for record in paced(call.admin.catalog(vhost).bindings(own_name(source), (_kind(letter), destination))):
         if properties_key(record) == key:
             return record
@@ -68,40 +68,40 @@ async def _find(call: Call, vhost: str, source: str, letter: str, destination: s
 
 
 @route("GET", "bindings", "bindings/{vhost}")
-async def list_bindings(call: Call, vhost: str | None = None) -> Response:
+async def list_bindings(call: ApiRequest, vhost: str | None = None) -> Response:
     catalogs = call.catalogs(vhost)
     bindings = (binding for catalog in catalogs for binding in catalog.bindings())
     return await _list(call, bindings, (channel for catalog in catalogs for channel in catalog.channels()))
 
 
 @route("GET", "queues/{vhost}/{name}/bindings")
-async def list_to_queue(call: Call, vhost: str, name: str) -> Response:
+async def list_to_queue(call: ApiRequest, vhost: str, name: str) -> Response:
     catalog = call.admin.catalog(vhost)
     return await _list(call, catalog.bindings(destination=("channel", name)), [visible_channel(catalog, name)])
 
 
 @route("GET", "exchanges/{vhost}/{name}/bindings/source")
-async def list_from_exchange(call: Call, vhost: str, name: str) -> Response:
+async def list_from_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
     catalog = call.admin.catalog(vhost)
     name = visible_exchange(catalog, name).name
     return await _list(call, catalog.bindings(source=name), () if name else catalog.channels())
 
 
 @route("GET", "exchanges/{vhost}/{name}/bindings/destination")
-async def list_to_exchange(call: Call, vhost: str, name: str) -> Response:
+async def list_to_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
     catalog = call.admin.catalog(vhost)
     return await _list(call, catalog.bindings(destination=("exchange", visible_exchange(catalog, name).name)))
 
 
 @route("GET", BETWEEN)
-async def list_between(call: Call, vhost: str, source: str, letter: str, destination: str) -> Response:
+async def list_between(call: ApiRequest, vhost: str, source: str, letter: str, destination: str) -> Response:
     catalog, source = call.admin.catalog(vhost), own_name(source)
     by_name = [visible_channel(catalog, destination)] if (source, letter) == ("", "q") else []
     return await _list(call, catalog.bindings(source, (_kind(letter), destination)), by_name)
 
 
 @route("POST", BETWEEN)
-async def bind(call: Call, vhost: str, source: str, letter: str, destination: str) -> Response:
+async def bind(call: ApiRequest, vhost: str, source: str, letter: str, destination: str) -> Response:
     kind = DESTINATION_TYPES[_kind(letter)]
     entry = await call.body(BindingEntry, source=own_name(source), destination=destination, destination_type=kind)
     record = entry.record(vhost)
@@ -111,12 +111,12 @@ async def bind(call: Call, vhost: str, source: str, letter: str, destination: st
 
 
 @route("GET", BETWEEN + "/{key}")
-async def get_binding(call: Call, vhost: str, source: str, letter: str, destination: str, key: str) -> Row:
+async def get_binding(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> Row:
     return _row(await _find(call, vhost, source, letter, destination, key))
 
 
 @route("DELETE", BETWEEN + "/{key}")
-async def unbind(call: Call, vhost: str, source: str, letter: str, destination: str, key: str) -> None:
+async def unbind(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> None:
     record = await _find(call, vhost, source, letter, destination, key)
     async with call.session(vhost) as session:
         await session.unbind(record)

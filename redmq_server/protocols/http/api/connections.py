@@ -2,7 +2,7 @@
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.reports import ConnectionReport, NodeReport
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
@@ -25,7 +25,7 @@ def _peer(connection: ConnectionReport) -> Row:
     return {"peer_host": host.strip("[]"), "peer_port": int(port) if port.isdigit() else None, "user": connection.user}
 
 
-async def _connections(call: Call, vhost: str | None = None) -> list[tuple[str, ConnectionReport]]:
+async def _connections(call: ApiRequest, vhost: str | None = None) -> list[tuple[str, ConnectionReport]]:
     if vhost is not None:
         call.admin.catalog(vhost)
     reports = await call.admin.reports()
@@ -61,14 +61,14 @@ def _channel_rows(node: str, connection: ConnectionReport) -> list[Row]:
     return [{"name": f"{name} ({part['number']})", **shared, **part} for part in connection.parts]
 
 
-async def _find(call: Call, name: str) -> tuple[str, ConnectionReport]:
+async def _find(call: ApiRequest, name: str) -> tuple[str, ConnectionReport]:
     for node, connection in await _connections(call):
         if _name(connection) == name:
             return node, connection
     raise NotFound(f"no connection {name!r}")
 
 
-async def consumer_rows(call: Call, vhost: str | None = None, channel: str | None = None) -> list[Row]:
+async def consumer_rows(call: ApiRequest, vhost: str | None = None, channel: str | None = None) -> list[Row]:
     return [
         {
             "queue": {"name": reader.channel, "vhost": connection.vhost},
@@ -85,36 +85,36 @@ async def consumer_rows(call: Call, vhost: str | None = None, channel: str | Non
 
 
 @route("GET", "connections", "vhosts/{vhost}/connections")
-async def list_connections(call: Call, vhost: str | None = None) -> Response:
+async def list_connections(call: ApiRequest, vhost: str | None = None) -> Response:
     rows = [_row(*found) async for found in paced(await _connections(call, vhost))]
     return await list_rows(call.query, rows, "name", "user", "vhost", "protocol")
 
 
 @route("GET", "connections/{name}")
-async def get_connection(call: Call, name: str) -> Row:
+async def get_connection(call: ApiRequest, name: str) -> Row:
     return _row(*await _find(call, name))
 
 
 @route("DELETE", "connections/{name}")
-async def close_connection(call: Call, name: str) -> None:
+async def close_connection(call: ApiRequest, name: str) -> None:
     _, connection = await _find(call, name)
     reason = call.request.headers.get("x-reason", f"closed by {call.user.name!r} through the HTTP API")
     await call.admin.close_connection(connection.id, reason)
 
 
 @route("GET", "channels", "vhosts/{vhost}/channels")
-async def list_channels(call: Call, vhost: str | None = None) -> Response:
+async def list_channels(call: ApiRequest, vhost: str | None = None) -> Response:
     rows = [row async for found in paced(await _connections(call, vhost)) for row in _channel_rows(*found)]
     return await list_rows(call.query, rows, "name", "user", "vhost")
 
 
 @route("GET", "connections/{name}/channels")
-async def list_connection_channels(call: Call, name: str) -> Response:
+async def list_connection_channels(call: ApiRequest, name: str) -> Response:
     return await list_rows(call.query, _channel_rows(*await _find(call, name)), "name")
 
 
 @route("GET", "channels/{name}")
-async def get_channel(call: Call, name: str) -> Row:
+async def get_channel(call: ApiRequest, name: str) -> Row:
     for row in _channel_rows(*await _find(call, name.rpartition(" (")[0])):
         if row["name"] == name:
             return row
@@ -122,5 +122,5 @@ async def get_channel(call: Call, name: str) -> Row:
 
 
 @route("GET", "consumers", "consumers/{vhost}")
-async def list_consumers(call: Call, vhost: str | None = None) -> Response:
+async def list_consumers(call: ApiRequest, vhost: str | None = None) -> Response:
     return await list_rows(call.query, await consumer_rows(call, vhost), "queue.name")

@@ -1,6 +1,6 @@
 """Export and import."""
 
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import JSON, Response, encode_json
 from redmq_server.protocols.http.listing import encode_list
 from redmq_server.protocols.http.routes import Routes
@@ -10,7 +10,7 @@ route = Routes()
 
 
 @route("GET", "definitions", "definitions/{vhost}")
-async def export(call: Call, vhost: str | None = None) -> Response:
+async def export(call: ApiRequest, vhost: str | None = None) -> Response:
     parts: list[bytes] = []
     for name, value in (await export_definitions(call.admin, vhost)).items():
         parts.append((b"," if parts else b"{") + encode_json(name) + b":")
@@ -19,7 +19,7 @@ async def export(call: Call, vhost: str | None = None) -> Response:
 
 
 @route("POST", "definitions", "definitions/{vhost}")
-async def import_(call: Call, vhost: str | None = None) -> Report:
+async def import_(call: ApiRequest, vhost: str | None = None) -> Report:
     """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
     cache = await call.admin.topology()
     target = "/" if vhost is None else cache.vhost(vhost).name

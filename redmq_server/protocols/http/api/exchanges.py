@@ -6,7 +6,7 @@ from redmq_client.protocol.errors import UnknownExchange
 from redmq_server.auth.permissions import DEFAULT_EXCHANGE
 from redmq_server.broker import Catalog
 from redmq_server.model.records import BindingRecord, ExchangeRecord
-from redmq_server.protocols.http.call import Call, stored
+from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
@@ -44,19 +44,19 @@ def _row(catalog: Catalog, record: ExchangeRecord) -> Row:
 
 
 @route("GET", "exchanges", "exchanges/{vhost}")
-async def list_exchanges(call: Call, vhost: str | None = None) -> Response:
+async def list_exchanges(call: ApiRequest, vhost: str | None = None) -> Response:
     rows = [_row(catalog, record) for catalog in call.catalogs(vhost) async for record in paced(catalog.exchanges())]
     return await list_rows(call.query, rows, "name")
 
 
 @route("GET", "exchanges/{vhost}/{name}")
-async def get_exchange(call: Call, vhost: str, name: str) -> Row:
+async def get_exchange(call: ApiRequest, vhost: str, name: str) -> Row:
     catalog = call.admin.catalog(vhost)
     return _row(catalog, visible_exchange(catalog, name))
 
 
 @route("PUT", "exchanges/{vhost}/{name}")
-async def put_exchange(call: Call, vhost: str, name: str) -> Response:
+async def put_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
     fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(name)}
     record = convert(fields, ExchangeEntry).record(vhost)
     async with call.session(vhost) as session:
@@ -67,13 +67,13 @@ async def put_exchange(call: Call, vhost: str, name: str) -> Response:
 
 
 @route("DELETE", "exchanges/{vhost}/{name}")
-async def delete_exchange(call: Call, vhost: str, name: str) -> None:
+async def delete_exchange(call: ApiRequest, vhost: str, name: str) -> None:
     async with call.session(vhost) as session:
         await session.delete_exchange(own_name(name), call.flag("if-unused"))
 
 
 @route("GET", "map/{vhost}")
-async def get_map(call: Call, vhost: str) -> Row:
+async def get_map(call: ApiRequest, vhost: str) -> Row:
     """As much of the topology as fits a picture: the first bindings in which `name` occurs, and their ends."""
     catalog, wanted = call.admin.catalog(vhost), call.query.get("name", "").casefold()
     shown: list[BindingRecord] = []

@@ -11,7 +11,7 @@ from redmq_server.model.arguments import DELAYED_TYPE, HASH_TYPE
 from redmq_server.model.reports import NodeReport
 from redmq_server.protocols.http.api.connections import node_name
 from redmq_server.protocols.http.api.messages import send_one
-from redmq_server.protocols.http.call import Call
+from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.readiness import cause
@@ -35,7 +35,7 @@ STATS = {
 }
 
 
-def _message_stats(call: Call, reports: list[NodeReport]) -> Row:
+def _message_stats(call: ApiRequest, reports: list[NodeReport]) -> Row:
     """Each broker's rate is worked out apart, so that one joining or leaving makes no spike."""
     counts, rates = dict.fromkeys(STATS, 0), dict.fromkeys(STATS, 0.0)
     for report in reports:
@@ -47,7 +47,7 @@ def _message_stats(call: Call, reports: list[NodeReport]) -> Row:
 
 
 @route("GET", "overview")
-async def overview(call: Call) -> Row:
+async def overview(call: ApiRequest) -> Row:
     reports = await call.admin.reports()
     stats = _message_stats(call, reports)
     queue_totals, objects = Counter(totals(())), Counter(queues=0, exchanges=0, consumers=0)
@@ -71,7 +71,7 @@ async def overview(call: Call) -> Row:
 
 
 @route("GET", "cluster-name")
-async def cluster_name(call: Call) -> Row:
+async def cluster_name(call: ApiRequest) -> Row:
     return {"name": CLUSTER_NAME}
 
 
@@ -94,12 +94,12 @@ def _node_row(report: NodeReport) -> Row:
 
 
 @route("GET", "nodes")
-async def list_nodes(call: Call) -> Response:
+async def list_nodes(call: ApiRequest) -> Response:
     return await list_rows(call.query, [_node_row(report) for report in await call.admin.reports()], "name")
 
 
 @route("GET", "nodes/{name}")
-async def get_node(call: Call, name: str) -> Row:
+async def get_node(call: ApiRequest, name: str) -> Row:
     for report in await call.admin.reports():
         if node_name(report) == name:
             return _node_row(report)
@@ -107,7 +107,7 @@ async def get_node(call: Call, name: str) -> Row:
 
 
 @route("GET", "handlers")
-async def list_handlers(call: Call) -> Response:
+async def list_handlers(call: ApiRequest) -> Response:
     rows: dict[str, Row] = {}
     for report in await call.admin.reports():
         for handler in report.handlers:
@@ -119,7 +119,7 @@ async def list_handlers(call: Call) -> Response:
 
 
 @route("GET", "parameters", "parameters/{kind}", "global-parameters")
-async def list_what_redmq_lacks(call: Call, kind: str = "") -> list[Row]:
+async def list_what_redmq_lacks(call: ApiRequest, kind: str = "") -> list[Row]:
     """Tools that take stock of a broker ask for these, and there are never any."""
     return []
 
@@ -129,7 +129,7 @@ def _health(problem: str | None) -> Response:
 
 
 @route("GET", "healthchecks/node", *(f"health/checks/{name}" for name in ("virtual-hosts", "ready-to-serve-clients")))
-async def check_serving(call: Call) -> Response:
+async def check_serving(call: ApiRequest) -> Response:
     if call.broker.alarms and not call.broker.not_ready:
         # Only their names, since a sentence may name a channel that this user may not see.
         return json_response({"status": "ok", "alarms": sorted(call.broker.alarms)})
@@ -137,7 +137,7 @@ async def check_serving(call: Call) -> Response:
 
 
 @route("GET", "health/checks/alarms", "health/checks/local-alarms")
-async def check_alarms(call: Call) -> Response:
+async def check_alarms(call: ApiRequest) -> Response:
     for alarm, sentence in call.broker.alarms.items():
         if alarm in ("memory", "disk"):
             return _health(sentence if call.admin.sees_all else alarm)
@@ -145,7 +145,7 @@ async def check_alarms(call: Call) -> Response:
 
 
 @route("GET", "aliveness-test/{vhost}")
-async def check_round_trip(call: Call, vhost: str) -> Response:
+async def check_round_trip(call: ApiRequest, vhost: str) -> Response:
     """Passes a message through a private channel."""
     try:
         async with call.session(vhost) as session:

@@ -12,7 +12,7 @@ from redmq_server.model.elements import decode_element
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.http.api.exchanges import own_name
 from redmq_server.protocols.http.api.payloads import Encoding, Publication, browsed, gotten
-from redmq_server.protocols.http.call import MAX_BODY_BYTES, Call
+from redmq_server.protocols.http.api_request import MAX_BODY_BYTES, ApiRequest
 from redmq_server.protocols.http.listing import Row
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.rabbitmq.entries import convert
@@ -51,7 +51,7 @@ async def send_one(session: Session, send: Send) -> Outcome:
     return (await asyncio.shield(done))[0]
 
 
-async def _read_send(call: Call, exchange: str) -> Send:
+async def _read_send(call: ApiRequest, exchange: str) -> Send:
     limits = call.broker.limits
     # Base64 or JSON's escapes make the body longer.
     fields = await call.fields(2 * limits.max_body_bytes + MAX_BODY_BYTES)
@@ -59,7 +59,7 @@ async def _read_send(call: Call, exchange: str) -> Send:
 
 
 @route("POST", "exchanges/{vhost}/{name}/publish")
-async def publish(call: Call, vhost: str, name: str) -> Row:
+async def publish(call: ApiRequest, vhost: str, name: str) -> Row:
     async with call.session(vhost) as session:
         outcome = await send_one(session, await _read_send(call, name))
     if isinstance(outcome, Unroutable):
@@ -70,13 +70,13 @@ async def publish(call: Call, vhost: str, name: str) -> Row:
 
 
 @route("POST", "exchanges/{vhost}/{name}/explain")
-async def explain(call: Call, vhost: str, name: str) -> Explanation:
+async def explain(call: ApiRequest, vhost: str, name: str) -> Explanation:
     async with call.session(vhost) as session:
         return await session.explain(await _read_send(call, name))
 
 
 @route("POST", "queues/{vhost}/{name}/get")
-async def get(call: Call, vhost: str, name: str) -> list[Row]:
+async def get(call: ApiRequest, vhost: str, name: str) -> list[Row]:
     """What is not settled here returns to the front, in order and at no cost of an attempt, as the session closes."""
     asked = await call.body(Get)
     rows: dict[int, Row] = {}
@@ -102,7 +102,7 @@ def _browsed(element: Element, channel: str, asked: Browse) -> Row:
 
 
 @route("GET", "queues/{vhost}/{name}/messages")
-async def browse(call: Call, vhost: str, name: str) -> list[Row]:
+async def browse(call: ApiRequest, vhost: str, name: str) -> list[Row]:
     asked = convert(call.query, Browse)
     rows: list[Row] = []
     size = 0
@@ -116,7 +116,7 @@ async def browse(call: Call, vhost: str, name: str) -> list[Row]:
 
 
 @route("POST", "queues/{vhost}/{name}/replay")
-async def replay(call: Call, vhost: str, name: str) -> Progress:
+async def replay(call: ApiRequest, vhost: str, name: str) -> Progress:
     asked = await call.body(Replay)
     last = Progress(0)
     async with call.session(vhost) as session:

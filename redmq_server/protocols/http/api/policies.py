@@ -2,7 +2,7 @@
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.arguments import check_policy_keys
-from redmq_server.protocols.http.call import Call, stored
+from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
@@ -14,22 +14,22 @@ route = Routes()
 ONE = ("policies/{vhost}/{name}", "operator-policies/{vhost}/{name}")
 
 
-def _is_operator(call: Call) -> bool:
+def _is_operator(call: ApiRequest) -> bool:
     return call.request.path[1] == "operator-policies"
 
 
-def _rows(call: Call, vhost: str | None) -> list[Row]:
+def _rows(call: ApiRequest, vhost: str | None) -> list[Row]:
     operator = _is_operator(call)
     return [policy_fields(policy) for each in call.catalogs(vhost) for policy in each.policies(operator=operator)]
 
 
 @route("GET", "policies", "policies/{vhost}", "operator-policies", "operator-policies/{vhost}")
-async def list_policies(call: Call, vhost: str | None = None) -> Response:
+async def list_policies(call: ApiRequest, vhost: str | None = None) -> Response:
     return await list_rows(call.query, _rows(call, vhost), "name")
 
 
 @route("GET", *ONE)
-async def get_policy(call: Call, vhost: str, name: str) -> Row:
+async def get_policy(call: ApiRequest, vhost: str, name: str) -> Row:
     for row in _rows(call, vhost):
         if row["name"] == name:
             return row
@@ -37,7 +37,7 @@ async def get_policy(call: Call, vhost: str, name: str) -> Row:
 
 
 @route("PUT", *ONE)
-async def put_policy(call: Call, vhost: str, name: str) -> Response:
+async def put_policy(call: ApiRequest, vhost: str, name: str) -> Response:
     operator = _is_operator(call)
     existed = name in (await call.admin.topology()).vhost(vhost).policies_of(operator=operator)
     call.refuse_if_taken(existed, f"the policy {name!r}")
@@ -48,5 +48,5 @@ async def put_policy(call: Call, vhost: str, name: str) -> Response:
 
 
 @route("DELETE", *ONE)
-async def delete_policy(call: Call, vhost: str, name: str) -> None:
+async def delete_policy(call: ApiRequest, vhost: str, name: str) -> None:
     await call.admin.delete_policy(vhost, name, operator=_is_operator(call))

@@ -13,7 +13,7 @@ from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.model.stats import QueueStats
 from redmq_server.protocols.amqp.declarations import check_queue
 from redmq_server.protocols.http.api.connections import consumer_rows
-from redmq_server.protocols.http.call import Call, stored
+from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_items
 from redmq_server.protocols.http.routes import Routes
@@ -40,7 +40,7 @@ def visible_channel(catalog: Catalog, name: str) -> ChannelRecord:
     return catalog.vhost.channel(name)
 
 
-def _row(call: Call, catalog: Catalog, status: ChannelStatus, ready: dict[str, int]) -> Row:
+def _row(call: ApiRequest, catalog: Catalog, status: ChannelStatus, ready: dict[str, int]) -> Row:
     record, stats = status.record, status.stats
     dead = dead_letter_channel(status)
     dead = dead if dead is not None and catalog.sees(dead) else None
@@ -64,7 +64,7 @@ def _row(call: Call, catalog: Catalog, status: ChannelStatus, ready: dict[str, i
     }
 
 
-async def _rows(call: Call, records: Sequence[ChannelRecord]) -> list[Row]:
+async def _rows(call: ApiRequest, records: Sequence[ChannelRecord]) -> list[Row]:
     rows = []
     for vhost, group in groupby(records, key=attrgetter("vhost")):
         catalog = call.admin.catalog(vhost)
@@ -76,7 +76,7 @@ async def _rows(call: Call, records: Sequence[ChannelRecord]) -> list[Row]:
     return rows
 
 
-async def _figure_key(call: Call, catalogs: list[Catalog], field: str) -> Callable[[ChannelRecord], Any]:
+async def _figure_key(call: ApiRequest, catalogs: list[Catalog], field: str) -> Callable[[ChannelRecord], Any]:
     """Sorts by the shared survey, so that only the page that is shown is counted afresh."""
     values: dict[tuple[str, str], Any] = {}
     for catalog in catalogs:
@@ -90,7 +90,7 @@ async def _figure_key(call: Call, catalogs: list[Catalog], field: str) -> Callab
 
 
 @route("GET", "queues", "queues/{vhost}")
-async def list_queues(call: Call, vhost: str | None = None) -> Response:
+async def list_queues(call: ApiRequest, vhost: str | None = None) -> Response:
     catalogs = call.catalogs(vhost)
     keys: dict[str, Callable[[ChannelRecord], Any]] = {"vhost": attrgetter("vhost"), "name": attrgetter("name")}
     if (sort := call.query.get("sort", "")) in (*FIGURES, "messages_dead") and "page" in call.query:
@@ -100,13 +100,13 @@ async def list_queues(call: Call, vhost: str | None = None) -> Response:
 
 
 @route("GET", "queues/{vhost}/{name}")
-async def get_queue(call: Call, vhost: str, name: str) -> Row:
+async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
     [row] = await _rows(call, [visible_channel(call.admin.catalog(vhost), name)])
     return row | {"consumer_details": await consumer_rows(call, vhost, name)}
 
 
 @route("PUT", "queues/{vhost}/{name}")
-async def put_queue(call: Call, vhost: str, name: str) -> Response:
+async def put_queue(call: ApiRequest, vhost: str, name: str) -> Response:
     entry = convert({"durable": False} | await call.fields() | {"name": name}, QueueEntry)
     record = entry.record(vhost)
     check_queue(name, record.declared or Declared())
@@ -117,7 +117,7 @@ async def put_queue(call: Call, vhost: str, name: str) -> Response:
 
 
 @route("PUT", "queues/{vhost}/{name}/options")
-async def put_options(call: Call, vhost: str, name: str) -> None:
+async def put_options(call: ApiRequest, vhost: str, name: str) -> None:
     """Options that are left out go back to the policy's value or the default."""
     options = await call.fields()
     async with call.session(vhost) as session:
@@ -125,12 +125,12 @@ async def put_options(call: Call, vhost: str, name: str) -> None:
 
 
 @route("DELETE", "queues/{vhost}/{name}")
-async def delete_queue(call: Call, vhost: str, name: str) -> None:
+async def delete_queue(call: ApiRequest, vhost: str, name: str) -> None:
     async with call.session(vhost) as session:
         await session.delete_channel(name, call.flag("if-unused"), call.flag("if-empty"))
 
 
 @route("DELETE", "queues/{vhost}/{name}/contents")
-async def purge_queue(call: Call, vhost: str, name: str) -> None:
+async def purge_queue(call: ApiRequest, vhost: str, name: str) -> None:
     async with call.session(vhost) as session:
         await session.purge(name)

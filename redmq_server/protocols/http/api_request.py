@@ -18,7 +18,7 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 2**20
 
 
-class Call:
+class ApiRequest:
     """The login has just brought the broker's copy of the topology up to date."""
 
     def __init__(self, broker: Gateway, survey: Survey, user: UserRecord, request: Request) -> None:
