@@ -52,7 +52,7 @@ test-lowest: .venv/installed ## Run the tests on the lowest versions of dependen
 test-newest: ## Run the tests on the newest Python that this machine has
 	$(call test_in,build/newest,"$$(scripts/newest-python)",requirements.lock)
 
-chaos: .venv/installed-dev ## Kill and pause everything under load, and check that no message is lost
+chaos: .venv/installed-dev ## Kill, partition and starve everything under load, and account for every message
 	@$(NEED) $(FAULT_TOOLS)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
