@@ -132,7 +132,10 @@ class CommitLoops:
         done = [participant for participant in participants if participant.keys in results]
         self._pending.land(done, wake=self._link.sharded)
         for participant in done:
-            _finish(participant, results[participant.keys])
+            _finish(participant, result := results[participant.keys])
+            # It rides on the channel's next op, which an idle channel would never have.
+            if result.bytes_correction:
+                self._pending.include(participant, hurry=False)
         return [participant for participant in participants if participant.keys not in results]
 
     async def _wait_for_moves(self, commit: Commit, participants: list[Participant]) -> None:

@@ -19,7 +19,10 @@ return function(channel, reader, count, budget)
   if count == length then
     call('RENAME', channel.list, key)
   else
-    call('SORT', channel.list, 'BY', 'nosort', 'LIMIT', 0, count, 'STORE', key)
+    -- SORT is in the ACL category @dangerous, so it is often denied. The bodies then pass through here after all.
+    if type(redis.pcall('SORT', channel.list, 'BY', 'nosort', 'LIMIT', 0, count, 'STORE', key)) ~= 'number' then
+      channels.push_all(key, call('LRANGE', channel.list, 0, count - 1), 1, count)
+    end
     call('LTRIM', channel.list, count, -1)
   end
   -- Of the accepted messages, those that are left are the last of the list.
