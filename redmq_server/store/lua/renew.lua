@@ -12,6 +12,8 @@ local format = redis.call('GET', KEYS[3])
 local held = format == ARGV[4] and (ARGV[3] == '1' or redis.call('HEXISTS', leases, ARGV[1]) == 1)
 if ARGV[2] == '' then
   redis.call('HDEL', leases, ARGV[1])
+  -- A broker may leave in any format. One that was refused its start leaves too, and an error here would hide why.
+  format = ARGV[4]
 elseif held then
   redis.call('HSET', leases, ARGV[1], ARGV[2])
   for i = 5, #ARGV, 2 do
