@@ -5,6 +5,7 @@ runs down, and nobody's messages are taken from them.
 """
 
 import logging
+import math
 import os
 import socket
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Silence:
     """How long another broker's lease has stayed the same."""
 
     lease: Lease
+    # It was renewed after this time, on the monotonic clock.
+    after: float = -math.inf
     beats: int = 0
     # Of those, the latest in a row in which Redis had no connection from it.
     disconnected: int = 0
@@ -92,9 +95,10 @@ class LeaseKeeper:
                 renewal = await self._renew()
                 if not renewal.held:
                     await self._renew(join=True)
-                prompt, last = self._timeout.heard - last < 2 * self._interval, self._timeout.heard
+                before, last = last, self._timeout.heard
+                prompt = last - before < 2 * self._interval
                 known = set(self._silences)
-                await self._watch_others(prompt)
+                await self._watch_others(prompt, before)
             except RedMQError as error:
                 log.warning("Could not renew this broker's lease: %s", error)
                 continue
@@ -106,14 +110,14 @@ class LeaseKeeper:
                 self.departed.emit()
             self.renewed.emit(renewal.version)
 
-    async def _watch_others(self, prompt: bool) -> None:
+    async def _watch_others(self, prompt: bool, last_beat: float) -> None:
         before, self._silences = self._silences, {}
         for node, lease in list(self.leases.items()):
             unchanged = node in before and before[node].lease == lease
-            silence = self._silences[node] = before[node] if unchanged else Silence(lease)
+            silence = self._silences[node] = before[node] if unchanged else Silence(lease, last_beat)
             if unchanged and prompt:
                 silence.beats += 1
-                silence.disconnected = silence.disconnected + 1 if await self._is_disconnected(node) else 0
+                silence.disconnected = silence.disconnected + 1 if await self._is_disconnected(node, silence) else 0
             else:
                 # Redis was slow or away, which is nobody's fault, and may have closed everyone's connections.
                 silence.disconnected = 0
@@ -121,8 +125,9 @@ class LeaseKeeper:
             await self._renew(revoke=dead)
             self._silences = {node: silence for node, silence in self._silences.items() if node in self.leases}
 
-    async def _is_disconnected(self, node: str) -> bool:
-        return await self._link.count_subscribers(keys.inbox(self._link.database, node).encode()) == 0
+    async def _is_disconnected(self, node: str, silence: Silence) -> bool:
+        inbox = keys.inbox(self._link.database, node).encode()
+        return await self._link.count_subscribers(inbox, self._clock.monotonic() - silence.after) == 0
 
     async def _renew(self, *, join: bool = False, revoke: dict[str, Lease] | None = None) -> Renewal:
         self._beat += 1

@@ -1,6 +1,7 @@
 """What the store asks of Redis, whatever stands behind the link."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -92,8 +93,11 @@ class Link(ABC):
         """The memory of the fullest primary, or None if Redis does not say. Raises `Unavailable` if Redis is away."""
 
     @abstractmethod
-    async def count_subscribers(self, name: bytes) -> int | None:
-        """How many connections subscribe to a pubsub channel, or None if a primary is away or only just back."""
+    async def count_subscribers(self, name: bytes, connected_ago: float = math.inf) -> int | None:
+        """How many connections subscribe to a pubsub channel, or None if a primary is away or only just back.
+
+        That is no doubt about subscribers known to have been connected since then, `connected_ago` seconds ago.
+        """
 
     @abstractmethod
     def subscriber(self, on_message: OnMessage, on_reconnect: Callable[[], None]) -> Subscriber:

@@ -1,6 +1,7 @@
 """A link to fakeredis, for the in-memory broker. It runs the same scripts, on the event loop."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,7 +93,7 @@ class MemoryLink(Link):
     async def memory(self) -> Memory | None:
         return None
 
-    async def count_subscribers(self, name: bytes) -> int | None:
+    async def count_subscribers(self, name: bytes, connected_ago: float = math.inf) -> int | None:
         return int(self._redis.pubsub_numsub(name)[0][1])
 
     def subscriber(self, on_message: OnMessage, on_reconnect: Callable[[], None]) -> Subscriber:

@@ -7,7 +7,7 @@ from typing import Any
 from redmq_server.clock import Clock
 from redmq_server.store.redis.base import Command, ScriptCall
 from redmq_server.store.redis.connection import Connection, LinkError, dial
-from redmq_server.store.redis.pipeline import UNREADABLE, commands_of, refusal, replies_to
+from redmq_server.store.redis.pipeline import UNREADABLE, NoMulti, commands_of, refusal, replies_to
 from redmq_server.store.redis.replicas import Replicas
 from redmq_server.store.redis.replication import INFO, Replication
 from redmq_server.store.redis.slots import absent_key
@@ -33,12 +33,18 @@ class Primary:
         self._connections: dict[str, Connection] = {}
         self._identities: dict[str, tuple[bytes, bytes]] = {}
         self._retired = False
+        self._has_multi = True
 
     async def attempt(self, calls: Sequence[ScriptCall], lane: str, durable: bool) -> list[Any]:
         """Make each call once, in one round trip."""
         connection = self._connections.get(lane)
         if connection is None or not connection.open:
             connection = await self.connect(lane)
+        if not self._has_multi and any(call.before for call in calls):
+            others = iter(
+                await self.attempt(rest, lane, durable) if (rest := [c for c in calls if not c.before]) else ()
+            )
+            return [NoMulti("this user may not run MULTI") if call.before else next(others) for call in calls]
         commands = [command for call in calls for command in commands_of(call, connection.scripts)]
         replicated = self._url.wait_for_replicas and self.replicas.possible
         if not (durable and (replicated or self.needs_waitaof)):
@@ -70,12 +76,14 @@ class Primary:
     async def connect(self, lane: str) -> Connection:
         """Replace the lane's connection."""
         connection = await dial(self.address, self._url.tls, self._url.login, self._clock, self._url.database)
-        commands: list[Command] = [INFO, ("CLIENT", "INFO")]
+        commands: list[Command] = [INFO, ("CLIENT", "INFO"), ("MULTI",), ("EXEC",)]
         if identity := self._identities.get(lane):
             # A call that we gave up on may still be on its way, and must not take effect after later ones.
             commands.append(("CLIENT", "KILL", "ID", identity[0], "ADDR", identity[1]))
         try:
-            info, client, *_ = await connection.send(commands)
+            info, client, _, executed, *_ = await connection.send(commands)
+            # Where MULTI is forbidden, Redis would run the commands behind it one by one.
+            self._has_multi = executed == []
             is_primary = Replication.parse(info).primary
             if is_primary and not await self.torn_log.wait(connection, REWRITE_SECONDS):
                 raise LinkError(f"{self.address}: it is loading or rewriting its append-only file after a start")

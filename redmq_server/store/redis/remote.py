@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -170,20 +171,20 @@ class RemoteLink(Link):
     async def memory(self) -> Memory | None:
         return await self._capacity.fullest(list(self._deployment.primaries))
 
-    async def count_subscribers(self, name: bytes) -> int | None:
+    async def count_subscribers(self, name: bytes, connected_ago: float = math.inf) -> int | None:
         # Each server counts only its own connections, and a subscriber may linger on one that is now a replica.
         deployment = self._deployment
         questions = ("PUBSUB", "NUMSUB", name), ("INFO", "server"), ("INFO", "replication")
         answers = await deployment.servers.ask(deployment.addresses, *questions)
-        now = self._clock.monotonic()
-        if now - deployment.changed_at < RESUBSCRIBE_SECONDS:
+        doubtful = min(connected_ago, RESUBSCRIBE_SECONDS)
+        if self._clock.monotonic() - deployment.changed_at < doubtful:
             return None
         counts = {}
         for address in answers.keys() | deployment.primaries.keys():
             count, server, replication = answers.get(address, (None, None, None))
             info = parse_info(server) | parse_info(replication)
             uptime = int(info.get("uptime_in_seconds", RESUBSCRIBE_SECONDS))
-            restarted = uptime < RESUBSCRIBE_SECONDS and self._monitor.restarted(address, info)
+            restarted = uptime < doubtful - 1 and self._monitor.restarted(address, info)
             if address in deployment.primaries and (
                 restarted or info.get("role") == "slave" or type(count) is not list
             ):
