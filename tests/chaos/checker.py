@@ -37,7 +37,7 @@ class Notes:
 
 
 @dataclass
-class Verdict:
+class Accounting:
     confirmed: int = 0
     # Sent but never confirmed. Such a message may arrive or not, but not twice.
     in_doubt: int = 0
@@ -74,7 +74,7 @@ class Verdict:
 
 def check(history, channels, notes):
     sent = sum(map(len, history.sent_at.values()))
-    verdict = Verdict(history.confirmed_count, sent - history.confirmed_count)
+    verdict = Accounting(history.confirmed_count, sent - history.confirmed_count)
     audits = [_Audit(history, channel, notes, verdict) for channel in channels]
     for audit in audits:
         audit.run()

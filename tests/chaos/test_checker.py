@@ -5,7 +5,7 @@ import math
 import pytest
 
 from tests.chaos import report
-from tests.chaos.checker import FAILURES, Notes, Verdict, check
+from tests.chaos.checker import FAILURES, Accounting, Notes, check
 from tests.chaos.faults import DECKS, schedule
 from tests.chaos.history import History, ReaderLog, SenderLog, make_body
 from tests.chaos.recovery import Recovery
@@ -251,7 +251,7 @@ def test_recovery_needs_both_what_was_held_and_something_new(scene, tmp_path, ar
     ("recovery", "returned", "problem"), [(15, 5, None), (16, 5, "16.0 s to come back"), (15, 6, "6.0 s to return")]
 )
 def test_a_slow_recovery_or_return_fails_the_run(recovery, returned, problem):
-    problems = report.problems({"single": Outcome(Verdict(), [Fault("kill", recovery, 0, 0)], [], [returned])})
+    problems = report.problems({"single": Outcome(Accounting(), [Fault("kill", recovery, 0, 0)], [], [returned])})
     assert [problem in each for each in problems] == ([True] if problem else [])
 
 

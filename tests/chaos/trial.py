@@ -11,7 +11,7 @@ from typing import NamedTuple
 from redis import RedisError
 
 from redmq_client import RedMQError
-from tests.chaos.checker import Verdict, check
+from tests.chaos.checker import Accounting, check
 from tests.chaos.faults import schedule
 from tests.chaos.history import History
 from tests.chaos.observer import Observer
@@ -48,7 +48,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class Outcome:
-    verdict: Verdict
+    verdict: Accounting
     faults: list[Fault]
     mishaps: list[str]
     returns: list[float] = field(default_factory=list)

@@ -6,12 +6,12 @@ import os
 import psutil
 import pytest
 
-from redmq_server.store.redis import Call, Script
+from redmq_server.store.redis import Script, ScriptCall
 from tests.store.links import DrivenLink, append, list_key, waits
 from tests.support.redis import RedisServer, wait_for_redis
 
 TWO_WRITES = "redis.call('INCR', KEYS[1]) return redis.call('INCR', KEYS[2])"
-LATER = Call(Script(TWO_WRITES), [b"redmq:c", b"redmq:d"], [])
+LATER = ScriptCall(Script(TWO_WRITES), [b"redmq:c", b"redmq:d"], [])
 
 
 def cut_power_inside_a_script(redis):
