@@ -122,6 +122,8 @@ class Trial:
         # One failure at a time.
         if self._rig.replicated:
             self._rig.redis.settle()
+        if self._plan.topology == "cluster":
+            self._rig.redis.even_out()
 
     def _await_delivery(self):
         moment = time.monotonic()

@@ -330,6 +330,17 @@ class Cluster(Group):
         # From Redis 7.2, a replica that has been fenced cannot rejoin for a minute.
         wait_for_redis(self._settled, "the Cluster to settle", timeout=90)
 
+    def even_out(self):
+        """Undo the moves that Redis makes of a replica to a primary that has none for a moment, as after a failover."""
+        while True:
+            shards = sorted(self.primaries(), key=lambda primary: primary.online_replicas())
+            if shards[-1].online_replicas() - shards[0].online_replicas() < 2:
+                return
+            moved = self.replicas_of(shards[-1])[0]
+            moved.command("CLUSTER", "REPLICATE", self._ids[shards[0]])
+            wait_for_redis(lambda moved=moved: moved.info("replication")["master_link_status"] == "up", "a new replica")
+            self.settle()
+
     def _ranges(self, server):
         reply = server.command("CLUSTER", "SLOTS")
         return sorted((first, last, [main[1], *sorted(each[1] for each in rest)]) for first, last, main, *rest in reply)

@@ -42,7 +42,9 @@ def group(tmp_path_factory):
         yield Api(first), Api(second), redis
 
 
-def test_metrics_follow_messages_and_keep_odd_names_whole(api, name):
+def test_metrics_follow_messages_and_keep_odd_names_whole(start_server, name):
+    # Only the deepest channels get a label, and a shared server has many.
+    api = Api(start_server())
     odd = 'a"b\\c\n{d}'
     before = scrape(api)
     api.publish("channel", odd)
