@@ -128,6 +128,7 @@ class ReadAhead(Generic[M]):
                 self._paced_at, self._paced_tag = now, self._paced_tag + done
             reader.give_back_at = now + _STALL_SECONDS
         self._window = max(1, min(self._window, _MAX_WINDOW_BYTES // (reader.average_bytes + 1)))
-        self._low = self._window // 2
-        ahead = len(reader.buffer) + reader.credit
-        return max(0, min(self._window - held, self._left - reader.handed) - ahead)
+        left, ahead = self._left - reader.handed, len(reader.buffer) + reader.credit
+        # Once all that it may take has been asked for, a refill would only cost a report for each message.
+        self._low = self._window // 2 if left > max(ahead, self._window - held) else -1
+        return max(0, min(self._window - held, left) - ahead)
