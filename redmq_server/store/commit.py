@@ -19,8 +19,9 @@ from redmq_server.store.redis import Command, Link, ScriptCall, SlotMoving
 from redmq_server.store.redis_clock import RedisClock
 from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
 
-# Pushing has a fixed cost for the call, and a smaller one for each channel. These many bytes repay them.
-PUSH_CALL_BYTES, PUSH_OP_BYTES = 24 * 2**10, 2 * 2**10
+# Pushing has a fixed cost for the call, whose script Redis must hash, and a smaller one for each channel. These many
+# bytes repay them.
+PUSH_CALL_BYTES, PUSH_OP_BYTES = 96 * 2**10, 2 * 2**10
 
 _encode = msgspec.json.Encoder().encode
 _decode_result = msgspec.json.Decoder(QueueResult).decode

@@ -13,7 +13,7 @@ from tests.support.channels import bodies, counts, listed, take
 from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
 
-SIZE = 1000
+SIZE = 4000
 
 
 def numbered(count, first=0):
