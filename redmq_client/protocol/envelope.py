@@ -21,6 +21,11 @@ class Extras(Struct, frozen=True, omit_defaults=True, gc=False):
     dedupe: str | None = None
     reply_to: str | None = None
     correlation_id: str | None = None
+    group: str | None = None
+    # A delay as a moment, in seconds since 1970.
+    at: float | None = None
+    # Its sender is waiting for the reply, for as long as `ttl`.
+    request: bool = False
 
 
 class Send(Struct, omit_defaults=True, gc=False):
@@ -51,6 +56,8 @@ class Death(Struct, frozen=True, omit_defaults=True, gc=False):
     error: str | None = None
     count: int = 1
     ttl: float | None = None
+    # Of the exception that `error` names.
+    traceback: str | None = None
 
 
 class Content(Struct, omit_defaults=True, gc=False):
@@ -74,6 +81,8 @@ class Content(Struct, omit_defaults=True, gc=False):
     # The latest is first. `first_death` stays as it was when later deaths reorder these.
     deaths: tuple[Death, ...] = ()
     first_death: Death | None = None
+    group: str | None = None
+    request: bool = False
 
 
 class Element(Struct, array_like=True, gc=False):

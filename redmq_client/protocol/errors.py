@@ -19,6 +19,12 @@ class Invalid(RedMQError, ValueError):
     code = "INVALID"
 
 
+class Rejected(Invalid):
+    """A handler refused the message. The text is its reason."""
+
+    code = "REJECTED"
+
+
 class TooLarge(RedMQError):
     """A body or its headers are past a limit of size or nesting."""
 
@@ -108,7 +114,33 @@ class DeliveryLost(Unavailable):
     code = "LOST"
 
 
+class DeadlinePassed(DeliveryLost):
+    """A settlement came after the channel's `ack_timeout`, when the message had used an attempt and returned."""
+
+    code = "LATE"
+
+
 class NoReply(Unavailable, TimeoutError):
     """A request was sent, and no reply came in time."""
 
     code = "NOREPLY"
+
+
+class RemoteError(RedMQError):
+    """The service failed at a request. `type` names the class of its exception, if it raised one."""
+
+    code = "REMOTE"
+
+    def __init__(self, text: str, type: str | None = None) -> None:
+        super().__init__(text)
+        self.type = type
+
+
+class Overtaken(RedMQError):
+    """A stream's retention removed `missed` messages before this reader had come to them."""
+
+    code = "OVERTAKEN"
+
+    def __init__(self, text: str, missed: int = 0) -> None:
+        super().__init__(text)
+        self.missed = missed

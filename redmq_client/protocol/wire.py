@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from redmq_client.protocol import errors
 from redmq_client.protocol.envelope import Element
-from redmq_client.protocol.errors import Full, RedMQError
+from redmq_client.protocol.errors import Full, Overtaken, RedMQError
 
 VERSION = 1
 MAX_BATCH_SENDS = 4096
@@ -68,15 +68,20 @@ class Failure(Struct, array_like=True, tag=str.lower):
     text: str
     stored: list[str] = []
     refused: list[str] = []
+    missed: int = 0
 
     @classmethod
     def of(cls, error: RedMQError) -> "Failure":
         text = str(error).encode(errors="backslashreplace").decode()
-        return cls(error.code, text, error.stored, error.refused) if isinstance(error, Full) else cls(error.code, text)
+        if isinstance(error, Full):
+            return cls(error.code, text, error.stored, error.refused)
+        return cls(error.code, text, missed=error.missed if isinstance(error, Overtaken) else 0)
 
     def error(self) -> RedMQError:
         kind = _ERRORS.get(self.code, RedMQError)
-        return Full(self.text, self.stored, self.refused) if kind is Full else kind(self.text)
+        if kind is Full:
+            return Full(self.text, self.stored, self.refused)
+        return Overtaken(self.text, self.missed) if kind is Overtaken else kind(self.text)
 
 
 class Stored(Struct, array_like=True, tag=str.lower):
