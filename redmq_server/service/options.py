@@ -86,7 +86,9 @@ COMMAND = click.Command(
             "data-dir", "Where the private Redis keeps its data.", type=click.Path(file_okay=False, path_type=Path)
         ),
         _option("redis-max-memory", "The private Redis's cap: by default a quarter of the memory allowed.", type=size),
+        _option("archive", "Where long backlogs go: a folder, or an s3://, gs:// or az:// URL.", metavar="URL"),
         _option("plugins", "A file or folder of plugins. Repeatable.", type=click.Path(), multiple=True),
+        _option("watch", "Reload the plugins when one of their files changes.", is_flag=True),
         _option("workers", "Broker processes that share the ports.", type=click.IntRange(1, 256), default=1),
         _option("admin-user", "A first administrator, whose password is $REDMQ_ADMIN_PASSWORD.", metavar="NAME"),
         _option("admin-password-file", "A file that holds that password instead.", **_FILE),
@@ -133,17 +135,25 @@ def read_options(argv: Sequence[str], program: str) -> Settings:
         allow_volatile_redis=given["allow_volatile_redis"],
         data_dir=find_data_dir(given["data_dir"]),
         redis_max_memory=given["redis_max_memory"],
+        archive=_archive(given["archive"]),
         workers=given["workers"],
         log_format=given["log_format"],
         log_level=given["log_level"].upper(),
         node=NodeSettings(
             limits=Limits(**{field.name: given[field.name] for field in dataclasses.fields(Limits)}),
             plugins=tuple(str(Path(path).expanduser().absolute()) for path in given["plugins"] if path),
+            watch=given["watch"],
             administrator=_administrator(given["admin_user"], given["admin_password_file"]),
             certificates=certificates,
             host_names=(host, *given["http_host_name"]),
         ),
     )
+
+
+def _archive(place: str | None) -> str | None:
+    if place == "":
+        raise click.UsageError("--archive is empty: give a folder or a URL, or leave the option out.")
+    return place if place is None or "://" in place else str(Path(place).expanduser().absolute())
 
 
 def _endpoints(given: dict[str, Any], *, tls: bool) -> tuple[Endpoint, ...]:

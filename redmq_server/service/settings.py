@@ -36,6 +36,7 @@ class NodeSettings:
     administrator: tuple[str, str] | None = field(default=None, repr=False)
     certificates: Certificates | None = None
     host_names: tuple[str, ...] = ()
+    watch: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Settings:
     log_format: str
     log_level: str
     node: NodeSettings
+    # An absolute path or a URL. None is `archive/` in the data folder with the private Redis, and otherwise no archive.
+    archive: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
