@@ -127,13 +127,13 @@ class NoReply(Unavailable, TimeoutError):
 
 
 class RemoteError(RedMQError):
-    """The service failed at a request. `type` names the class of its exception, if it raised one."""
+    """The service failed at a request. `exception` names the class of its exception, if it raised one."""
 
     code = "REMOTE"
 
-    def __init__(self, text: str, type: str | None = None) -> None:
+    def __init__(self, text: str, exception: str | None = None) -> None:
         super().__init__(text)
-        self.type = type
+        self.exception = exception
 
 
 class Overtaken(RedMQError):
