@@ -3,19 +3,22 @@
 As in RabbitMQ, an argument that has no meaning here is kept and ignored.
 """
 
+import contextlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from redmq_client.protocol.errors import Conflict, Invalid, UnknownHandler
 from redmq_client.protocol.names import check_name
-from redmq_server.model.options import MAX_SECONDS, Given
-from redmq_server.model.records import Declared, ExchangeRecord
+from redmq_server.model.options import MAX_SECONDS, RETENTION_OPTIONS, Given
+from redmq_server.model.records import ChannelRecord, Declared, ExchangeRecord
 
 DELAYED_TYPE = "x-delayed-message"
 HASH_TYPE = "x-consistent-hash"
 DEAD_LETTER_KEY = "dead-letter-routing-key"
 DEAD_LETTER_STRATEGY = "dead-letter-strategy"
 OVERFLOWS = {"drop-head": "drop-oldest", "reject-publish": "reject", "reject-publish-dlx": "reject-dead-letter"}
+AGE_UNITS = {"Y": 365 * 86_400, "M": 30 * 86_400, "D": 86_400, "h": 3600, "m": 60, "s": 1}
 
 Check = Callable[[Any], Any]
 
@@ -59,10 +62,12 @@ def _attempts(value: Any) -> int | None:
     return None if limit < 0 else limit + 1
 
 
-def _queue_type(value: Any) -> Any:
-    if value == "stream":
-        raise Invalid("RedMQ has no streams; use a classic or a quorum queue")
-    return _choice({"classic": "classic", "quorum": "quorum"})(value)
+def parse_age(value: Any) -> float:
+    """The seconds in an age as RabbitMQ writes it, such as `7D`."""
+    found = re.fullmatch(r"([0-9]{1,18})([YMDhms])", value) if isinstance(value, str) else None
+    if not (found and int(found[1])):
+        raise Invalid(f"expected a number above 0 and one of {', '.join(AGE_UNITS)}, such as '7D', not {value!r:.60}")
+    return min(int(found[1]) * AGE_UNITS[found[2]], MAX_SECONDS)
 
 
 class Setting(NamedTuple):
@@ -85,15 +90,20 @@ SETTINGS = {
     "dead-letter-exchange": Setting(_name),
     DEAD_LETTER_KEY: Setting(_name),
     DEAD_LETTER_STRATEGY: Setting(_choice({"at-most-once": False, "at-least-once": True})),
-    "queue-type": Setting(_queue_type),
+    "queue-type": Setting(_choice({kind: kind for kind in ("classic", "quorum", "stream")})),
+    "max-age": Setting(parse_age, "retain"),
+    "consumer-timeout": Setting(_seconds(1), "ack_timeout"),
 }
 _NOT_BY_POLICY = {"max-priority", "single-active-consumer", "queue-type"}
+# A stored policy may hold a value for one of these that was never checked, and that has no effect.
+_MAY_BE_UNCHECKED = ("max-age", "consumer-timeout")
+_OF_STREAMS = ("max-age", "max-length-bytes", "queue-type")
 # The keys of a policy that have an effect.
 POLICY_KEYS = frozenset(SETTINGS.keys() - _NOT_BY_POLICY | {"alternate-exchange"})
 # How RabbitMQ's other policy keys start. They are kept with no effect, and any further key is a mistake.
 _IDLE_POLICY_KEYS = (
-    *("ha-", "federation-", "queue-", "stream-", "max-in-memory-", "max-age"),
-    *("consumer-timeout", "initial-cluster-size", "target-group-size"),
+    *("ha-", "federation-", "queue-", "stream-", "max-in-memory-"),
+    *("initial-cluster-size", "target-group-size"),
 )
 # Those of an operator policy. Where the ordinary policy has one too, the lower number holds.
 OPERATOR_KEYS = frozenset({"expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit", "overflow"})
@@ -107,6 +117,8 @@ def check_policy_keys(definition: Mapping[str, Any], *, operator: bool) -> None:
         if key not in known and not key.startswith(idle):
             what = "an operator policy" if operator else "a policy"
             raise Invalid(f"{what} has no key {key!r:.80}; the keys are {', '.join(sorted(known))}")
+    for key in _MAY_BE_UNCHECKED:
+        _read(definition, key, SETTINGS[key].check)
 
 
 def _read(values: Mapping[str, Any], key: str, check: Check) -> Any:
@@ -129,18 +141,51 @@ def channel_options(arguments: Mapping[str, Any]) -> Given:
     if f"x-{DEAD_LETTER_KEY}" in arguments and "x-dead-letter-exchange" not in arguments:
         raise Invalid(f"invalid arg 'x-{DEAD_LETTER_KEY}': it needs 'x-dead-letter-exchange'")
     # The strategy is no option, and a stored queue may hold one that was never checked.
-    return _options({key: value for key, value in arguments.items() if key != f"x-{DEAD_LETTER_STRATEGY}"}, "x-")
+    options = _options({key: value for key, value in arguments.items() if key != f"x-{DEAD_LETTER_STRATEGY}"}, "x-")
+    if arguments.get("x-queue-type") == "stream":
+        return {"stream": True} | _retention(options)
+    options.pop("retain", None)
+    return options
+
+
+def _retention(options: Given) -> Given:
+    names = {"retain": "retain", "max_bytes": "retain_bytes"}
+    return {names[name]: value for name, value in options.items() if name in names}
 
 
 def check_queue_arguments(arguments: Mapping[str, Any]) -> None:
     """Raise `Invalid` unless a queue may be declared with these."""
     channel_options(arguments)
     _read(arguments, f"x-{DEAD_LETTER_STRATEGY}", SETTINGS[DEAD_LETTER_STRATEGY].check)
+    if arguments.get("x-queue-type") == "stream":
+        for key in SETTINGS:
+            if f"x-{key}" in arguments and key not in (*_OF_STREAMS, "consumer-timeout"):
+                raise Invalid(f"invalid arg 'x-{key}': a stream does not take it")
 
 
 def policy_options(definition: Mapping[str, Any]) -> Given:
     """The options that a policy gives to the channels that it matches. A dead-letter key alone gives none."""
-    return _options({key: value for key, value in definition.items() if key in POLICY_KEYS}, "")
+    options = _policy_options(definition)
+    options.pop("retain", None)
+    return options
+
+
+def stream_options(own: Given, definition: Mapping[str, Any]) -> Given:
+    """A stream's own options under a policy. Where both limit what it keeps, the lower holds."""
+    by_policy = _retention(_policy_options(definition))
+    limits = {
+        name: [each[name] for each in (own, by_policy) if each.get(name) is not None] for name in RETENTION_OPTIONS
+    }
+    return own | {name: min(values) for name, values in limits.items() if values}
+
+
+def _policy_options(definition: Mapping[str, Any]) -> Given:
+    checked = POLICY_KEYS.difference(_MAY_BE_UNCHECKED)
+    options = _options({key: value for key, value in definition.items() if key in checked}, "")
+    for key in definition.keys() & _MAY_BE_UNCHECKED:
+        with contextlib.suppress(Invalid):
+            options |= _options({key: definition[key]}, "")
+    return options
 
 
 def policy_alternate(definition: Mapping[str, Any]) -> str | None:
@@ -151,6 +196,15 @@ def policy_alternate(definition: Mapping[str, Any]) -> str | None:
 
 def queue_type(declared: Declared | None) -> str:
     return str(declared.arguments.get("x-queue-type", "classic")) if declared else "classic"
+
+
+def is_stream(record: ChannelRecord) -> bool:
+    return "stream" in record.options
+
+
+def channel_type(record: ChannelRecord) -> str:
+    """The type under which RabbitMQ's users know this channel, whichever protocol declared it."""
+    return "stream" if is_stream(record) else queue_type(record.declared)
 
 
 def exchange_record(
@@ -186,7 +240,7 @@ def check_same_channel(name: str, vhost: str, old: Declared, new: Declared) -> N
     """Raise `Conflict` unless declaring `new` where `old` stands asks for the same queue."""
 
     def facts(declared: Declared) -> dict[str, Any]:
-        arguments = {f"x-{key}": declared.arguments.get(f"x-{key}") for key in SETTINGS}
+        arguments = {f"x-{key}": declared.arguments.get(f"x-{key}") for key in SETTINGS if key != "consumer-timeout"}
         arguments["x-queue-type"] = queue_type(declared)
         return {"durable": declared.durable, "auto_delete": declared.auto_delete} | arguments
 

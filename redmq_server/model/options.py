@@ -10,6 +10,7 @@ from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import split_address
 
 MAX_SECONDS = 100 * 365 * 86_400
+MIN_RATE, MAX_RATE = 1e-8, 1e9
 DEAD_SUFFIX = ".dead"
 # The built-in channel for messages that failed with no sender to tell. It has no cap, so it loses none.
 FAILED = "redmq.failed"
@@ -38,6 +39,14 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     dedupe_window: Seconds = 300.0
     # Delete the channel after this long with no reader.
     expires: Seconds | None = None
+    # How long the application may leave a message unsettled.
+    ack_timeout: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    # Deliveries a second, over all readers and brokers.
+    rate: Annotated[float, Meta(ge=MIN_RATE, le=MAX_RATE)] | None = None
+    # It keeps what is read, for `retain` seconds and up to `retain_bytes` of bodies. That is fixed when it is created.
+    stream: bool = False
+    retain: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    retain_bytes: Count | None = None
 
     @property
     def refuses(self) -> bool:
@@ -51,6 +60,18 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
 
 
 AMQP_DEFAULTS: Given = {"max_attempts": None, "dead_letter": False, "overflow": "drop-oldest", "max_priority": 0}
+RETENTION_OPTIONS = ("retain", "retain_bytes")
+STREAM_OPTIONS = ("stream", *RETENTION_OPTIONS, "dedupe_window")
+
+
+def check_options_fit_kind(name: str, given: Given) -> None:
+    """Streams and plain channels each have options that would mean nothing to the other."""
+    if given.get("stream"):
+        if misfits := [option for option in given if option not in STREAM_OPTIONS]:
+            known = ", ".join(STREAM_OPTIONS[1:])
+            raise Invalid(f"{name!r} is a stream, which has no option {misfits[0]!r}; its options are {known}")
+    elif misfits := [option for option in RETENTION_OPTIONS if option in given]:
+        raise Invalid(f"{name!r} is not a stream, so it has no option {misfits[0]!r}")
 
 
 def dead_channel(channel: str) -> str:

@@ -3,11 +3,11 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redmq_client.protocol.errors import AccessDenied, Invalid, Locked, NotFound
+from redmq_client.protocol.errors import AccessDenied, Conflict, Invalid, Locked, NotFound
 from redmq_client.protocol.names import PRIVATE_PREFIX
 from redmq_server.auth.permissions import DEFAULT_EXCHANGE, OWN_PREFIXES, Permissions
-from redmq_server.model.arguments import channel_options, check_same_channel
-from redmq_server.model.options import Given, parse_options
+from redmq_server.model.arguments import channel_options, check_same_channel, is_stream
+from redmq_server.model.options import Given, check_options_fit_kind, parse_options
 from redmq_server.model.records import ChannelRecord, Declared, Owner
 from redmq_server.topology.policies import FIXED_OPTIONS
 
@@ -41,7 +41,10 @@ def new_channel(permissions: Permissions, wanted: Declaration) -> ChannelRecord:
     amqp = wanted.declared is not None
     record = ChannelRecord(permissions.vhost.name, name, declared=wanted.declared, amqp=amqp, owner=wanted.owner)
     by_arguments = channel_options(wanted.declared.arguments) if wanted.declared else {}
-    return _with_options(permissions, record, by_arguments | wanted.options, ())
+    options = by_arguments | wanted.options
+    if options.get("stream") and (record.owner or record.auto_delete):
+        raise Invalid(f"stream {name!r} cannot be private, or go with its last reader")
+    return _with_options(permissions, record, options, ())
 
 
 def updated_channel(permissions: Permissions, old: ChannelRecord, wanted: Declaration) -> ChannelRecord:
@@ -55,12 +58,19 @@ def updated_channel(permissions: Permissions, old: ChannelRecord, wanted: Declar
     record, options = replace(old, owner=wanted.owner or old.owner), wanted.options
     if wanted.declared and old.declared:
         check_same_channel(old.name, old.vhost, old.declared, wanted.declared)
+        # A queue that was stored before this argument had an effect.
+        if "ack_timeout" not in old.options and (
+            timeout := channel_options(wanted.declared.arguments).get("ack_timeout")
+        ):
+            options = {"ack_timeout": timeout} | options
     elif wanted.declared and old.name not in FIXED_OPTIONS:
         record, options = (
             replace(record, declared=wanted.declared),
-            channel_options(wanted.declared.arguments) | options,
+            {"stream": False} | channel_options(wanted.declared.arguments) | options,
         )
-    record = _with_options(permissions, record, options, wanted.unset)
+    if options.get("stream", is_stream(old)) != is_stream(old):
+        raise Conflict(f"channel {old.name!r} exists, and is {'a stream' if is_stream(old) else 'not a stream'}")
+    record = _with_options(permissions, record, options, tuple(name for name in wanted.unset if name != "stream"))
     if record.options != old.options:
         permissions.require("configure", old.name, "channel")
     return record
@@ -70,6 +80,9 @@ def _with_options(
     permissions: Permissions, record: ChannelRecord, given: Given, unset: tuple[str, ...]
 ) -> ChannelRecord:
     options = {name: value for name, value in (record.options | given).items() if name not in unset}
+    if not options.get("stream"):
+        options.pop("stream", None)
+    check_options_fit_kind(record.name, options)
     if options and record.name in FIXED_OPTIONS:
         raise Invalid(f"the options of {record.name!r} are fixed")
     if options.get("dead_letter") == record.options.get("dead_letter"):
