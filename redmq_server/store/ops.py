@@ -22,6 +22,8 @@ class MessageOptions(Struct, frozen=True, omit_defaults=True, gc=False):
     delay: int = 0
     ttl: int | None = None
     dedupe: str | None = None
+    # A delay as a moment. One that has passed is no delay.
+    at: int = 0
 
 
 class Append(Struct, omit_defaults=True, gc=False):
@@ -41,6 +43,8 @@ class Append(Struct, omit_defaults=True, gc=False):
     picks: str | None = None
     # For each message, if any has options or a priority.
     options: list[MessageOptions] | None = None
+    # Some of its elements have a group, so the script must look at each.
+    grouped: bool = False
     # For each message of a `BroadcastOp`, the pubsub channel to publish it on.
     broadcasts: list[str] | None = None
     # The sender is an outbox. What the channel does with each number is final, a refusal too.
