@@ -7,6 +7,7 @@ import regex
 
 from redmq_client.protocol.errors import AccessDenied, Locked, UnknownExchange
 from redmq_client.protocol.names import PRIVATE_PREFIX
+from redmq_server.auth.tags import is_policymaker, may_list, require_listing, sees_all
 from redmq_server.model.patterns import matches
 from redmq_server.model.records import (
     DIRECT_REPLY_PREFIX,
@@ -19,9 +20,6 @@ from redmq_server.model.records import (
 )
 from redmq_server.model.sending import Route
 
-ADMINISTRATOR = "administrator"
-# May see every listing and report, and can change or read nothing by it.
-MONITORING = "monitoring"
 # RabbitMQ's name for the nameless exchange in permissions.
 DEFAULT_EXCHANGE = "amq.default"
 # The exchanges whose key is the destination's name. The permission is on that name, not on the exchange.
@@ -29,26 +27,11 @@ NAMING_EXCHANGES = ("", "channel", "broadcast")
 # A connection needs no permission for its own channels with these names, which nobody else could want.
 OWN_PREFIXES = (PRIVATE_PREFIX, DIRECT_REPLY_PREFIX)
 
-# An imported user needs one of these for the HTTP API and for listings.
-MANAGEMENT_TAGS = frozenset({"management", "policymaker", MONITORING, ADMINISTRATOR})
 # What RabbitMQ calls a queue that it names itself. An imported user's private channels and taps count as such.
 GENERATED_NAME = "amq.gen-private"
 
 _VARIABLE = regex.compile(r"\{(username|vhost)\}")
 _EVERYTHING = (".*", "^.*", "^.*$")
-
-
-def sees_all(user: UserRecord | None) -> bool:
-    return user is not None and (ADMINISTRATOR in user.tags or MONITORING in user.tags)
-
-
-def may_list(user: UserRecord | None) -> bool:
-    return user is not None and not (user.imported and MANAGEMENT_TAGS.isdisjoint(user.tags))
-
-
-def require_listing(name: str, user: UserRecord | None) -> None:
-    if not may_list(user):
-        raise AccessDenied(f"user {name!r} is not a management user: an administrator must give it the tag management")
 
 
 class Scope(Protocol):
@@ -86,6 +69,10 @@ class Permissions:
         user = self.vhost.users.get(self.user)
         knows_all = self.covers_all("read") or self.covers_all("write") or self.covers_all("configure")
         return sees_all(user) or (knows_all and may_list(user) and self.user not in self.vhost.topic_grants)
+
+    @property
+    def sees_all_policies(self) -> bool:
+        return self.sees_everything or is_policymaker(self.vhost.users.get(self.user))
 
     def sees(self, name: str) -> bool:
         return sees_all(self.vhost.users.get(self.user)) or self.knows(name)

@@ -13,6 +13,7 @@ from redmq_server.model.options import Given
 DestinationKind = Literal["channel", "broadcast", "exchange"]
 Right = Literal["configure", "write", "read"]
 
+QUEUE_TYPES = ("classic", "quorum", "stream")
 UNROUTABLE = "redmq.unroutable"
 DIRECT_REPLY_PREFIX = "amq.rabbitmq.reply-to."
 
@@ -46,6 +47,9 @@ class Declared(Struct, frozen=True, omit_defaults=True, gc=False):
 class VhostRecord(BaseRecord, frozen=True, tag="vhost"):
     name: str
     description: str = ""
+    tags: tuple[str, ...] = ()
+    # What an AMQP declare that names no type makes.
+    default_queue_type: str = "classic"
 
     def identity(self) -> tuple[Any, ...]:
         return (self.name,)
@@ -193,7 +197,7 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
     name: str
     pattern: str
     definition: dict[str, Any]
-    apply_to: Literal["all", "queues", "classic_queues", "quorum_queues", "exchanges"] = "all"
+    apply_to: Literal["all", "queues", "classic_queues", "quorum_queues", "streams", "exchanges"] = "all"
     priority: int = 0
     # An operator policy sets ceilings, which hold whatever the ordinary policy and the channel say.
     operator: bool = False

@@ -84,6 +84,22 @@ class TopologyCache:
         except KeyError:
             raise NotFound(f"no user {name!r}") from None
 
+    def find(self, like: Record) -> Record | None:
+        """The record with the same identity, if there is one."""
+        match like:
+            case NoGuestRecord():
+                return like if self.refuses_guest else None
+            case UserRecord():
+                return self.users.get(like.name)
+            case UserLimitRecord():
+                return self.user_limits.get(like.user, {}).get(like.name)
+            case TombstoneRecord():
+                return self.tombstones.get((like.vhost, like.name))
+            case VhostRecord():
+                return self.vhosts[like.name].record if like.name in self.vhosts else None
+            case _:
+                return self.vhost_or_blank(like.vhost).find(like)
+
     def require_current(self, vhost: Vhost) -> None:
         """A session may outlive its virtual host by a moment, and must add nothing to it then."""
         if self.vhosts.get(vhost.name) is not vhost:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
 from redmq_server.auth.logins import GUEST, Logins
-from redmq_server.auth.permissions import ADMINISTRATOR
+from redmq_server.auth.tags import ADMINISTRATOR, check_can_sign_in
 from redmq_server.model.errors import StartupError
 from redmq_server.model.records import Change, GrantRecord, NoGuestRecord, Record, UserRecord, VhostRecord
 from redmq_server.topology.sync import Topology
@@ -63,6 +63,7 @@ class Seeder:
         try:
             name = check_name(self._administrator[0], "user name")
             user = UserRecord(name, await self._logins.hash_password(self._administrator[1]), tags=(ADMINISTRATOR,))
+            check_can_sign_in(user)
         except Invalid as error:
             raise StartupError(f"cannot add the first administrator: {error}") from None
 

@@ -1,5 +1,7 @@
 """Checking records that an administrator hands in whole, as an import does."""
 
+from typing import Literal, get_args, get_type_hints
+
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Invalid, NotFound
@@ -10,6 +12,9 @@ from redmq_server.model.limits import Limits
 from redmq_server.model.options import parse_options
 from redmq_server.model.patterns import check_pattern
 from redmq_server.model.records import (
+    QUEUE_TYPES,
+    LimitRecord,
+    VhostLimitRecord,
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
@@ -33,6 +38,10 @@ def check_record(cache: TopologyCache, limits: Limits, record: Record, source: E
                 check_name(name, "user name or tag")
         case VhostRecord():
             check_name(record.name, "virtual host name")
+            check_arguments({"description": record.description, "tags": record.tags}, limits)
+            if record.default_queue_type not in QUEUE_TYPES:
+                known = ", ".join(QUEUE_TYPES)
+                raise Invalid(f"the default queue type must be one of {known}, not {record.default_queue_type!r:.80}")
         case GrantRecord():
             for pattern in (record.configure, record.write, record.read):
                 check_pattern(pattern)
@@ -64,6 +73,16 @@ def check_record(cache: TopologyCache, limits: Limits, record: Record, source: E
             check_name(record.destination, record.kind)
             check_arguments(record.arguments, limits)
             cache.vhost_or_blank(record.vhost).router.check_binding(record, source)
+
+
+def limit_record(holder: Literal["vhost", "user"], whose: str, name: str, value: int) -> LimitRecord:
+    kind: type[LimitRecord] = VhostLimitRecord if holder == "vhost" else UserLimitRecord
+    names = get_args(get_type_hints(kind)["name"])
+    if name not in names:
+        raise Invalid(f"a {holder} has no limit {name!r:.80}; its limits are {' and '.join(names)}")
+    if not -(2**63) <= value < 2**63:
+        raise Invalid(f"the limit {name} has a number past 64 bits")
+    return kind(check_name(whose, holder), names[names.index(name)], value)
 
 
 def place_records(cache: TopologyCache, limits: Limits, records: list[Record]) -> list[Record]:

@@ -67,6 +67,27 @@ class Vhost:
         """As it was declared, with no policy applied."""
         return self.exchanges.get(name) or self.built_in.get(name)
 
+    def find(self, like: Record) -> Record | None:
+        """Its record with the same identity, if it has one."""
+        match like:
+            case GrantRecord():
+                return self.grants.get(like.user)
+            case TopicGrantRecord():
+                return self.topic_grants.get(like.user, {}).get(like.exchange)
+            case VhostLimitRecord():
+                return self.limits.get(like.name)
+            case PolicyRecord():
+                return self.policies_of(operator=like.operator).get(like.name)
+            case ExchangeRecord():
+                found = self.exchange(like.name)
+                return found and replace(found, vhost=like.vhost)
+            case BindingRecord():
+                return like if self.has_binding(like) else None
+            case ChannelRecord():
+                return self.channels.get(like.name)
+            case _:
+                return None
+
     def has_binding(self, record: BindingRecord) -> bool:
         return record.identity() in self.bindings_from.get(record.exchange, ())
 

@@ -10,6 +10,8 @@ from redmq_server.broker import Session
 from redmq_server.model.arguments import exchange_record, queue_type
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, BindingRecord, Declared
 from redmq_server.protocols.amqp.incoming import REPLY_TO
+from redmq_server.topology.queue_types import with_default_type
+from redmq_server.topology.vhost import Vhost
 
 Fields = dict[str, Any]
 MAX_COUNT = 2**32 - 1
@@ -17,6 +19,11 @@ MAX_COUNT = 2**32 - 1
 
 def new_name(prefix: str) -> str:
     return prefix + secrets.token_urlsafe(16)
+
+
+def clean_name(name: str) -> str:
+    """RabbitMQ takes line breaks out of the names in methods, though not out of routing keys."""
+    return name.replace("\r", "").replace("\n", "")
 
 
 async def declare_exchange(
@@ -59,12 +66,21 @@ async def unbind_exchange(
     return {}
 
 
+def queue_declaration(vhost: Vhost, name: str, declared: Declared, *, exclusive: bool = False) -> Declared:
+    """What a declare asks for, with the virtual host's default type. Over HTTP too."""
+    if name and not exclusive:
+        declared = with_default_type(declared, vhost.record, vhost.channels.get(name))
+    check_queue(name, declared, exclusive=exclusive)
+    return declared
+
+
 def check_queue(name: str, declared: Declared, *, exclusive: bool = False) -> None:
     """What RabbitMQ refuses in a declare, over HTTP too. An empty name asks the broker for one."""
     if name.startswith("amq."):
         raise AccessDenied(f"queue name '{name}' contains reserved prefix 'amq.*'")
-    if queue_type(declared) == "quorum" and (exclusive or declared.auto_delete or not declared.durable or not name):
-        raise Invalid("a quorum queue must be named and durable, and neither exclusive nor auto-delete")
+    kind = queue_type(declared)
+    if kind in ("quorum", "stream") and (exclusive or declared.auto_delete or not declared.durable or not name):
+        raise Invalid(f"a {kind} queue must be named and durable, and neither exclusive nor auto-delete")
 
 
 async def declare_queue(
@@ -75,8 +91,7 @@ async def declare_queue(
     if passive or queue.startswith(DIRECT_REPLY_PREFIX):
         info = await session.declare_channel(queue, passive=True)
     else:
-        declared = Declared(durable, auto_delete, arguments)
-        check_queue(queue, declared, exclusive=exclusive)
+        declared = queue_declaration(session.vhost, queue, Declared(durable, auto_delete, arguments), exclusive=exclusive)
         info = await session.declare_channel(queue or new_name("amq.gen-"), declared=declared, private=exclusive)
     return {"queue": info.name, "message_count": min(info.ready, MAX_COUNT), "consumer_count": info.consumers}
 

@@ -14,6 +14,7 @@ from redmq_server.protocols.amqp.codec.frames import MIN_FRAME_BYTES, PROTOCOL_H
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.heartbeat import Heartbeat
 from redmq_server.protocols.amqp.output import Output
+from redmq_server.protocols.rabbitmq.version import RABBITMQ_VERSION
 
 FRAME_MAX = 131_072
 HEARTBEAT_SECONDS = 60
@@ -39,7 +40,8 @@ def _server_properties() -> dict[str, Any]:
         "cluster_name": "redmq",
         "platform": f"Python {platform.python_version()}",
         "product": "RedMQ",
-        "version": importlib.metadata.version("redmq"),
+        "version": RABBITMQ_VERSION,
+        "redmq_version": importlib.metadata.version("redmq"),
     }
 
 
@@ -102,7 +104,10 @@ class Handshake:
         except AccessDenied as error:
             if "authentication_failure_close" not in self._output.capabilities:
                 self._hang_up()
-            raise AmqpError(Reply.ACCESS_REFUSED, str(error), (0, 0)) from None
+            # Programs look for RabbitMQ's first words to tell a refused login from other failures.
+            cause = str(error).removeprefix("login refused: ")
+            text = f"Login was refused using authentication mechanism {mechanism}: {cause}"
+            raise AmqpError(Reply.ACCESS_REFUSED, text, (0, 0)) from None
         self._output.send(
             0, "connection.tune", channel_max=self.channel_max, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_SECONDS
         )

@@ -24,12 +24,17 @@ class SendFields(NamedTuple):
     extras: AmqpExtras
 
 
-def read_properties(data: bytes, mandatory: bool, user: str, reply_queue: str | None, limits: Limits) -> SendFields:
-    """`reply_queue` is where direct replies to this channel go, if it is consuming them."""
+def read_properties(
+    data: bytes, mandatory: bool, user: str | None, reply_queue: str | None, limits: Limits
+) -> SendFields:
+    """`user` is the only `user_id` allowed, or None for an impersonator.
+
+    `reply_queue` is where direct replies to this channel go, if it is consuming them.
+    """
     if len(data) > limits.max_header_bytes:
         raise TooLarge(f"the properties have {len(data)} bytes; the limit is {limits.max_header_bytes}")
     properties = split_properties(data)
-    if (claimed := properties.get("user_id")) not in (None, user.encode()):
+    if user is not None and (claimed := properties.get("user_id")) not in (None, user.encode()):
         raise Invalid(f"user_id property set to '{_text(claimed)}' but authenticated user was '{user}'")
     if properties.get("reply_to") == REPLY_TO.encode():
         if reply_queue is None:

@@ -13,6 +13,7 @@ from redmq_client.protocol.errors import (
     UnknownExchange,
     Unroutable,
 )
+from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import PASSING_ERRORS, Session
 from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
 from redmq_server.protocols.amqp.codec.frames import END, METHOD, method_frame
@@ -160,9 +161,11 @@ class Publisher:
     def _read(self, properties: bytes, bits: int) -> None:
         if bits & IMMEDIATE:
             raise AmqpError(Reply.NOT_IMPLEMENTED, "immediate=true")
-        user = self._session.user
+        account = self._session.vhost.users.get(self._session.user)
+        user = None if may_impersonate(account) else self._session.user
         self._fields = read_properties(properties, bool(bits & MANDATORY), user, self._reply_queue, self._limits)
-        self._properties, self._bits = properties, bits
+        # Remembering an impersonator's would let them go on after losing the tag.
+        self._properties, self._bits = None if user is None else properties, bits
 
     def _hold(self, send: Send, properties_size: int) -> None:
         """A publish that is sure to fail does so now, while none of its transaction is stored."""

@@ -11,6 +11,8 @@ from msgspec import Struct, field
 
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
+from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
+from redmq_server.topology.validation import limit_record
 from redmq_server.model.arguments import HASH_TYPE, channel_options, exchange_record, policy_alternate, policy_options
 from redmq_server.model.options import Given, parse_options
 from redmq_server.model.records import (
@@ -20,6 +22,7 @@ from redmq_server.model.records import (
     DestinationKind,
     ExchangeRecord,
     GrantRecord,
+    LimitRecord,
     PolicyRecord,
     Record,
     TopicGrantRecord,
@@ -68,23 +71,40 @@ class Entry(Struct, kw_only=True, gc=False):
         raise NotImplementedError
 
 
-class VhostEntry(Entry, kw_only=True):
-    harmless = ("tags", "tracing", "limits")
-
-    name: str
+class VhostSettings(Entry, kw_only=True):
     description: str | None = None
-    metadata: Table = None
+    tags: str | list[str] | None = None
     default_queue_type: str | None = None
 
-    @property
-    def queue_type(self) -> Any:
-        """What a declare that names no type makes in RabbitMQ. In RedMQ that is always a classic queue."""
-        named = self.default_queue_type or dict(self.metadata or {}).get("default_queue_type")
-        return "classic" if named in (None, "undefined") else named
+
+class VhostEntry(VhostSettings, kw_only=True):
+    """Versions of RabbitMQ differ in whether they write the settings in the entry, in its `metadata`, or in both."""
+
+    harmless = ("tracing", "limits")
+
+    name: str
+    metadata: Table = None
+    # How the management interface of 3.11 to 3.13 spells it.
+    defaultqueuetype: str | None = None
+
+    def changes(self) -> dict[str, Any]:
+        """The fields of a `VhostRecord` that it gives."""
+        inner = convert(dict(self.metadata or {}), VhostSettings)
+        kinds = (self.default_queue_type, self.defaultqueuetype, inner.default_queue_type)
+        tags = inner.tags if self.tags is None else self.tags
+        given = {
+            "description": storable(inner.description if self.description is None else self.description, "description"),
+            "tags": None if tags is None else _tags(tags),
+            "default_queue_type": next((kind for kind in kinds if kind not in (None, "", "undefined")), None),
+        }
+        return {name: value for name, value in given.items() if value is not None}
 
     def record(self, vhost: str) -> VhostRecord:
-        description = str(self.description or dict(self.metadata or {}).get("description") or "")
-        return VhostRecord(check_name(self.name, "virtual host"), storable(description, "description"))
+        return VhostRecord(check_name(self.name, "virtual host"), **self.changes())
+
+
+def _tags(given: str | list[str]) -> tuple[str, ...]:
+    return clean_tags(given.split(",") if isinstance(given, str) else given)
 
 
 class UserExtras(Struct, frozen=True, gc=False):
@@ -92,6 +112,8 @@ class UserExtras(Struct, frozen=True, gc=False):
     native: bool | None = None
     # For a PUT that changes only the tags.
     keep_password: bool = False
+    # An Argon2 hash, over which RabbitMQ would refuse the whole file if it were in the usual place.
+    password_hash: str | None = None
 
 
 class UserEntry(Entry, kw_only=True):
@@ -114,12 +136,13 @@ class UserEntry(Entry, kw_only=True):
         if self.password and self.password_hash:
             raise Invalid("it has both a password and a password_hash")
         storable(self.password, "password")
-        given = self.tags.split(",") if isinstance(self.tags, str) else self.tags or []
-        given = [*given, "administrator"] if self.administrator else given
-        tags = tuple(dict.fromkeys(check_name(tag.strip(), "tag") for tag in given if tag.strip()))
-        return UserRecord(
-            check_name(self.name, "user"), self.password_hash or "", self._hashing(), tags, not self.redmq.native
-        )
+        name, tags = check_name(self.name, "user"), _tags(self.tags or [])
+        tags = clean_tags([*tags, ADMINISTRATOR]) if self.administrator else tags
+        if own_hash := self.redmq.password_hash:
+            if not (own_hash.startswith("$argon2") and own_hash.isascii()):
+                raise Invalid("its redmq.password_hash is not an Argon2 hash")
+            return UserRecord(name, own_hash, "argon2", tags, not self.redmq.native)
+        return UserRecord(name, self.password_hash or "", self._hashing(), tags, not self.redmq.native)
 
     def _hashing(self) -> Hashing:
         if not self.password_hash:
@@ -168,8 +191,8 @@ class VhostLimitEntry(Entry, kw_only=True):
     name: str
     value: int
 
-    def record(self, vhost: str) -> VhostLimitRecord:
-        return _limit(VhostLimitRecord, "max-connections and max-queues", self.name, self.value, vhost=vhost)
+    def record(self, vhost: str) -> LimitRecord:
+        return limit_record("vhost", vhost, self.name, self.value)
 
 
 class UserLimitEntry(Entry, kw_only=True):
@@ -177,17 +200,8 @@ class UserLimitEntry(Entry, kw_only=True):
     name: str
     value: int
 
-    def record(self, vhost: str) -> UserLimitRecord:
-        user = check_name(self.user, "user")
-        return _limit(UserLimitRecord, "max-connections and max-channels", self.name, self.value, user=user)
-
-
-def _limit(kind: type[T], known: str, name: str, value: int, **whose: str) -> T:
-    fields = {"name": name, "value": storable(value, "limit"), **whose}
-    try:
-        return convert(fields, kind)
-    except Invalid:
-        raise Invalid(f"RedMQ cannot keep the limit {name!r:.80}; it has {known}") from None
+    def record(self, vhost: str) -> LimitRecord:
+        return limit_record("user", self.user, self.name, self.value)
 
 
 class PolicyEntry(Entry, kw_only=True):

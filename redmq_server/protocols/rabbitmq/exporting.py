@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from redmq_server.broker import Admin
-from redmq_server.model.arguments import channel_options, exchange_type
+from redmq_server.model.arguments import channel_options, exchange_type, queue_type
 from redmq_server.model.records import (
     UNROUTABLE,
     BindingRecord,
@@ -20,6 +20,7 @@ from redmq_server.model.records import (
     PolicyRecord,
     TopicGrantRecord,
     UserRecord,
+    VhostRecord,
 )
 from redmq_server.protocols.rabbitmq.entries import ALGORITHMS, DESTINATION_TYPES, as_stored
 from redmq_server.protocols.rabbitmq.pacing import paced
@@ -80,6 +81,15 @@ def policy_fields(record: PolicyRecord) -> Fields:
     }
 
 
+def vhost_fields(record: VhostRecord) -> Fields:
+    settings = {
+        "description": record.description,
+        "tags": list(record.tags),
+        "default_queue_type": record.default_queue_type,
+    }
+    return {"name": record.name, **settings, "metadata": settings}
+
+
 def limit_values(limits: Mapping[str, LimitRecord]) -> dict[str, int]:
     return {name: record.value for name, record in limits.items()}
 
@@ -124,6 +134,7 @@ def _exchange_entry(record: ExchangeRecord) -> Fields:
 
 def _queue_entry(record: ChannelRecord) -> Fields:
     fields, options = queue_fields(record), as_stored(record.options)
+    fields["type"] = queue_type(record.declared)
     exact: Fields = {} if record.amqp else {"native": True}
     if options != as_stored(channel_options(fields["arguments"])):
         exact["options"] = options
@@ -177,7 +188,7 @@ async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
     vhosts = admin.vhosts()
     access = {
         "users": [user_fields(user, cache) | {"password_hash": user.password_hash} for user in cache.users.values()],
-        "vhosts": [{"name": each.name, "description": each.record.description} for each in vhosts],
+        "vhosts": [vhost_fields(each.record) for each in vhosts],
         "permissions": [grant_fields(grant) for each in vhosts for grant in each.grants.values()],
         "topic_permissions": [
             grant_fields(grant) for each in vhosts for grants in each.topic_grants.values() for grant in grants.values()

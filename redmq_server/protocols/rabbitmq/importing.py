@@ -49,7 +49,7 @@ async def _hash_passwords(admin: Admin, found: Definitions) -> None:
     for item in found.items:
         if isinstance(item.record, UserRecord) and (password := item.raw.get("password")):
             try:
-                hashed = await admin.hash_password(password)
+                hashed = await admin.users.hash_password(password)
             except Invalid as error:
                 found.problems.append(f"{item.label}: {error}")
             else:

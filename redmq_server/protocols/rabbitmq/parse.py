@@ -183,9 +183,7 @@ def _without_effect(entry: entries.Entry, item: Item) -> Iterator[tuple[str, str
     for key, value in item.raw.items():
         if key not in entry.__struct_encode_fields__ and key != "vhost" and key not in entry.harmless:
             yield from [("field", key)] if value not in (None, {}, []) else []
-    if isinstance(entry, entries.VhostEntry) and entry.queue_type != "classic":
-        yield "default queue type", entry.queue_type
-    elif isinstance(item.record, PolicyRecord):
+    if isinstance(item.record, PolicyRecord):
         yield from (("key", key) for key in item.record.definition if key not in POLICY_KEYS)
     elif isinstance(item.record, ChannelRecord) and item.record.declared:
         yield from (("argument", key) for key in item.record.declared.arguments if key not in QUEUE_ARGUMENTS)

@@ -24,10 +24,11 @@ from redmq_server.model.records import (
     VhostLimitRecord,
     VhostRecord,
 )
-from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored
+from redmq_server.protocols.rabbitmq.entries import Lacking, VhostEntry, as_stored, convert
 from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
 from redmq_server.protocols.rabbitmq.parse import GLOBAL_SECTIONS, Definitions, Item, Skipped
 from redmq_server.topology.cache import TopologyCache
+from redmq_server.topology.queue_types import with_default_type
 
 
 class _Moot(Exception):
@@ -42,6 +43,7 @@ class Plan:
         self._cache = cache
         self._found = found
         self._seen: dict[tuple[Any, ...], Record] = {}
+        self._planned_vhosts: dict[str, VhostRecord] = {}
         self.records: list[Record] = []
         self.created: Counter[str] = Counter()
         self.unchanged: Counter[str] = Counter()
@@ -61,6 +63,8 @@ class Plan:
             self._found.leave_out(item.section, item.vhost, item.raw, sound=False)
 
     def _consider(self, item: Item) -> None:
+        if isinstance(item.record, ChannelRecord):
+            item.record = self._with_type(item.record, item.raw)
         record = item.record
         key = (type(record), *record.identity())
         if key in self._seen:
@@ -69,12 +73,12 @@ class Plan:
             return
         if item.section not in GLOBAL_SECTIONS and not self._has_vhost(item.vhost):
             raise self._missing("vhosts", "", item.vhost, "virtual host")
-        old = self._existing(record)
+        old = self._cache.find(record)
         if old is None:
             self._check(record)
             self.created[item.section] += 1
             self.records.append(record)
-        elif (new := self._merged(old, record)) == old:
+        elif (new := _merged(old, item)) == old:
             self.unchanged[item.section] += 1
         elif isinstance(record, UserRecord) and record.name == self._admin.user:
             self._found.skipped.append(Skipped(item.label, "it is doing the import, so it keeps its password and tags"))
@@ -83,6 +87,8 @@ class Plan:
             self.updated.append(item.label)
             self.records.append(new)
         self._seen[key] = record
+        if isinstance(record, VhostRecord):
+            self._planned_vhosts[record.name] = _merged_vhost(old, item) if isinstance(old, VhostRecord) else record
 
     def check_room(self) -> None:
         """Once all is considered: the new queues must fit a `max-queues` that the file leaves as it is."""
@@ -97,34 +103,19 @@ class Plan:
             except Conflict as error:
                 self.conflicts.append(str(error))
 
+    def _with_type(self, record: ChannelRecord, raw: dict[str, Any]) -> ChannelRecord:
+        """A queue that names no type has its virtual host's, as when it is declared."""
+        if "type" in raw or not (record.amqp and record.declared):
+            return record
+        vhost = self._cache.vhost_or_blank(record.vhost)
+        settings = self._planned_vhosts.get(record.vhost, vhost.record)
+        declared = with_default_type(record.declared, settings, vhost.channels.get(record.name))
+        if declared is record.declared:
+            return record
+        return replace(record, declared=declared, options=as_stored(channel_options(declared.arguments)))
+
     def _has_vhost(self, name: str) -> bool:
         return name in self._cache.vhosts or (VhostRecord, name) in self._seen
-
-    def _existing(self, record: Record) -> Record | None:
-        if isinstance(record, UserRecord):
-            return self._cache.users.get(record.name)
-        if isinstance(record, VhostRecord):
-            return self._cache.vhosts[record.name].record if record.name in self._cache.vhosts else None
-        if isinstance(record, UserLimitRecord):
-            return self._cache.user_limits.get(record.user, {}).get(record.name)
-        assert not isinstance(record, NoGuestRecord)
-        vhost = self._cache.vhost_or_blank(record.vhost)
-        match record:
-            case TopicGrantRecord():
-                return vhost.topic_grants.get(record.user, {}).get(record.exchange)
-            case VhostLimitRecord():
-                return vhost.limits.get(record.name)
-            case GrantRecord():
-                return vhost.grants.get(record.user)
-            case PolicyRecord():
-                return vhost.policies_of(operator=record.operator).get(record.name)
-            case ExchangeRecord():
-                found = vhost.exchange(record.name)
-                return found and replace(found, vhost=record.vhost)
-            case BindingRecord():
-                return record if vhost.has_binding(record) else None
-            case _:
-                return vhost.channels.get(record.name)
 
     def _check(self, record: Record) -> None:
         """Raise unless a new record can be stored."""
@@ -147,7 +138,7 @@ class Plan:
         self._admin.check(record, source)
 
     def _find(self, like: ExchangeRecord | ChannelRecord) -> Record | None:
-        return self._seen.get((type(like), like.vhost, like.name)) or self._existing(like)
+        return self._seen.get((type(like), like.vhost, like.name)) or self._cache.find(like)
 
     def _exchange(self, vhost: str, name: str) -> ExchangeRecord:
         found = self._find(ExchangeRecord(vhost, name, ""))
@@ -163,13 +154,21 @@ class Plan:
             return Invalid(f"neither the file nor the broker has the {noun} {name!r}")
         return Lacking(f"the {noun} {name!r} is skipped") if sound else _Moot()
 
-    def _merged(self, old: Record, new: Record) -> Record:
-        """Users, permissions and policies are replaced. An exchange or a channel may gain settings, but change none."""
-        if isinstance(old, ExchangeRecord) and isinstance(new, ExchangeRecord):
-            return _merged_exchange(old, new)
-        if isinstance(old, ChannelRecord) and isinstance(new, ChannelRecord):
-            return _merged_channel(old, new)
-        return old if isinstance(new, VhostRecord) and not new.description else new
+
+def _merged(old: Record, item: Item) -> Record:
+    """Users, permissions and policies are replaced. An exchange or a channel may gain settings, but change none."""
+    new = item.record
+    if isinstance(old, ExchangeRecord) and isinstance(new, ExchangeRecord):
+        return _merged_exchange(old, new)
+    if isinstance(old, ChannelRecord) and isinstance(new, ChannelRecord):
+        return _merged_channel(old, new)
+    if isinstance(old, VhostRecord):
+        return _merged_vhost(old, item)
+    return new
+
+
+def _merged_vhost(old: VhostRecord, item: Item) -> VhostRecord:
+    return replace(old, **convert(item.raw, VhostEntry).changes())
 
 
 def _merged_exchange(old: ExchangeRecord, new: ExchangeRecord) -> ExchangeRecord:

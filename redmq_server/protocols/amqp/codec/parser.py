@@ -141,7 +141,9 @@ class Parser:
                 del command
 
     def _add_content(self, kind: int, channel: int, payload: memoryview) -> Command | None:
-        if kind == HEARTBEAT and not channel and not payload:
+        if kind == HEARTBEAT and not payload:
+            if channel:
+                raise AmqpError(Reply.UNEXPECTED_FRAME, f"a heartbeat cannot be on channel {channel}")
             return None
         if kind not in (METHOD, HEADER, BODY):
             raise AmqpError(Reply.FRAME_ERROR, f"a frame of type {kind} cannot be on channel {channel}")

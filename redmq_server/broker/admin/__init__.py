@@ -1,0 +1,5 @@
+"""What reaches beyond one virtual host: users, grants, policies, limits, imports and the brokers' reports."""
+
+from redmq_server.broker.admin.admin import Admin
+
+__all__ = ["Admin"]
