@@ -8,7 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from redmq_server.model.arguments import DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, policy_options, queue_type
+from redmq_server.model.arguments import (
+    DEAD_LETTER_KEY,
+    DEAD_LETTER_STRATEGY,
+    channel_type,
+    is_stream,
+    policy_options,
+    queue_type,
+    stream_options,
+)
 from redmq_server.model.options import AMQP_DEFAULTS, DEAD_SUFFIX, FAILED, Given, Options, parse_options
 from redmq_server.model.patterns import matches
 from redmq_server.model.records import UNROUTABLE, ChannelRecord, ExchangeRecord, PolicyRecord
@@ -41,9 +49,16 @@ UNSUPPORTED_KEYS = {
         *("max-priority", "queue-mode", "single-active-consumer", "queue-master-locator"),
         *("ha-mode", "ha-params", "ha-sync-mode", "ha-promote-on-shutdown", "ha-promote-on-failure"),
     },
+    "stream": {
+        *("expires", "message-ttl", "dead-letter-exchange", DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, "delivery-limit"),
+        *("max-length", "max-in-memory-length", "max-in-memory-bytes", "max-priority", "overflow", "queue-mode"),
+        *("single-active-consumer", "queue-master-locator", "target-group-size"),
+        *("ha-mode", "ha-params", "ha-sync-mode", "ha-promote-on-shutdown", "ha-promote-on-failure"),
+    },
 }
+_APPLY_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
 # Where a policy and the channel itself both set one of these, the lower holds, as in RabbitMQ.
-_LOWER_HOLDS = ("ttl", "max_length", "max_bytes", "expires", "max_attempts")
+_LOWER_HOLDS = ("ttl", "max_length", "max_bytes", "expires", "max_attempts", "ack_timeout")
 
 
 def choose_policy(policies: Iterable[PolicyRecord], record: ChannelRecord | ExchangeRecord) -> PolicyRecord | None:
@@ -55,12 +70,12 @@ def choose_policy(policies: Iterable[PolicyRecord], record: ChannelRecord | Exch
 def _applies(policy: PolicyRecord, record: ChannelRecord | ExchangeRecord) -> bool:
     if isinstance(record, ExchangeRecord):
         return policy.apply_to in ("all", "exchanges") and matches(policy.pattern, record.name)
-    kind = queue_type(record.declared)
-    if record.name == FAILED or policy.apply_to not in ("all", "queues", f"{kind}_queues"):
+    kind = channel_type(record)
+    if record.name == FAILED or policy.apply_to not in ("all", "queues", _APPLY_TO[kind]):
         return False
     if not matches(policy.pattern, record.name):
         return False
-    if record.amqp:
+    if record.amqp or kind == "stream":
         return UNSUPPORTED_KEYS[kind].isdisjoint(policy.definition)
     # The limits that made a dead letter would move it on again, through ever more `.dead` channels.
     return not (record.name.endswith(DEAD_SUFFIX) and matches(policy.pattern, record.name.removesuffix(DEAD_SUFFIX)))
@@ -87,6 +102,8 @@ def resolve_options(record: ChannelRecord, definition: Definition) -> Options:
     """The options in force: the channel's own, over the definition's, over the defaults for its kind."""
     if fixed := FIXED_OPTIONS.get(record.name):
         return fixed
+    if is_stream(record):
+        return parse_options(stream_options(record.options, definition))
     # The strategy is no option, and a stored policy may hold one that was never checked.
     by_policy = policy_options({key: value for key, value in definition.items() if key != DEAD_LETTER_STRATEGY})
     own = record.options

@@ -13,18 +13,18 @@ from redmq_server.model.options import parse_options
 from redmq_server.model.patterns import check_pattern
 from redmq_server.model.records import (
     QUEUE_TYPES,
-    LimitRecord,
-    VhostLimitRecord,
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
+    LimitRecord,
     NoGuestRecord,
     PolicyRecord,
     Record,
     TopicGrantRecord,
     UserLimitRecord,
     UserRecord,
+    VhostLimitRecord,
     VhostRecord,
 )
 from redmq_server.topology.cache import TopologyCache

@@ -3,9 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec.structs import replace
-
-from redmq_client.protocol.errors import AccessDenied, Conflict, NotFound
+from redmq_client.protocol.errors import AccessDenied, NotFound
 from redmq_server.auth.logins import Logins
 from redmq_server.auth.permissions import Permissions
 from redmq_server.auth.tags import is_administrator, require_listing, sees_all
@@ -22,19 +20,17 @@ from redmq_server.broker.reports import Reports
 from redmq_server.broker.sessions import Sessions
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import (
-    Change,
     ExchangeRecord,
     GrantRecord,
     PolicyRecord,
     Record,
     UserRecord,
-    VhostRecord,
 )
 from redmq_server.model.reports import NodeReport
 from redmq_server.model.stats import Counters
 from redmq_server.topology.cache import TopologyCache, in_order
 from redmq_server.topology.sync import RECORDS_PER_WRITE, Topology
-from redmq_server.topology.validation import check_record, place_records
+from redmq_server.topology.validation import check_record
 from redmq_server.topology.vhost import Vhost
 
 _UNUSED_HANDLER = {"calls": 0, "errors": 0, "seconds": 0.0, "last_error": None}

@@ -1,4 +1,4 @@
-"""Setting and deleting policies. A policymaker may, where they have a grant. Operator policies are an administrator's."""
+"""Setting and deleting policies. A policymaker may, where they have a grant, but not operator policies."""
 
 from collections.abc import Callable
 

@@ -91,7 +91,9 @@ async def declare_queue(
     if passive or queue.startswith(DIRECT_REPLY_PREFIX):
         info = await session.declare_channel(queue, passive=True)
     else:
-        declared = queue_declaration(session.vhost, queue, Declared(durable, auto_delete, arguments), exclusive=exclusive)
+        declared = queue_declaration(
+            session.vhost, queue, Declared(durable, auto_delete, arguments), exclusive=exclusive
+        )
         info = await session.declare_channel(queue or new_name("amq.gen-"), declared=declared, private=exclusive)
     return {"queue": info.name, "message_count": min(info.ready, MAX_COUNT), "consumer_count": info.consumers}
 

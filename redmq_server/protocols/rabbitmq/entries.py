@@ -12,7 +12,6 @@ from msgspec import Struct, field
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
 from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
-from redmq_server.topology.validation import limit_record
 from redmq_server.model.arguments import HASH_TYPE, channel_options, exchange_record, policy_alternate, policy_options
 from redmq_server.model.options import Given, parse_options
 from redmq_server.model.records import (
@@ -26,11 +25,10 @@ from redmq_server.model.records import (
     PolicyRecord,
     Record,
     TopicGrantRecord,
-    UserLimitRecord,
     UserRecord,
-    VhostLimitRecord,
     VhostRecord,
 )
+from redmq_server.topology.validation import limit_record
 
 T = TypeVar("T")
 Hashing = Literal["argon2", "sha256", "sha512", "md5"]
@@ -212,8 +210,6 @@ class PolicyEntry(Entry, kw_only=True):
     priority: int = 0
 
     def record(self, vhost: str) -> PolicyRecord:
-        if self.apply_to == "streams":
-            raise Lacking("RedMQ has no streams")
         parse_options(policy_options(checked_table(self.definition)))
         policy_alternate(self.definition)
         name, pattern = check_name(self.name, "policy"), storable(self.pattern, "pattern")

@@ -15,8 +15,6 @@ from redmq_server.model.records import (
     ChannelRecord,
     ExchangeRecord,
     GrantRecord,
-    NoGuestRecord,
-    PolicyRecord,
     Record,
     TopicGrantRecord,
     UserLimitRecord,

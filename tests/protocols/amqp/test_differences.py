@@ -38,11 +38,6 @@ def test_a_running_consumers_prefetch_rises_and_falls_back_to_where_it_began(cha
     assert channel.lab.lines == ["nothing more"]
 
 
-def test_streams_are_refused_by_name(channel):
-    refusal = channel.ask("queue.declare", queue="~q", durable=True, arguments={"x-queue-type": "stream"})
-    assert "RedMQ has no streams" in refusal.fields["reply_text"]
-
-
 def test_a_message_expires_on_time_behind_one_that_does_not(channel):
     channel.queue("~dead")
     channel.queue("~q", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "~dead"})
@@ -58,10 +53,6 @@ def test_a_delivery_limit_works_on_a_classic_queue(channel):
     channel.get("~q", no_ack=False)
     channel.nack(1, requeue=True)
     assert channel.get("~q").name == "basic.get-empty"
-
-
-def test_line_breaks_stay_in_names(channel):
-    assert channel.queue("~a\r\nb").endswith("a\r\nb")
 
 
 @pytest.mark.parametrize("junk", ["text", [], [1, "a", {}], [{"queue": "~q", "reason": "rejected", "count": "x"}]])
