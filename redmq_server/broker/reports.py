@@ -57,7 +57,7 @@ class Reports:
             _memory(),
             self._capacity.memory_headroom,
             self._capacity.disk_headroom,
-            replace(self._counters),
+            replace(self._counters, exchanges={}),
             dict(self._alarms.active),
             self._routers.statistics(),
             [report for session in self._sessions if (report := session.report())],

@@ -15,6 +15,8 @@ class ReaderReport(Struct):
     priority: int
     exclusive: bool
     consumer: bool
+    # Seconds for which it has held its oldest message.
+    oldest_age: float | None = None
 
 
 class ConnectionReport(Struct):
