@@ -73,8 +73,8 @@ class RoutingTable:
         self._plugins: dict[tuple[str, bool], Any] = {}
         self._commands: dict[type, Any] = {}
         implicit = {name: name for name in handlers} | AMQP_EXCHANGES
-        self._implicit = {name: ExchangeRecord(vhost, name, handler) for name, handler in implicit.items()}
-        for record in self._implicit.values():
+        self.built_in = {name: ExchangeRecord(vhost, name, handler) for name, handler in implicit.items()}
+        for record in self.built_in.values():
             self.put_exchange(record)
         self.states[""].taps = self.states["channel"].taps
 
@@ -145,7 +145,7 @@ class RoutingTable:
         if state := self.states.get(name):
             for binding in (*state.bindings.snapshot(), *state.taps.snapshot()):
                 self.remove_binding(binding.destination.record)
-            self._describe(state, self._implicit.get(name))
+            self._describe(state, self.built_in.get(name))
             self._prune(state)
 
     def add_binding(self, record: BindingRecord) -> None:

@@ -1,5 +1,8 @@
 """Declaring and deleting exchanges and bindings for a user."""
 
+from typing import Any
+
+import msgspec
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import AccessDenied, Conflict
@@ -8,10 +11,13 @@ from redmq_server.auth.permissions import NAMING_EXCHANGES, Permissions
 from redmq_server.model.arguments import check_same_exchange
 from redmq_server.model.checks import check_arguments
 from redmq_server.model.limits import Limits
-from redmq_server.model.records import BindingRecord, Change, ExchangeRecord
+from redmq_server.model.records import BindingRecord, Change, Declared, ExchangeRecord
 from redmq_server.topology.removal import has_bindings, removal
 from redmq_server.topology.sync import Topology
 from redmq_server.topology.vhost import Vhost
+
+# These say what kind of exchange AMQP declared, and its later declares are compared with them.
+_AMQP_ARGUMENTS = ("alternate-exchange", "x-delayed-type")
 
 
 class Exchanges:
@@ -19,12 +25,17 @@ class Exchanges:
         self._topology = topology
         self._limits = limits
 
-    async def declare(self, vhost: Vhost, permissions: Permissions, record: ExchangeRecord) -> None:
+    async def declare(
+        self, vhost: Vhost, permissions: Permissions, record: ExchangeRecord, arguments: dict[str, Any] | None = None
+    ) -> None:
+        """`arguments` replace those that it has. Those of a record that AMQP `declared` count only if it is new."""
         wanted = replace(record, vhost=vhost.name)
         if not check_name(wanted.name, "exchange name", may_be_empty=True):
             raise AccessDenied("the nameless exchange cannot be declared")
         if wanted.declared:
             check_arguments(wanted.declared.arguments, self._limits)
+        if arguments:
+            check_arguments(arguments, self._limits)
 
         def decide() -> Change | None:
             self._topology.cache.require_current(vhost)
@@ -39,14 +50,17 @@ class Exchanges:
             if old is None:
                 if wanted.name.startswith("amq."):
                     raise AccessDenied(f"exchange name {wanted.name!r} contains reserved prefix 'amq.*'")
-                vhost.router.check_exchange(wanted)
-                return Change(put=[wanted])
-            vhost.router.handler(wanted)
-            check_same_exchange(old, wanted)
-            # Like a channel's options, an alternate that is given replaces the old one, and one left out stays.
-            if wanted.alternate in (None, old.alternate):
+                new = wanted
+            else:
+                vhost.router.handler(wanted)
+                check_same_exchange(old, wanted)
+                # Like a channel's options, an alternate that is given replaces the old one, and one left out stays.
+                new = old if wanted.alternate is None else replace(old, alternate=wanted.alternate)
+            new = new if arguments is None else _with_arguments(new, arguments)
+            if _packed(new) == _packed(old):
                 return None
-            return Change(put=[replace(old, alternate=wanted.alternate)])
+            vhost.router.check_exchange(new)
+            return Change(put=[new])
 
         await self._topology.change(decide)
 
@@ -111,3 +125,15 @@ class Exchanges:
         permissions.require_key("read", binding.exchange, binding.key)
         if binding.kind == "channel" and (channel := vhost.channels.get(binding.destination)):
             permissions.require_unlocked(channel)
+
+
+def _with_arguments(record: ExchangeRecord, arguments: dict[str, Any]) -> ExchangeRecord:
+    if record.declared is None:
+        return replace(record, declared=Declared(arguments=arguments)) if arguments else record
+    kept = {name: value for name, value in record.declared.arguments.items() if name in _AMQP_ARGUMENTS}
+    return replace(record, declared=replace(record.declared, arguments=arguments | kept))
+
+
+def _packed(record: ExchangeRecord | None) -> bytes:
+    """For comparing, since Python takes 1 and True for equal."""
+    return msgspec.msgpack.encode(record, order="deterministic")

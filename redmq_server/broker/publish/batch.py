@@ -70,6 +70,8 @@ class Batch(ABC):
         self.size = self.body_bytes + sum(map(len, map(_headers, sends))) + OVERHEAD_BYTES * len(sends)
         # Whether any send has a delay, TTL, priority or dedupe key.
         self.has_options = False
+        # Whether any has a group, which Redis reads from its element.
+        self.grouped = False
         # What handlers have answered so far, and once they all have, the routes that were accepted.
         self.found: Found = []
         self.routes: list[Route] | None = None

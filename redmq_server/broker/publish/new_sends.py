@@ -36,7 +36,7 @@ class NewSends(Batch):
 
     def find_routes(self) -> Found:
         validated = ValidatedSends(self._given, self.vhost, self.permissions, self._limits)
-        self.sends, self.has_options = validated.sends, validated.has_options
+        self.sends, self.has_options, self.grouped = validated.sends, validated.has_options, validated.grouped
         refusals = validated.refusals | dict.fromkeys(self.earlier, BROKEN)
         for at in self.earlier:
             self.sends[at] = PLACEHOLDER
@@ -93,6 +93,8 @@ def _content(send: Send, extras: Extras, user: str) -> Content:
         extras.reply_to,
         extras.correlation_id,
         extras.ttl,
+        group=extras.group,
+        request=extras.request,
     )
     if isinstance(extras, AmqpExtras):
         content.properties, content.cc, content.bcc = extras.properties, extras.cc, extras.bcc

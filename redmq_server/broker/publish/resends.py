@@ -35,6 +35,7 @@ class Resends(Batch):
         super().__init__(vhost, permissions, list(map(_send, letters)), numbering, done)
         self._letters = letters
         self.has_options = any(letter.element.priority for letter in letters)
+        self.grouped = any(letter.element.content.group for letter in letters)
         # It is asked after each letter that is routed. Once it says no, the rest are passed over.
         self.has_time: Callable[[], bool] = lambda: True
         self.routed = len(letters)
@@ -82,5 +83,10 @@ def _send(letter: Letter) -> Send:
     own = (content.exchange, content.key)
     address = letter.destination if isinstance(letter.destination, tuple) else own
     keeps_keys = address == own
-    extras = AmqpExtras(correlation_id=content.correlation_id, cc=content.cc * keeps_keys, bcc=content.bcc * keeps_keys)
+    extras = AmqpExtras(
+        correlation_id=content.correlation_id,
+        group=content.group,
+        cc=content.cc * keeps_keys,
+        bcc=content.bcc * keeps_keys,
+    )
     return Send(*address, content.body, content.kind, content.sender, content.headers, extras)

@@ -142,7 +142,7 @@ def _accept(batch: Batch, at: int, restricted: bool, misses: dict[tuple[str, str
             raise found or BROKEN
         if restricted and batch.permissions:
             batch.permissions.require_route(found, send.exchange)
-        if send.extras and send.extras.delay and any(target.live for target in found.targets):
+        if send.extras and (send.extras.delay or send.extras.at) and any(target.live for target in found.targets):
             raise Invalid("a message for a broadcast cannot be delayed, since a broadcast stores nothing")
     except RedMQError as error:
         batch.decided[at] = error.with_traceback(None)

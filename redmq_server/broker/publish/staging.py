@@ -45,6 +45,7 @@ class PlainSends:
         elements = batch.elements(0, count := len(batch.sends), write.time)
         append = Append(count, first, first + count - 1, answered, batch.body_bytes, max(map(len, elements)))
         append.sender = f"sender:{origin.hex()}" if repeats else None
+        append.grouped = batch.grouped
         answers.add()
         queue.add(append, elements, self._answered)
 
@@ -145,7 +146,7 @@ class StagedSends:
         # Broadcasts share one record for each sender, which could not tell apart the parts of a split send.
         if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
             append.sender = f"sender:{numbering.origin.hex()}"
-        append.dead_letters, append.force = batch.dead_letters, batch.overfills
+        append.dead_letters, append.force, append.grouped = batch.dead_letters, batch.overfills, batch.grouped
         self._answers.add()
         queue.add(append, own, functools.partial(self._answered, name, picks))
         self._reached.append(queue)
@@ -237,6 +238,5 @@ def _outcome(route: Route, reasons: dict[str, Unstored], created: tuple[str, ...
 def _options(extras: Extras | None) -> MessageOptions:
     if extras is None:
         return _NO_OPTIONS
-    return MessageOptions(
-        milliseconds(extras.delay or 0), None if extras.ttl is None else milliseconds(extras.ttl), extras.dedupe
-    )
+    ttl = None if extras.ttl is None else milliseconds(extras.ttl)
+    return MessageOptions(milliseconds(extras.delay or 0), ttl, extras.dedupe, milliseconds(max(0, extras.at or 0)))

@@ -1,5 +1,7 @@
 """The checks on what a sender hands in, before any handler sees it."""
 
+import math
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ _SURELY_SHORT = MAX_NAME_BYTES // 4
 # Stands in for a refused send, so that the others keep their places. It routes nowhere.
 PLACEHOLDER = Send("", "", b"")
 _NOTHING: Any = object()
+_LATEST = datetime(2200, 1, 1, tzinfo=UTC).timestamp()
 
 
 class ValidatedSends:
@@ -28,6 +31,7 @@ class ValidatedSends:
         self.refusals: dict[int, RedMQError] = {}
         # Whether any send has a delay, TTL, priority or dedupe key.
         self.has_options = False
+        self.grouped = False
         self._permissions = permissions
         self._vhost = vhost
         self._limits = limits
@@ -89,6 +93,16 @@ class ValidatedSends:
                 raise Invalid(f"the priority must be from 0 to 255, not {extras.priority}")
             if extras.dedupe is not None:
                 check_name(extras.dedupe, "dedupe key")
+        if extras.at is not None:
+            self.has_options = True
+            if extras.delay is not None:
+                raise Invalid("a send takes a delay or a moment (`at`), not both")
+            if not -math.inf < extras.at < _LATEST:
+                raise Invalid(f"`at` must be a moment before the year 2200, in seconds since 1970, not {extras.at}")
+        if (group := extras.group) is not None:
+            self.grouped = True
+            if not 0 < len(group) <= _SURELY_SHORT:
+                check_name(group, "group")
         if extras.correlation_id:
             check_name(extras.correlation_id, "correlation id")
         if extras.reply_to:
@@ -105,4 +119,5 @@ class ValidatedSends:
         if isinstance(delay, bool) or not isinstance(delay, int | float) or not delay > 0:
             return send
         self.has_options = True
-        return replace(send, extras=replace(send.extras or Extras(), delay=check_seconds(delay / 1000, "x-delay")))
+        seconds = check_seconds(delay / 1000, "x-delay")
+        return replace(send, extras=replace(send.extras or Extras(), delay=seconds, at=None))
