@@ -10,6 +10,8 @@ log = logging.getLogger(__name__)
 ENDINGS: dict[Alarm, str] = {
     "memory": "Redis has memory to spare again, and takes every send",
     "disk": "The disk has room again, and takes every send",
+    "archive": "The archive is working again",
+    "segments": "No segment that is needed is missing or damaged any more",
     "unsafe_redis": "Redis is safe again, and takes sends",
     "emptied_redis": "Redis has users again after it was emptied",
     "dead_letters": "No dead letters are held up any more",

@@ -26,6 +26,7 @@ class Cause(Struct, gc=False):
     reason: Reason
     time: int
     error: str | None = None
+    traceback: str | None = None
 
 
 class DeadLetter(NamedTuple):

@@ -1,0 +1,7 @@
+"""The archive: sealed segments in a folder or in object storage, of which Redis keeps the index."""
+
+from redmq_server.store.archive.archive import Archive
+from redmq_server.store.archive.errors import ArchiveError, BadSegment
+from redmq_server.store.archive.storage import Storage, open_storage
+
+__all__ = ["Archive", "ArchiveError", "BadSegment", "Storage", "open_storage"]
