@@ -87,7 +87,7 @@ class Broker:
         self._tickets: set[Ticket] = set()
         self._running = False
         self._alarms = alarms = Alarms(message_clock)
-        redis_clock = RedisClock(message_clock)
+        self._redis_clock = redis_clock = RedisClock(message_clock)
         timeout = RedisTimeout(limits.wait_seconds, limits.lease_seconds / BEATS_PER_LEASE, tasks, clock)
         self._timeout = timeout
 
@@ -106,7 +106,7 @@ class Broker:
         self._seeder = Seeder(topology, logins, administrator)
 
         self.capacity = capacity = Capacity(link, disk_room, alarms, tasks)
-        stager = Stager(pending, topology, capacity, redis_clock, clock)
+        stager = Stager(pending, topology, capacity, redis_clock, tasks, clock)
         self.commits = CommitLoops(link, node, pending, stager, topology, capacity, timeout, redis_clock, tasks, clock)
         self.queues = queues = Queues(link, pending, topology, wiper, tasks, message_clock)
         router = BatchRouter(topology, limits.wait_seconds, clock)
@@ -179,12 +179,16 @@ class Broker:
         except (TimeoutError, RedMQError):
             log.warning("Stopping with work unfinished. Another broker, or the next start, returns held messages.")
         finally:
+            self.commits.stop()
             await self.tasks.cancel()
             for queue in self.queues:
                 queue.close()
             self._alarms.close()
             self._logins.close()
             self.routers.close()
+
+    def now(self) -> int:
+        return self._redis_clock.now()
 
     def admit(self) -> Ticket:
         return Ticket(self._tickets, self.limits.max_connections)
@@ -216,6 +220,7 @@ class Broker:
         self._sessions.disconnect_all(Unavailable("the broker is shutting down"))
         while self._sessions or not self.commits.idle:
             await self.clock.sleep(0.005)
+        self.commits.stop()
         await self.tasks.cancel()
         await self._lease.leave()
 

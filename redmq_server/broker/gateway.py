@@ -48,6 +48,9 @@ class Gateway(Protocol):
     def alarms(self) -> Mapping[Alarm, str]:
         """What is wrong now, each with a sentence that says so."""
 
+    def now(self) -> int:
+        """Milliseconds since 1970 on Redis's clock, which the times in elements are on."""
+
     def admit(self) -> Ticket:
         """Raises `LimitReached` if there is no place for another connection."""
 

@@ -5,6 +5,7 @@ broker pushes them onto their channel's list in the same MULTI as the script, an
 command behind it. lua/append.lua and lua/bulk.lua are the other side of that.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,9 +20,8 @@ from redmq_server.store.redis import Command, Link, ScriptCall, SlotMoving
 from redmq_server.store.redis_clock import RedisClock
 from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
 
-# Pushing has a fixed cost for the call, whose script Redis must hash, and a smaller one for each channel. These many
-# bytes repay them.
-PUSH_CALL_BYTES, PUSH_OP_BYTES = 96 * 2**10, 2 * 2**10
+# Pushing has a fixed cost for the call, and a smaller one for each channel. These many bytes repay them.
+PUSH_CALL_BYTES, PUSH_OP_BYTES = 8 * 2**10, 2 * 2**10
 
 _encode = msgspec.json.Encoder().encode
 _decode_result = msgspec.json.Decoder(QueueResult).decode
@@ -52,10 +52,18 @@ class Commit:
         if version is not None:
             self._header["version"] = version.decode()
         self._checks_version = version is not None
-        # By slot. What is left after a run is that of the slots that are moving.
+        # By slot.
         self._groups: dict[int, list[Planned]] = {0: []} if self._checks_version else {}
+        # What is left of these after a run is that of the slots that are moving.
+        self._calls: dict[int, ScriptCall] = {}
         # The topology had moved on, so nothing was appended.
         self.stale = False
+        self._met_no_keys = False
+
+    @property
+    def needs_sync(self) -> bool:
+        """Whether the topology may have moved on, so that a channel with no keys may have been deleted and wiped."""
+        return self._met_no_keys and (self.stale or not self._checks_version)
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -63,20 +71,27 @@ class Commit:
     def add(self, planned: Planned) -> None:
         self._groups.setdefault(planned.keys.slot, []).append(planned)
 
-    async def run(self, lane: str, *, may_push: bool, wait_for_moves: bool = False) -> Results:
-        """Apply the ops, waiting for as long as Redis is away. Those of a moving slot may be left for another run."""
-        groups = list(self._groups.items())
-        calls = [self._call(group, may_push) for _, group in groups]
-        replies = await self._link.run(calls, lane=lane, wait_for_moves=wait_for_moves)
+    def start(self, lane: str, done: Callable[[list[Any] | None], None], *, may_push: bool) -> None:
+        """Make one attempt, and call `done` with the replies to `read`, or with None if it takes a `run`."""
+        self._calls = {slot: self._call(group, may_push) for slot, group in self._groups.items()}
+        if not self._link.attempt(list(self._calls.values()), lane, done):
+            done(None)
+
+    async def run(self, lane: str, *, patient: bool = False) -> list[Any]:
+        """Apply the ops, waiting for as long as Redis is away. Only a `patient` run waits for a moving slot too."""
+        return await self._link.run(list(self._calls.values()), lane=lane, wait_for_moves=patient)
+
+    def read(self, replies: list[Any]) -> Results:
         results: Results = {}
-        for (slot, group), reply in zip(groups, replies, strict=True):
-            if isinstance(reply, SlotMoving):
-                continue
-            del self._groups[slot]
-            if isinstance(reply, Exception):
-                results.update((planned.keys, QueueResult(error=str(reply))) for planned in group)
+        moving = {}
+        for (slot, call), reply in zip(self._calls.items(), replies, strict=True):
+            if isinstance(reply, list):
+                self._read_call(self._groups[slot], reply, results)
+            elif isinstance(reply, SlotMoving):
+                moving[slot] = call
             else:
-                self._read(group, reply, results)
+                results.update((planned.keys, QueueResult(error=str(reply))) for planned in self._groups[slot])
+        self._calls = moving
         return results
 
     def _call(self, group: list[Planned], may_push: bool) -> ScriptCall:
@@ -107,13 +122,20 @@ class Commit:
         if self._checks_version:
             declared.append(keys.VERSION)
         arguments[0] = _encode({**self._header, "ops": [planned.op for planned in group]})
-        return ScriptCall(scripts.COMMIT, declared, arguments, before, after, partial(self._call, group, False))
+        if not before:
+            return ScriptCall(scripts.COMMIT, declared, arguments, (), after)
+        mark = declared[0 if isinstance(group[0].op, BroadcastOp) else 1]
+        lists, counts = [push[1] for push in before], [len(push) - 2 for push in before]
+        undo = (b"EVAL", scripts.UNDO_PUSHES.source, 1 + len(lists), mark, *lists, *counts)
+        before.append((b"HSET", mark, b"", b""))
+        return ScriptCall(scripts.COMMIT, declared, arguments, before, after, partial(self._call, group, False), [undo])
 
-    def _read(self, group: list[Planned], reply: list[Any], results: Results) -> None:
+    def _read_call(self, group: list[Planned], reply: list[Any], results: Results) -> None:
         """The reply has the script's answers, and then what was fetched."""
         fetched, remembered = iter(reply[len(group) + 1 :]), []
         for (queue, op, elements), answer in zip(group, reply[1:], strict=False):
             result = results[queue] = _decode_result(answer[0])
+            self._met_no_keys |= result.fresh
             if elements and not (result.error or result.gone):
                 remembered.append(result.stale)
             if isinstance(op, ChannelOp) and op.readers:

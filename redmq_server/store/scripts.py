@@ -16,7 +16,7 @@ end
 
 
 def _source(name: str) -> str:
-    """Without comments and indentation, since a script that follows pushes is sent whole each time."""
+    """Without comments and indentation, which Redis would only have to hash and keep."""
     lines = (line.strip() for line in (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8").splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("--"))
 
@@ -28,22 +28,23 @@ def _add_modules(source: str, modules: dict[str, str]) -> None:
             _add_modules(modules[name], modules)
 
 
-def _script(name: str) -> Script:
+def load(name: str) -> Script:
     modules: dict[str, str] = {}
     _add_modules(source := _source(name), modules)
     return Script("".join([_PRELUDE, *modules.values(), source]) if modules else source)
 
 
-COMMIT = _script("commit")
-INSPECT = _script("inspect")
-MEASURE = _script("measure")
-PEEK = _script("peek")
-FIND = _script("find")
-READ_OUTBOX = _script("read_outbox")
-AMEND = _script("amend")
-READ_LOG = _script("read_log")
-READ_RECORDS = _script("read_records")
-RENEW = _script("renew")
-NOTIFY = _script("notify")
-MIGRATE_FORMAT = _script("migrate_format")
-MIGRATE_CHANNELS = _script("migrate_channels")
+COMMIT = load("commit")
+UNDO_PUSHES = load("undo_pushes")
+INSPECT = load("inspect")
+MEASURE = load("measure")
+PEEK = load("peek")
+FIND = load("find")
+READ_OUTBOX = load("read_outbox")
+AMEND = load("amend")
+READ_LOG = load("read_log")
+READ_RECORDS = load("read_records")
+RENEW = load("renew")
+NOTIFY = load("notify")
+MIGRATE_FORMAT = load("migrate_format")
+MIGRATE_CHANNELS = load("migrate_channels")

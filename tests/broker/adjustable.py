@@ -31,7 +31,7 @@ def adjustable_broker(redis):
             ahead = round(1000 * (message_clock.monotonic() - time.monotonic()))
             return run([call._replace(script=_shifted(call.script, ahead)) for call in calls], **options)
 
-        link.run = run_later
+        link.run, link.attempt = run_later, lambda *_: False
         async with node(reactor, settings, listeners, link, plugins, message_clock=message_clock) as broker:
             yield broker
 

@@ -28,14 +28,17 @@ class Worker(Inbox):
 
 def repeat_commits(link, chance):
     """As if replies were lost."""
-    run = link.run
+    run, attempt = link.run, link.attempt
+
+    def losing(calls, lane, done):
+        return attempt(calls, lane, lambda replies: done(replies if chance.random() > 0.2 else None))
 
     async def repeating(calls, **how):
         if calls[0].script is scripts.COMMIT and chance.random() < 0.2:
             await run(calls, **how)
         return await run(calls, **how)
 
-    link.run = repeating
+    link.run, link.attempt = repeating, losing
 
 
 async def work(broker, name, chance, settled, faults):

@@ -5,11 +5,11 @@ channel must be, until at 95% every send is refused. The rest is for takes, acks
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 
 from redmq_client.protocol.errors import Full, RedMQError, TooLarge, Unavailable
 from redmq_server.alarms import Alarms
-from redmq_server.model.sending import Target
+from redmq_server.model.sending import Route, Target
 from redmq_server.store.redis import Link, Memory
 from redmq_server.tasks import Signal, Tasks
 
@@ -38,7 +38,7 @@ class Capacity:
         self._alarms = alarms
         self._tasks = tasks
         self._reading = False
-        self._memory: Memory | None = None
+        self.memory: Memory | None = None
         # Running totals of bytes: put into commits, answered by Redis, and answered when the last reading began.
         self._staged = self._committed = self._seen = 0
         self._trusted: float = 0
@@ -48,6 +48,8 @@ class Capacity:
         self.is_short = False
         # The memory that each channel takes. It is measured only while room is short.
         self.sizes: Sizes | None = None
+        # The channels whose senders must wait a moment, by virtual host and name, while the archive catches up.
+        self.slowed: Container[tuple[str, str]] | None = None
         self.changed: Signal[*tuple[()]] = Signal()
 
     @property
@@ -79,7 +81,7 @@ class Capacity:
         seen = self._committed
         try:
             self.disk_headroom = await self._disk_room() if self._disk_room else None
-            self._memory = memory = await self._link.memory()
+            self.memory = memory = await self._link.memory()
         except Unavailable:
             # Whatever took Redis away may have taken its room too.
             self._trusted = 0
@@ -104,6 +106,11 @@ class Capacity:
         largest = min(_or_unlimited(link.max_argument_bytes), _or_unlimited(link.max_pubsub_bytes))
         return not (self.is_short or link.unsafe) and size <= largest
 
+    def slows(self, vhost: str, routes: Iterable[Route]) -> bool:
+        """Whether any of these routes leads to a channel that is `slowed`."""
+        targets = (target for route in set(routes) for target in route.targets if not target.live)
+        return self.slowed is not None and any((vhost, target.name) in self.slowed for target in targets)
+
     def broadcast_bytes(self) -> float:
         """How much may be published in one commit, for subscribers to keep up."""
         return _or_unlimited(self._link.max_pubsub_bytes) / 4
@@ -116,9 +123,9 @@ class Capacity:
         if broadcast and size > (most := _or_unlimited(self._link.max_pubsub_bytes)):
             limit = "client-output-buffer-limit for pubsub"
             return TooLarge(f"the broadcast has about {size} bytes, and Redis's {limit} lets only {most} through")
-        if self._memory and copies_size > self._memory.limit * LARGE_CHANNELS_SHARE > self._memory.used:
+        if self.memory and copies_size > self.memory.limit * LARGE_CHANNELS_SHARE > self.memory.used:
             return Full(
-                f"the message and its copies need {copies_size} bytes, and Redis's memory limit is {self._memory.limit}"
+                f"the message and its copies need {copies_size} bytes, and Redis's memory limit is {self.memory.limit}"
             )
         return None
 
@@ -145,7 +152,7 @@ class Capacity:
     @property
     def _left(self) -> float:
         """Bytes until every send is refused."""
-        memory = self._memory
+        memory = self.memory
         return min(memory.limit * ALL_CHANNELS_SHARE - memory.used if memory else math.inf, self._disk_left)
 
     @property
@@ -158,7 +165,7 @@ class Capacity:
         return next((name for name in names if self.sizes is None or self.sizes.get((vhost, name), 0) > most), None)
 
     def _raise_alarms(self) -> None:
-        memory, alarms = self._memory, self._alarms
+        memory, alarms = self.memory, self._alarms
         if memory is None or memory.used < memory.limit * ALARM_ENDS_SHARE:
             alarms.set("memory", None)
         elif memory.used >= int(memory.limit * LARGE_CHANNELS_SHARE):

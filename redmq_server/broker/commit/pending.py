@@ -1,10 +1,10 @@
 """The work that gathers for the next commits. Queues and senders add to it, and the commit loops take from it."""
 
-import asyncio
 from collections.abc import Hashable
 
 from redmq_server.broker.commit.roles import COMMIT_BYTES, Participant, Source
-from redmq_server.clock import Clock, Timer
+from redmq_server.clock import Clock
+from redmq_server.events import Trigger
 from redmq_server.store.redis import Link
 from redmq_server.tasks import Signal
 
@@ -17,10 +17,29 @@ COMMIT_QUEUES = 500
 class ShardWork:
     """The participants that wait for a commit on one primary."""
 
-    def __init__(self) -> None:
+    def __init__(self, lane: str, clock: Clock) -> None:
+        self.lane = lane
         self.participants: dict[Participant, None] = {}
-        self.wanted = asyncio.Event()
-        self.linger: Timer | None = None
+        self.wanted = Trigger()
+        # When those that are in no hurry have waited enough, or 0 if there are none.
+        self.due = 0.0
+        self._clock = clock
+        self._timing = False
+
+    def linger(self) -> None:
+        self.due = self._clock.monotonic() + LINGER_SECONDS
+        # A commit mostly comes first, and leaving the timer to run out costs less than cancelling it each time.
+        if not self._timing:
+            self._timing = True
+            self._clock.call_later(LINGER_SECONDS, self._look)
+
+    def _look(self) -> None:
+        left = self.due - self._clock.monotonic()
+        self._timing = left > 0
+        if self._timing:
+            self._clock.call_later(left, self._look)
+        elif self.due:
+            self.wanted.set()
 
 
 class PendingWork:
@@ -36,7 +55,7 @@ class PendingWork:
         self.sources: set[Source] = set()
         self.queued_bytes = 0
         self.routed: dict[Source, None] = {}
-        self.staging_wanted = asyncio.Event()
+        self.staging_wanted = Trigger()
         # Some routes may be older than their sends, so the topology must be brought up to date first.
         self.doubts_topology = False
 
@@ -44,9 +63,9 @@ class PendingWork:
         return bool(self.sources or self._in_flight) or any(work.participants for work in self._shards.values())
 
     def shard(self, slot: int) -> ShardWork:
-        name = self._link.shard(slot)
+        name = self._link.shard(slot) if self.sharded else None
         if (work := self._shards.get(name)) is None:
-            work = self._shards[name] = ShardWork()
+            work = self._shards[name] = ShardWork(f"commit {len(self._shards) + 1}", self._clock)
             self.shard_added.emit(work)
         return work
 
@@ -56,8 +75,8 @@ class PendingWork:
         work.participants[participant] = None
         if hurry:
             work.wanted.set()
-        elif work.linger is None:
-            work.linger = self._clock.call_later(LINGER_SECONDS, work.wanted.set)
+        elif not work.due:
+            work.linger()
 
     def includes(self, participant: Participant) -> bool:
         return participant in self.shard(participant.keys.slot).participants
@@ -69,9 +88,7 @@ class PendingWork:
     def take(self, work: ShardWork) -> list[Participant]:
         """Those for one commit, which are in flight until they are passed to `land`."""
         work.wanted.clear()
-        if work.linger:
-            work.linger.cancel()
-            work.linger = None
+        work.due = 0
         taken, others, size = [], 0, 0
         for participant in work.participants:
             if participant.keys.tag in self._in_flight:
@@ -89,7 +106,8 @@ class PendingWork:
 
     def land(self, participants: list[Participant], *, wake: bool) -> None:
         """With `wake`, another loop than theirs may have passed them over meanwhile."""
-        self._in_flight.difference_update([participant.keys.tag for participant in participants])
+        for participant in participants:
+            self._in_flight.discard(participant.keys.tag)
         for work in self._shards.values() if wake else ():
-            if work.participants and not work.linger:
+            if work.participants and not work.due:
                 work.wanted.set()

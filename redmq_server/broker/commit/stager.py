@@ -12,6 +12,7 @@ from redmq_server.broker.commit.pending import PendingWork
 from redmq_server.broker.commit.roles import COMMIT_BYTES, WriteBatch
 from redmq_server.clock import Clock
 from redmq_server.store.redis_clock import RedisClock
+from redmq_server.tasks import Tasks
 from redmq_server.topology.sync import Topology
 
 log = logging.getLogger(__name__)
@@ -21,29 +22,40 @@ WATCH_SECONDS = 0.2
 
 class Stager:
     def __init__(
-        self, pending: PendingWork, topology: Topology, capacity: Capacity, redis_clock: RedisClock, clock: Clock
+        self,
+        pending: PendingWork,
+        topology: Topology,
+        capacity: Capacity,
+        redis_clock: RedisClock,
+        tasks: Tasks,
+        clock: Clock,
     ) -> None:
         self._pending = pending
         self._topology = topology
         self._capacity = capacity
         self._redis_clock = redis_clock
+        self._tasks = tasks
         self._clock = clock
+        self._stopped = False
         capacity.changed.connect(self._check_sources)
 
-    async def run(self) -> None:
+    def start(self) -> None:
         """On a Cluster, stage sends as they come, beside the shards' commits. On one Redis, the commit loop does."""
-        while True:
-            await self._pending.staging_wanted.wait()
-            try:
-                if self._pending.doubts_topology:
-                    await self.verify()
-            except Exception:
-                log.exception("Routes could not be verified")
-                await self._clock.sleep(WATCH_SECONDS)
+        self._pending.staging_wanted.action = lambda: self._stopped or self._tasks.spawn(self._stage_verified())
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    async def _stage_verified(self) -> None:
+        try:
+            if self._pending.doubts_topology:
+                await self.verify()
             for source in self.stage(verified_only=True).sources:
                 source.release(False)
-            # Sources that stay in line must not keep the event loop to themselves.
-            await asyncio.sleep(0)
+        except Exception:
+            log.exception("Sends could not be staged")
+            await self._clock.sleep(WATCH_SECONDS)
+        self._pending.staging_wanted.done(promptly=True)
 
     async def watch(self) -> None:
         """Look in on the senders that wait for a Redis that is full or away."""

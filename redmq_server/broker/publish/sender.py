@@ -109,6 +109,9 @@ class Sender:
         for batch in itertools.islice(self._line, self._routed):
             if spent >= budget or batch.complete or not self._is_current(batch, write):
                 break
+            # `check_wait` offers it again.
+            if self._capacity.slowed is not None and self._capacity.slows(batch.vhost.name, batch.routes or ()):
+                break
             may_wait = self._patient or not self._has_waited(batch.arrived)
             part = next_part(batch, budget - spent, self._capacity, may_wait=may_wait)
             if isinstance(part, RedMQError):

@@ -27,6 +27,7 @@ if math.abs(commit.time - clock.now) > clock.SLACK then
 end
 
 -- Past maxmemory, Redis lets a script go on only if its first write is one that cannot grow memory.
+-- This one also tells undo_pushes.lua that the script has run.
 if commit.ops[1] then redis.call('HDEL', KEYS[commit.ops[1].kind == 'broadcast' and 1 or 2], '') end
 local replies = {commit.stale and 1 or 0}
 for i, op in ipairs(commit.ops) do

@@ -30,6 +30,8 @@ class ScriptCall(NamedTuple):
     after: Sequence[Command] = ()
     # The call to make instead if Redis will not run a MULTI.
     without_multi: Callable[[], "ScriptCall"] | None = None
+    # Commands that end the MULTI, and undo `before` if Redis had forgotten the script. Without them it is sent whole.
+    undo: Sequence[Command] = ()
 
 
 class SlotMoving(Exception):
@@ -87,6 +89,13 @@ class Link(ABC):
         the others have taken effect, so none may depend on another. A durable run returns only once all that its
         calls wrote or saw would survive a failover. Unless it is to `wait_for_moves`, it may answer `SlotMoving`.
         """
+
+    def attempt(self, calls: Sequence[ScriptCall], lane: str, done: Callable[[list[Any] | None], None]) -> bool:
+        """Begin a durable run, if the lane is idle and one round trip can do it. Returns whether it did.
+
+        `done` gets the replies, or None if anything went amiss. The calls must then be `run`.
+        """
+        return False
 
     @abstractmethod
     async def memory(self) -> Memory | None:

@@ -5,18 +5,22 @@ This costs one write and one future for a whole pipeline.
 """
 
 import asyncio
+import itertools
 import os
 import socket
 import ssl
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import hiredis
 
 from redmq_server.clock import Clock, Timer
+from redmq_server.events import call_after_event, handle_event
 from redmq_server.store.redis.base import Command
 from redmq_server.store.redis.url import Address, Login, Tls
+from redmq_server.tasks import resolve
 
 CONNECT_SECONDS = 3
 # A connection is given up when it awaits a reply and no byte has moved, either way, for this long.
@@ -38,6 +42,9 @@ class Dropped(LinkError):
     """The other end closed the connection while it owed a reply."""
 
 
+OnReplies = Callable[[list[Any] | LinkError], None]
+
+
 class Connection(asyncio.BufferedProtocol):
     def __init__(self, address: Address, clock: Clock) -> None:
         self.address = address
@@ -51,7 +58,7 @@ class Connection(asyncio.BufferedProtocol):
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._reader = hiredis.Reader(replyError=ReplyError)
         self._buffer = memoryview(bytearray(READ_BYTES))
-        self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
+        self._waiting: deque[tuple[OnReplies, int]] = deque()
         self._replies: list[Any] = []
         self._watchdog: Timer | None = None
         self._silent_seconds = 0
@@ -60,14 +67,18 @@ class Connection(asyncio.BufferedProtocol):
 
     def send(self, commands: Sequence[Command]) -> asyncio.Future[list[Any]]:
         """Send a pipeline. The future has a reply for each command, or fails with `LinkError`."""
+        future: asyncio.Future[list[Any]] = self._loop.create_future()
+        self.start(commands, partial(resolve, [future]))
+        return future
+
+    def start(self, commands: Sequence[Command], done: OnReplies) -> None:
+        """Like `send`, but `done` is called by the very event that brings the last reply."""
         if not self.open:
             raise LinkError(f"{self.address}: {self._reason}")
-        self._transport.writelines([piece for command in commands for piece in _pack(command)])
-        future: asyncio.Future[list[Any]] = self._loop.create_future()
-        self._waiting.append((future, len(commands)))
+        self._transport.writelines(itertools.chain.from_iterable(map(_pack, commands)))
+        self._waiting.append((done, len(commands)))
         if self._watchdog is None:
             self._watchdog = self._clock.call_later(1, self._check_progress)
-        return future
 
     async def ask(self, *command: bytes | str | int) -> Any:
         return (await self.send([command]))[0]
@@ -80,9 +91,8 @@ class Connection(asyncio.BufferedProtocol):
         self._transport.abort()
         if self._watchdog:
             self._watchdog.cancel()
-        for future, _ in self._waiting:
-            if not future.done():
-                future.set_exception(error(f"{self.address}: {reason}"))
+        for done, _ in self._waiting:
+            self._loop.call_soon(done, error(f"{self.address}: {reason}"))
         self._waiting.clear()
         self._replies.clear()
         self.closed.set_result(None)
@@ -100,6 +110,9 @@ class Connection(asyncio.BufferedProtocol):
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
+        handle_event(self._parse, nbytes)
+
+    def _parse(self, nbytes: int) -> None:
         self._silent_seconds = 0
         reader, waiting = self._reader, self._waiting
         reader.feed(self._buffer, 0, nbytes)  # type: ignore[arg-type]
@@ -112,9 +125,7 @@ class Connection(asyncio.BufferedProtocol):
                     return
                 self._replies.append(reply)
                 if len(self._replies) == waiting[0][1]:
-                    future = waiting.popleft()[0]
-                    if not future.done():
-                        future.set_result(self._replies)
+                    call_after_event(partial(waiting.popleft()[0], self._replies))
                     self._replies = []
         except hiredis.ProtocolError:
             self.close("what answers there is not Redis")

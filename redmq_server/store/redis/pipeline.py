@@ -30,22 +30,23 @@ def refusal(reply: Any) -> str | None:
 def commands_of(call: ScriptCall, loaded: set[str]) -> list[Command]:
     """`loaded` has the digests of the scripts that the server is known to have."""
     script, keys = call.script, call.keys
-    # Had Redis forgotten the script, a MULTI would make the writes before it and then fail, with nothing to undo them.
-    if script.sha in loaded and not call.before:
+    if script.sha in loaded and (call.undo or not call.before):
         run: Command = (b"EVALSHA", script.sha, len(keys), *keys, *call.args)
     else:
         run = (b"EVAL", script.source, len(keys), *keys, *call.args)
         loaded.add(script.sha)
-    return [(b"MULTI",), *call.before, run, *call.after, (b"EXEC",)] if call.before else [run, *call.after]
+    return [(b"MULTI",), *call.before, run, *call.after, *call.undo, (b"EXEC",)] if call.before else [run, *call.after]
 
 
 def replies_to(calls: Sequence[ScriptCall], replies: list[Any]) -> list[Any]:
+    if len(calls) == len(replies):
+        return replies
     answers, at = [], 0
     for call in calls:
-        count = 1 + len(call.after) + (len(call.before) + 2 if call.before else 0)
+        count = 1 + len(call.after) + (len(call.before) + len(call.undo) + 2 if call.before else 0)
         own, at = replies[at : at + count], at + count
         if call.before:
-            answers.append(_transaction_reply(own, len(call.before)))
+            answers.append(_transaction_reply(own, call))
         elif count == 1 or not isinstance(own[0], list):
             answers.append(own[0])
         else:
@@ -54,11 +55,14 @@ def replies_to(calls: Sequence[ScriptCall], replies: list[Any]) -> list[Any]:
     return answers
 
 
-def _transaction_reply(replies: list[Any], before: int) -> Any:
+def _transaction_reply(replies: list[Any], call: ScriptCall) -> Any:
+    before = len(call.before)
     if not isinstance(executed := replies[-1], list):
         refused = next(filter(refusal, replies), None)
         return refused if refused and refusal(refused) != "OOM" else NoMulti(str(executed))
     if isinstance(executed[before], list):
-        return executed[before] + executed[before + 1 :]
+        return executed[before] + executed[before + 1 : before + 1 + len(call.after)]
+    if refusal(executed[before]) == "NOSCRIPT" and not isinstance(executed[-1], ReplyError):
+        return executed[before]
     # The writes before it have been made, so this must not pass for a refusal.
     return ReplyError(f"the script failed inside MULTI: {executed[before]}")

@@ -35,6 +35,12 @@ class Primary:
         self._retired = False
         self._has_multi = True
 
+    def ready(self, lane: str) -> Connection | None:
+        """The lane's connection, if it is open and any call's reply on it is durable as it stands."""
+        connection = self._connections.get(lane)
+        waits = self.needs_waitaof or (self._url.wait_for_replicas and self.replicas.possible)
+        return connection if connection and connection.open and self._has_multi and not waits else None
+
     async def attempt(self, calls: Sequence[ScriptCall], lane: str, durable: bool) -> list[Any]:
         """Make each call once, in one round trip."""
         connection = self._connections.get(lane)

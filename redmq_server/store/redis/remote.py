@@ -9,13 +9,13 @@ from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
 from redmq_server.clock import Clock
-from redmq_server.store.redis.base import Link, Memory, OnMessage, ScriptCall, SlotMoving, Subscriber
+from redmq_server.store.redis.base import Command, Link, Memory, OnMessage, ScriptCall, SlotMoving, Subscriber
 from redmq_server.store.redis.capacity import Capacity
 from redmq_server.store.redis.clients import PluginClients
 from redmq_server.store.redis.connection import Dropped, LinkError, parse_info
 from redmq_server.store.redis.deployment import Deployment
 from redmq_server.store.redis.monitor import Monitor
-from redmq_server.store.redis.pipeline import UNREADABLE, NoMulti, refusal
+from redmq_server.store.redis.pipeline import UNREADABLE, NoMulti, commands_of, refusal, replies_to
 from redmq_server.store.redis.primary import Primary
 from redmq_server.store.redis.sizes import SizeProbe
 from redmq_server.store.redis.slots import key_slot
@@ -58,6 +58,32 @@ class RemoteLink(Link):
 
     def shard(self, slot: int) -> Hashable:
         return self._deployment.shard(slot)
+
+    def attempt(self, calls: Sequence[ScriptCall], lane: str, done: Callable[[list[Any] | None], None]) -> bool:
+        commands: list[Command] = []
+        connection = None
+        for call in calls:
+            try:
+                primary, call = self._deployment.place(call)
+            except LinkError:
+                return False
+            own = primary.ready(lane)
+            if own is None or (connection or own) is not own:
+                return False
+            connection = own
+            commands += commands_of(call, own.scripts)
+
+        def answered(replies: list[Any] | LinkError) -> None:
+            if isinstance(replies, LinkError):
+                self._deployment.doubt()
+                done(None)
+                return
+            answers = replies_to(calls, replies)
+            done(answers if set(map(type, answers)) == {list} else None)
+
+        if connection:
+            connection.start(commands, answered)
+        return connection is not None
 
     async def run(
         self, calls: Sequence[ScriptCall], *, lane: str, durable: bool = True, wait_for_moves: bool = True
