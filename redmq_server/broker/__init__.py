@@ -11,6 +11,7 @@ from redmq_server.broker.gateway import Gateway, Ticket
 from redmq_server.broker.listeners import Listener
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.publish.failures import PASSING_ERRORS
+from redmq_server.broker.publish.intake import Arrivals
 from redmq_server.broker.queues.credit import Credit
 from redmq_server.broker.queues.reader import MAX_ERROR_LENGTH, Reader
 from redmq_server.broker.queues.receiver import Polling, Receiver
@@ -22,6 +23,7 @@ __all__ = [
     "MAX_ERROR_LENGTH",
     "PASSING_ERRORS",
     "Admin",
+    "Arrivals",
     "Broker",
     "BrokerGone",
     "Catalog",
