@@ -138,7 +138,7 @@ class Channel:
             _, payload, properties, body = backlog[0]
             if properties is not None:
                 if not publish(payload, properties, body):
-                    return operations.publisher.find_exchange(payload), method_ids(payload)
+                    return operations.publisher.prepare(payload), method_ids(payload)
             elif payload.startswith(ACK) and len(payload) == ACK_FIELDS.size:
                 tag, bits = ACK_FIELDS.unpack(payload)
                 settle(tag, bits & 1, "ack")

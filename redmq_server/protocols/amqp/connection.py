@@ -10,7 +10,7 @@ from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker import Gateway, Session
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.amqp.channel import Channel, ChannelEvents
-from redmq_server.protocols.amqp.codec.frames import HEARTBEAT_FRAME, method_frame
+from redmq_server.protocols.amqp.codec.frames import HEARTBEAT_FRAME, MIN_FRAME_BYTES, method_frame
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import PREAMBLE, Parser
 from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
@@ -47,7 +47,7 @@ class Connection(BaseConnection):
         self._heartbeat = Heartbeat(
             broker.clock, lambda: self._output.write(HEARTBEAT_FRAME), self._is_listening, self._miss_heartbeats
         )
-        self._parser = Parser(broker.limits.max_login_bytes, broker.limits.max_body_bytes)
+        self._parser = Parser(MIN_FRAME_BYTES, broker.limits.max_body_bytes)
         self._greeting_bytes = 0
         # While a method of the connection itself is under way, nothing further is parsed.
         self._busy = False

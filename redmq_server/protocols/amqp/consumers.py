@@ -14,6 +14,7 @@ from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.incoming import REPLY_TO
 from redmq_server.protocols.amqp.outgoing import delivery_properties
 from redmq_server.protocols.amqp.output import Output, State
+from redmq_server.protocols.amqp.prefetch import Uncounted
 from redmq_server.protocols.amqp.publisher import Publisher
 from redmq_server.protocols.amqp.queue_reader import QueueReader
 
@@ -86,7 +87,7 @@ class Consumers:
         if is_direct := queue == REPLY_TO:
             queue = await self._declare_reply_queue(no_ack)
         receiver = self._new_reader(tag, no_ack)
-        shared = self._shared if receiver.limited else None
+        shared = self._share_of(receiver)
         await self._open(receiver, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
         self._by_tag[tag] = receiver
         if is_direct:
@@ -198,14 +199,17 @@ class Consumers:
             self._shared.grant(count - self._shared_prefetch)
         else:
             self._shared = shared = Credit() if count else None
-            for receiver in (running := self._limited()):
-                receiver.reader.share(shared)
+            for receiver in self._by_tag.values():
+                receiver.reader.share(self._share_of(receiver))
             if shared:
                 # What a commit in flight is bringing must be counted among what is held.
-                for receiver in running:
+                for receiver in self._limited():
                     await receiver.flush()
                 shared.grant(count - sum(receiver.held for receiver in self._receivers if receiver.limited))
         self._shared_prefetch = count
+
+    def _share_of(self, receiver: QueueReader) -> Credit | None:
+        return self._shared if receiver.limited or self._shared is None else Uncounted(self._shared)
 
     def _limited(self) -> list[QueueReader]:
         return [receiver for receiver in self._by_tag.values() if receiver.limited]

@@ -26,6 +26,13 @@ def clean_name(name: str) -> str:
     return name.replace("\r", "").replace("\n", "")
 
 
+def clean_names(fields: Fields, vhost: Vhost) -> None:
+    """A name that has line breaks already, from a native client or an earlier release, stays within reach."""
+    for field in fields.keys() & {"queue", "exchange", "source", "destination"}:
+        if fields[field] not in (vhost.channels if field == "queue" else vhost.exchanges):
+            fields[field] = clean_name(fields[field])
+
+
 async def declare_exchange(
     session: Session,
     exchange: str,

@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from redmq_client.protocol.envelope import NO_HEADERS, Kind
 from redmq_client.protocol.errors import Invalid, TooLarge
+from redmq_client.protocol.names import check_name
 from redmq_server.model.limits import Limits
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import AmqpExtras
@@ -14,6 +15,7 @@ from redmq_server.protocols.amqp.codec.fields import decode_table, join_table, s
 from redmq_server.protocols.amqp.codec.properties import join_properties, split_properties
 
 REPLY_TO = "amq.rabbitmq.reply-to"
+GROUP_HEADER = "x-group"
 
 
 class SendFields(NamedTuple):
@@ -53,6 +55,7 @@ def read_properties(
         priority=properties.get("priority") or None,
         reply_to=_text(properties.get("reply_to")),
         correlation_id=_text(properties.get("correlation_id")),
+        group=_group(headers[GROUP_HEADER]) if GROUP_HEADER in headers else None,
         properties=data,
         cc=cc,
         bcc=bcc,
@@ -71,6 +74,13 @@ def _keys(headers: dict[str, Any], name: str) -> tuple[str, ...]:
     if not isinstance(headers[name], list):
         raise Invalid(f"the header {name} must be an array of routing keys")
     return tuple(key for key in headers[name] if isinstance(key, str))
+
+
+def _group(value: Any) -> str | None:
+    """A customer's number is as good a group as its name."""
+    if value is None:
+        return None
+    return check_name(str(value) if type(value) is int else value, f"header {GROUP_HEADER}")
 
 
 def _ttl(expiration: bytes) -> float:

@@ -17,7 +17,6 @@ from redmq_server.protocols.amqp.publisher import Publisher
 
 # The fields of the method's `-ok`, or None where it has no answer or has sent its own.
 Answer = dict[str, Any] | None
-_NAME_FIELDS = {"queue", "exchange", "source", "destination"}
 
 
 class Operations:
@@ -72,8 +71,8 @@ class Operations:
     def perform(self, name: str, fields: dict[str, Any]) -> Coroutine[Any, Any, None] | None:
         """Do what the method asks, and return whatever part of that has to wait."""
         handler = self._handler(name)
-        for field in _NAME_FIELDS & fields.keys():
-            fields[field] = declarations.clean_name(fields[field])
+        if name in declarations.METHODS:
+            declarations.clean_names(fields, self._session.vhost)
         if fields.get("queue") == "" and (name != "queue.declare" or fields["passive"]):
             self._name_last_queue(name, fields)
         no_wait = name != "basic.consume" and fields.pop("no_wait", False)

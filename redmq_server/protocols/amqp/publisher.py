@@ -13,6 +13,7 @@ from redmq_client.protocol.errors import (
     UnknownExchange,
     Unroutable,
 )
+from redmq_server.auth.permissions import Permissions
 from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import PASSING_ERRORS, Session
 from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
@@ -75,6 +76,9 @@ class Publisher:
         self._flushed = asyncio.Event()
         self._confirmed = 0
         self._failure: RedMQError | None = None
+        self._permissions = Permissions(session.user, session.vhost, session.client)
+        # Whether a publish to the present exchange could be forbidden, and whether the last one looks so.
+        self._watchful = self._doubtful = False
         # Publishes mostly repeat these, so each is looked at only when it differs from the last.
         self._exchange: str | None = None
         self._properties: bytes | None = None
@@ -98,26 +102,39 @@ class Publisher:
         self._reply_queue, self._properties = name, None
 
     def publish(self, payload: bytes, properties: bytes, body: bytes | None) -> bool:
-        """Add it to the next batch. Returns False if the exchange is unknown here, and needs `find_exchange` first."""
+        """Add it to the next batch. Returns False if it has to wait for `prepare` first."""
         exchange, key, bits = decode_publish(payload)
+        if self._doubtful:
+            return False
         if properties != self._properties or bits != self._bits:
             self._read(properties, bits)
         if body is None:
             raise TooLarge(f"message size is larger than configured max size {self._limits.max_body_bytes}")
         if exchange != self._exchange:
-            if not self._session.vhost.router.exchange(exchange):
+            if not (record := self._session.vhost.router.exchange(exchange)):
                 return False
             self._exchange = exchange
+            self._watchful = record.internal or not self._permissions.sends_anywhere
         kind, headers, extras = self._fields
         send = Send(exchange, key, body, kind, None, headers, extras)
         if self.mode is SendMode.TRANSACTION:
             self._hold(send, len(properties))
+        elif self._watchful:
+            self._watch(send)
         self._sends.append(send)
         return True
 
-    async def find_exchange(self, payload: bytes) -> None:
-        """Another broker may have declared it a moment ago. If not, nothing after this publish may be sent."""
-        exchange = decode_publish(payload)[0]
+    async def prepare(self, payload: bytes) -> None:
+        """Nothing may be sent after a publish that closes the channel, so wait until it is known that none has."""
+        if self._doubtful:
+            self.submit()
+            await self.flush()
+            self._doubtful = False
+        else:
+            await self._find_exchange(decode_publish(payload)[0])
+
+    async def _find_exchange(self, exchange: str) -> None:
+        """Another broker may have declared it a moment ago."""
         try:
             await self._session.find_exchange(exchange)
         except UnknownExchange as error:
@@ -125,7 +142,7 @@ class Publisher:
         except Unavailable:
             # The publish can wait for Redis, and then gets its outcome from the broker.
             pass
-        self._exchange = exchange
+        self._exchange, self._watchful = exchange, True
 
     def submit(self) -> None:
         if not self._sends:
@@ -166,6 +183,16 @@ class Publisher:
         self._fields = read_properties(properties, bool(bits & MANDATORY), user, self._reply_queue, self._limits)
         # Remembering an impersonator's would let them go on after losing the tag.
         self._properties, self._bits = None if user is None else properties, bits
+
+    def _watch(self, send: Send) -> None:
+        """The broker has the last word on a publish that looks forbidden, since permissions may just have changed."""
+        last = self._sends[-1] if self._sends else None
+        if last and last.extras is send.extras and last.key == send.key and last.exchange == send.exchange:
+            return
+        try:
+            self._session.check_send(send)
+        except RedMQError:
+            self._doubtful = True
 
     def _hold(self, send: Send, properties_size: int) -> None:
         """A publish that is sure to fail does so now, while none of its transaction is stored."""

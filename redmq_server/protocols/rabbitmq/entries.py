@@ -12,8 +12,15 @@ from msgspec import Struct, field
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
 from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
-from redmq_server.model.arguments import HASH_TYPE, channel_options, exchange_record, policy_alternate, policy_options
-from redmq_server.model.options import Given, parse_options
+from redmq_server.model.arguments import (
+    HASH_TYPE,
+    channel_options,
+    check_queue_arguments,
+    exchange_record,
+    policy_alternate,
+    policy_options,
+)
+from redmq_server.model.options import Given, check_options_fit_kind, parse_options
 from redmq_server.model.records import (
     BindingRecord,
     ChannelRecord,
@@ -261,14 +268,14 @@ class QueueEntry(Declarable, kw_only=True):
 
     def record(self, vhost: str) -> ChannelRecord:
         arguments = self.table()
-        if "stream" in (self.type, arguments.get("x-queue-type")):
-            raise Lacking("RedMQ has no streams")
-        if self.type == "quorum":
-            arguments = {"x-queue-type": "quorum"} | arguments
+        if self.type in ("quorum", "stream") and self.redmq.arguments is None:
+            arguments = {"x-queue-type": self.type} | arguments
+        check_queue_arguments(arguments)
         options = channel_options(arguments)
         if self.redmq.options is not None:
             options = checked_table(self.redmq.options)
         parse_options(options)
+        check_options_fit_kind(self.name, options)
         declared = Declared(self.durable, self.auto_delete, arguments)
         plain = self.redmq.native and declared == Declared()
         name = check_name(self.name, "queue")

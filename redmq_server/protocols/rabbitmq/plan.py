@@ -9,7 +9,7 @@ from redmq_client.protocol.errors import Conflict, Invalid, RedMQError, UnknownH
 from redmq_client.protocol.names import PRIVATE_PREFIX
 from redmq_server.auth.logins import GUEST
 from redmq_server.broker import Admin
-from redmq_server.model.arguments import channel_options, check_same_channel, check_same_exchange
+from redmq_server.model.arguments import channel_options, check_same_channel, check_same_exchange, is_stream
 from redmq_server.model.records import (
     BindingRecord,
     ChannelRecord,
@@ -187,6 +187,8 @@ def _merged_exchange(old: ExchangeRecord, new: ExchangeRecord) -> ExchangeRecord
 def _merged_channel(old: ChannelRecord, new: ChannelRecord) -> ChannelRecord:
     if old.owner:
         raise Conflict("a connection has a private channel of that name")
+    if is_stream(old) != is_stream(new):
+        raise Conflict(f"it is {'' if is_stream(old) else 'not '}a stream now")
     if old.declared and new.declared:
         check_same_channel(old.name, old.vhost, old.declared, new.declared)
         # As with a declare, the same arguments do not undo later changes to the options.
