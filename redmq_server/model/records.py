@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
+from redmq_client.protocol.envelope import Kind
 from redmq_server.model.options import Given
 
 DestinationKind = Literal["channel", "broadcast", "exchange"]
@@ -206,6 +207,26 @@ class PolicyRecord(BaseRecord, frozen=True, tag="policy"):
         return (self.vhost, self.name, "operator") if self.operator else (self.vhost, self.name)
 
 
+class ScheduleRecord(BaseRecord, frozen=True, tag="schedule"):
+    """A message that is sent by `cron` or `every` so many seconds, with the rights of `user`."""
+
+    vhost: str
+    name: str
+    user: str
+    exchange: str
+    key: str
+    body: bytes
+    kind: Kind = "bytes"
+    # A MessagePack map, or empty.
+    headers: bytes = b""
+    cron: str | None = None
+    every: float | None = None
+    timezone: str = "UTC"
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.vhost, self.name)
+
+
 LimitRecord = VhostLimitRecord | UserLimitRecord
 
 
@@ -222,6 +243,7 @@ Record = (
     | VhostLimitRecord
     | UserLimitRecord
     | NoGuestRecord
+    | ScheduleRecord
 )
 
 

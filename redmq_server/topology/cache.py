@@ -14,6 +14,7 @@ from redmq_server.model.records import (
     NoGuestRecord,
     PolicyRecord,
     Record,
+    ScheduleRecord,
     TombstoneRecord,
     TopicGrantRecord,
     UserLimitRecord,
@@ -40,6 +41,7 @@ RECORD_ORDER = (
     # Before the grant that it narrows, so that an import never leaves a user unrestricted for a moment.
     TopicGrantRecord,
     GrantRecord,
+    ScheduleRecord,
 )
 
 
@@ -61,6 +63,8 @@ class TopologyCache:
         self.channel_removed: Signal[ChannelRecord] = Signal()
         self.tap_removed: Signal[BindingRecord] = Signal()
         self.policies_changed: Signal[Vhost] = Signal()
+        # After it was put or removed.
+        self.schedule_changed: Signal[ScheduleRecord] = Signal()
         # With the user's name.
         self.access_changed: Signal[str] = Signal()
 
@@ -150,6 +154,9 @@ class TopologyCache:
             case GrantRecord():
                 self.vhosts[record.vhost].grants[record.user] = record
                 self.access_changed.emit(record.user)
+            case ScheduleRecord():
+                self.vhosts[record.vhost].schedules[record.name] = record
+                self.schedule_changed.emit(record)
             case PolicyRecord():
                 self.vhosts[record.vhost].policies_of(operator=record.operator)[record.name] = record
                 self._policies_changed(self.vhosts[record.vhost])
@@ -183,6 +190,9 @@ class TopologyCache:
             case GrantRecord():
                 self.vhosts[record.vhost].grants.pop(record.user, None)
                 self.access_changed.emit(record.user)
+            case ScheduleRecord():
+                self.vhosts[record.vhost].schedules.pop(record.name, None)
+                self.schedule_changed.emit(record)
             case PolicyRecord():
                 self.vhosts[record.vhost].policies_of(operator=record.operator).pop(record.name, None)
                 self._policies_changed(self.vhosts[record.vhost])

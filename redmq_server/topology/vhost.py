@@ -15,6 +15,7 @@ from redmq_server.model.records import (
     GrantRecord,
     PolicyRecord,
     Record,
+    ScheduleRecord,
     TopicGrantRecord,
     UserRecord,
     VhostLimitRecord,
@@ -50,11 +51,12 @@ class Vhost:
         self.policies: dict[str, PolicyRecord] = {}
         self.operator_policies: dict[str, PolicyRecord] = {}
         self.limits: dict[str, VhostLimitRecord] = {}
+        self.schedules: dict[str, ScheduleRecord] = {}
         # Views of the router's index: bindings and taps, by exchange and by the kind and name of their destination.
         self.bindings_from: Mapping[str, Bindings] = router.index.by_source
         self.bindings_to: Mapping[tuple[str, str], Bindings] = router.index.by_destination
         self.taps: Mapping[str, BindingRecord] = router.index.taps
-        self.built_in = {exchange.name: exchange for exchange in router.exchanges()}
+        self.built_in = router.built_in
         router.has_channel = self.channels.__contains__
 
     def channel(self, name: str) -> ChannelRecord:
@@ -85,6 +87,8 @@ class Vhost:
                 return like if self.has_binding(like) else None
             case ChannelRecord():
                 return self.channels.get(like.name)
+            case ScheduleRecord():
+                return self.schedules.get(like.name)
             case _:
                 return None
 
@@ -112,6 +116,7 @@ class Vhost:
         for grants in self.topic_grants.values():
             yield from grants.values()
         yield from self.grants.values()
+        yield from self.schedules.values()
 
     def require_room(self, names: Collection[str]) -> None:
         """Raise if creating these channels would pass `max-queues`."""

@@ -70,14 +70,14 @@ class Admin:
 
     @property
     def sees_all(self) -> bool:
-        return sees_all(self._cache.users.get(self.user))
+        return sees_all(self._editor.account)
 
     def require_administrator(self) -> None:
         self._editor.require_administrator()
 
     def require_listing(self) -> None:
         """Raise unless the user may use the HTTP API and listings."""
-        require_listing(self.user, self._cache.users.get(self.user))
+        require_listing(self.user, self._editor.account)
 
     def require_same_password(self, logged_in: UserRecord) -> None:
         require_same_password(logged_in, self._cache.users)

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from redmq_client.protocol.errors import AccessDenied, Conflict, NotFound
-from redmq_server.auth.tags import can_administer, is_administrator
+from redmq_server.auth.tags import ADMINISTRATOR, can_administer, is_administrator
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import Change, Record, UserRecord
 from redmq_server.topology.sync import Decide, Topology
 from redmq_server.topology.validation import place_records
+
+# The name under which the server itself administers, as it does at start-up. No user can have it.
+SERVER = ""
+_SERVER_ACCOUNT = UserRecord(SERVER, "", tags=(ADMINISTRATOR,))
 
 # Raises unless the user may make the change.
 Authorize = Callable[[], None]
@@ -24,7 +28,7 @@ class Editor:
 
     @property
     def account(self) -> UserRecord | None:
-        return self.cache.users.get(self.user)
+        return _SERVER_ACCOUNT if self.user == SERVER else self.cache.users.get(self.user)
 
     def require_administrator(self) -> None:
         if not is_administrator(self.account):

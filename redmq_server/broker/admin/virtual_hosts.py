@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from redmq_server.auth.tags import clean_tags
-from redmq_server.broker.admin.editor import Editor
+from redmq_server.broker.admin.editor import SERVER, Editor
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.model.records import Change, GrantRecord, VhostRecord
 from redmq_server.topology.cache import in_order
@@ -41,8 +41,9 @@ class VirtualHosts:
         def decide() -> Change | None:
             nonlocal old
             if (old := self._cache.vhosts.get(name)) is None:
-                grant = GrantRecord(name, self._editor.user, ".*", ".*", ".*")
-                return self._editor.placing([VhostRecord(name, **changes), grant])
+                user = self._editor.user
+                grants = [] if user == SERVER else [GrantRecord(name, user, ".*", ".*", ".*")]
+                return self._editor.placing([VhostRecord(name, **changes), *grants])
             new = replace(old.record, **changes)
             return None if new == old.record else self._editor.placing([new])
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from redmq_server.broker import Session
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import Command
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.traffic import ACK, ACK_FIELDS
 from redmq_server.protocols.amqp.consumers import Consumers
 from redmq_server.protocols.amqp.deliveries import Deliveries

@@ -8,12 +8,12 @@ from typing import Any
 
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker import Gateway, Session
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.amqp.channel import Channel, ChannelEvents
 from redmq_server.protocols.amqp.codec.frames import HEARTBEAT_FRAME, MIN_FRAME_BYTES, method_frame
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import PREAMBLE, Parser
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.errors import translate
 from redmq_server.protocols.amqp.handshake import FRAME_MAX, Handshake
 from redmq_server.protocols.amqp.heartbeat import Heartbeat

@@ -5,10 +5,10 @@ from typing import Any
 
 from redmq_client.protocol.errors import Invalid, NotFound, RedMQError
 from redmq_server.broker import Credit, Session
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.elements import decode_element
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
 from redmq_server.protocols.amqp.codec.frames import method_frame
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.declarations import MAX_COUNT, new_name
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.incoming import REPLY_TO

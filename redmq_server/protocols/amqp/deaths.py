@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redmq_client.protocol.envelope import Content, Death
-from redmq_server.protocols.amqp.codec.fields import encode_value, split_array, split_table
+from redmq_server.model.amqp.fields import encode_value, split_array, split_table
 
 _REASONS = {"attempts": "delivery_limit", "overflow": "maxlen"}
 _SUMMARY = (b"reason", b"queue", b"exchange")

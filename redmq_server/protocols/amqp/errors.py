@@ -5,7 +5,7 @@ from typing import Any
 
 from redmq_client.protocol import errors
 from redmq_server.broker import Session
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
+from redmq_server.model.amqp.replies import AmqpError, Reply
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from redmq_client.protocol.errors import AccessDenied
 from redmq_server.broker import Gateway
+from redmq_server.model.amqp.fields import decode_table
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.records import UserRecord
-from redmq_server.protocols.amqp.codec.fields import decode_table
 from redmq_server.protocols.amqp.codec.frames import MIN_FRAME_BYTES, PROTOCOL_HEADER
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.heartbeat import Heartbeat
 from redmq_server.protocols.amqp.output import Output
 from redmq_server.protocols.rabbitmq.version import RABBITMQ_VERSION

@@ -8,11 +8,11 @@ from msgspec import Raw
 from redmq_client.protocol.envelope import NO_HEADERS, Kind
 from redmq_client.protocol.errors import Invalid, TooLarge
 from redmq_client.protocol.names import check_name
+from redmq_server.model.amqp.fields import decode_table, join_table, split_table
+from redmq_server.model.amqp.properties import join_properties, split_properties
 from redmq_server.model.limits import Limits
 from redmq_server.model.options import MAX_SECONDS
 from redmq_server.model.sending import AmqpExtras
-from redmq_server.protocols.amqp.codec.fields import decode_table, join_table, split_table
-from redmq_server.protocols.amqp.codec.properties import join_properties, split_properties
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 GROUP_HEADER = "x-group"

@@ -6,9 +6,9 @@ from typing import Any
 
 from redmq_client.protocol.errors import Invalid, Locked, NotFound
 from redmq_server.broker import Session
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.sending import SendMode
 from redmq_server.protocols.amqp import declarations
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.consumers import Consumers
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.errors import reword

@@ -3,8 +3,8 @@
 from typing import Any
 
 from redmq_client.protocol.envelope import Element, decode_headers
-from redmq_server.protocols.amqp.codec.fields import encode_table, split_table
-from redmq_server.protocols.amqp.codec.properties import join_properties, split_properties
+from redmq_server.model.amqp.fields import encode_table, split_table
+from redmq_server.model.amqp.properties import join_properties, split_properties
 from redmq_server.protocols.amqp.deaths import add_deaths, milliseconds
 from redmq_server.protocols.amqp.incoming import GROUP_HEADER
 

@@ -16,11 +16,11 @@ from redmq_client.protocol.errors import (
 from redmq_server.auth.permissions import Permissions
 from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import PASSING_ERRORS, Session
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
 from redmq_server.protocols.amqp.codec.frames import END, METHOD, method_frame
 from redmq_server.protocols.amqp.codec.methods import METHODS
 from redmq_server.protocols.amqp.codec.parser import PUBLISH
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.traffic import IMMEDIATE, MANDATORY, decode_publish
 from redmq_server.protocols.amqp.errors import reword
 from redmq_server.protocols.amqp.incoming import SendFields, read_properties

@@ -71,7 +71,7 @@ class Plan:
             return
         if item.section not in GLOBAL_SECTIONS and not self._has_vhost(item.vhost):
             raise self._missing("vhosts", "", item.vhost, "virtual host")
-        old = self._cache.find(record)
+        old = None if self._hides_a_handlers_own(record) else self._cache.find(record)
         if old is None:
             self._check(record)
             self.created[item.section] += 1
@@ -111,6 +111,14 @@ class Plan:
         if declared is record.declared:
             return record
         return replace(record, declared=declared, options=as_stored(channel_options(declared.arguments)))
+
+    def _hides_a_handlers_own(self, record: Record) -> bool:
+        """In RabbitMQ, `topic` or `broadcast` is a name like any other."""
+        if not (isinstance(record, ExchangeRecord) and record.declared):
+            return False
+        vhost = self._cache.vhost_or_blank(record.vhost)
+        own = vhost.built_in.get(record.name)
+        return own is not None and own.handler == record.name and record.name not in vhost.exchanges
 
     def _has_vhost(self, name: str) -> bool:
         return name in self._cache.vhosts or (VhostRecord, name) in self._seen

@@ -10,9 +10,7 @@ import pika.spec
 import pytest
 
 from redmq_client.protocol.errors import Invalid
-from redmq_server.model.limits import Limits
-from redmq_server.protocols.amqp.codec import frames
-from redmq_server.protocols.amqp.codec.fields import (
+from redmq_server.model.amqp.fields import (
     Encoded,
     decode_table,
     encode_table,
@@ -20,10 +18,12 @@ from redmq_server.protocols.amqp.codec.fields import (
     long_string,
     split_table,
 )
+from redmq_server.model.amqp.properties import join_properties, split_properties
+from redmq_server.model.amqp.replies import AmqpError, Reply
+from redmq_server.model.limits import Limits
+from redmq_server.protocols.amqp.codec import frames
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, encode_method
 from redmq_server.protocols.amqp.codec.parser import UNFINISHED_BODIES, Parser
-from redmq_server.protocols.amqp.codec.properties import join_properties, split_properties
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.traffic import ACK_FIELDS, IMMEDIATE, DeliveryEncoder, decode_publish
 from redmq_server.protocols.amqp.incoming import read_properties
 from tests.protocols.amqp.mangling import conversation, mangle

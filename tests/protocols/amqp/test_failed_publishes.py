@@ -3,9 +3,9 @@
 import pytest
 
 from redmq_client import Client
-from redmq_server.protocols.amqp.codec.fields import decode_table
+from redmq_server.model.amqp.fields import decode_table
+from redmq_server.model.amqp.properties import split_properties
 from redmq_server.protocols.amqp.codec.frames import method_frame
-from redmq_server.protocols.amqp.codec.properties import split_properties
 from tests.protocols.amqp.wire import Wire, pack_properties, publish_frames
 from tests.support.server import Server
 from tests.support.wait import wait_until

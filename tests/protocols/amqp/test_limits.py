@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
+from redmq_server.model.amqp.fields import Encoded, long_string
 from redmq_server.protocols.amqp.codec import frames
-from redmq_server.protocols.amqp.codec.fields import Encoded, long_string
 from redmq_server.protocols.amqp.consumers import KEPT_GETTERS
 from tests.protocols.amqp.lab import Lab
 from tests.protocols.amqp.wire import END_OF_STREAM, Wire, pack_properties, publish_frames

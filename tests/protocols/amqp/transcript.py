@@ -4,8 +4,8 @@ import re
 import zlib
 from pathlib import Path
 
-from redmq_server.protocols.amqp.codec.fields import decode_value, split_array, split_table
-from redmq_server.protocols.amqp.codec.properties import split_properties
+from redmq_server.model.amqp.fields import decode_value, split_array, split_table
+from redmq_server.model.amqp.properties import split_properties
 
 EXPECTED = Path(__file__).parent / "expected"
 MADE_UP = re.compile(r"(amq\.gen-|amq\.ctag-|amq\.rabbitmq\.reply-to\.)[\w+/=.-]+")

@@ -3,10 +3,10 @@
 import socket
 from typing import NamedTuple
 
+from redmq_server.model.amqp.fields import encode_table
+from redmq_server.model.amqp.properties import join_properties
 from redmq_server.protocols.amqp.codec import frames
-from redmq_server.protocols.amqp.codec.fields import encode_table
 from redmq_server.protocols.amqp.codec.methods import decode_method
-from redmq_server.protocols.amqp.codec.properties import join_properties
 
 CAPABILITIES = {"authentication_failure_close": True, "consumer_cancel_notify": True, "connection.blocked": True}
 WITH_CONTENT = {"basic.deliver", "basic.return", "basic.get-ok"}

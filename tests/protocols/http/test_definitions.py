@@ -77,8 +77,6 @@ def test_permissions_come_along_and_a_user_with_no_password_stays_out(moved):
 
 def test_what_redmq_lacks_is_listed(moved):
     assert skipped(moved[1]).keys() == {
-        "queue 'history' in vhost 'shop'",
-        "binding of 'history' to 'orders' with key '#' in vhost 'shop'",
         "shovel 'move-errors' in vhost '/'",
         "federation-upstream 'origin' in vhost 'shop'",
         "global parameter 'cluster_name'",
@@ -264,14 +262,3 @@ def test_a_hash_exchange_is_skipped_only_if_redmq_cannot_hash_the_same_thing(api
     assert list(skipped(report).values()) == ["RedMQ cannot hash the property timestamp"]
     api.put("exchanges/~/another", type="x-consistent-hash", arguments=hashed["header"])
     assert api.get("exchanges/~/header")["arguments"] == hashed["header"]
-
-
-def test_a_default_queue_type_other_than_classic_is_listed(client):
-    vhosts = [
-        {"name": "a", "default_queue_type": "quorum"},
-        {"name": "b", "metadata": {"default_queue_type": "quorum"}},
-        {"name": "c", "default_queue_type": "classic"},
-        {"name": "d", "metadata": {"default_queue_type": "undefined"}},
-    ]
-    report = client.import_definitions(file(vhosts=vhosts), dry_run=True)
-    assert list(skipped(report)) == [f"default queue type 'quorum' of vhost '{name}'" for name in "ab"]

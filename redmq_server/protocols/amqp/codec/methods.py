@@ -3,7 +3,7 @@
 import struct
 from typing import Any, NamedTuple
 
-from redmq_server.protocols.amqp.codec.fields import (
+from redmq_server.model.amqp.fields import (
     LONG,
     decode_table,
     encode_table,

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Generator, Iterator
 from io import BytesIO
 
+from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.frames import (
     BASIC_CLASS,
     BODY,
@@ -21,7 +22,6 @@ from redmq_server.protocols.amqp.codec.frames import (
     PROTOCOL_HEADER,
 )
 from redmq_server.protocols.amqp.codec.methods import METHODS, method_ids
-from redmq_server.protocols.amqp.codec.replies import AmqpError, Reply
 
 PUBLISH = METHODS["basic.publish"]
 # How many bodies of the largest size may be part-way in at once, over all of a connection's channels.

@@ -2,7 +2,7 @@
 
 import struct
 
-from redmq_server.protocols.amqp.codec.fields import malformed, short_string
+from redmq_server.model.amqp.fields import malformed, short_string
 from redmq_server.protocols.amqp.codec.frames import BASIC_CLASS, BODY, END, FRAME_OVERHEAD, HEADER, METHOD, body_frames
 from redmq_server.protocols.amqp.codec.methods import METHODS
 

@@ -1,7 +1,7 @@
 """Dead-letter exchanges, and the history that they write in `x-death`."""
 
-from redmq_server.protocols.amqp.codec.fields import split_table
-from redmq_server.protocols.amqp.codec.properties import split_properties
+from redmq_server.model.amqp.fields import split_table
+from redmq_server.model.amqp.properties import split_properties
 
 
 def _with_dead_letters(lab, arguments=None, **flags):

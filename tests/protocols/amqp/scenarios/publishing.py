@@ -2,7 +2,7 @@
 
 import random
 
-from redmq_server.protocols.amqp.codec.fields import Encoded
+from redmq_server.model.amqp.fields import Encoded
 from tests.protocols.amqp.wire import pack_properties
 
 EVERY_TYPE = {
