@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from redmq_client.client import Channel, Client, Listener
-from redmq_client.message import AsyncMessage, Message, Snapshot
+from redmq_client.message import AsyncMessage, Message
 from redmq_client.outgoing import Receipt, SendOptions, Summary
 from redmq_client.protocol.envelope import Death
 from redmq_client.protocol.errors import (
@@ -31,6 +31,7 @@ from redmq_client.protocol.errors import (
     Unroutable,
 )
 from redmq_client.shared import ChannelOptions
+from redmq_client.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from redmq_client.async_client import AsyncChannel, AsyncClient, AsyncListener

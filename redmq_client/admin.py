@@ -8,12 +8,12 @@ import msgspec
 from redmq_client import shared
 from redmq_client.core.connection import Connection
 from redmq_client.core.operation import Driver, Op, Wait, operation
-from redmq_client.message import Snapshot
 from redmq_client.outgoing import Address, Receipt, SendOptions, encode_body, exact_json
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
 from redmq_client.protocol.wire import Argument, decode_elements
 from redmq_client.shared import Arguments
+from redmq_client.snapshot import Snapshot
 
 Listing = list[dict[str, Any]]
 

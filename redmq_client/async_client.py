@@ -13,13 +13,15 @@ from redmq_client import shared
 from redmq_client.admin import BaseClient
 from redmq_client.core.operation import Awaiting, Op
 from redmq_client.core.read_ahead import ReadAhead
-from redmq_client.core.send_pipeline import Item
+from redmq_client.core.send_pipeline import Item, SendPipeline
 from redmq_client.drivers.awaiting import AwaitingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
 from redmq_client.message import AsyncMessage
 from redmq_client.outgoing import Address, SendOptions, Summary
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
 from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
+from redmq_client.tracing import within
+from redmq_client.typed import Decode, decoder
 from redmq_client.url import Path, locate
 
 Items = Iterable[Item] | AsyncIterable[Item]
@@ -47,13 +49,15 @@ class AsyncClient(BaseClient, _Opening):
         self,
         url: str | None = None,
         *,
+        name: str | None = None,
+        vhost: bool = True,
         timeout: float = 30,
         ca: Path | None = None,
         cert: Path | None = None,
         key: Path | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self._driver = AwaitingDriver(locate(url, tls, ca=ca, cert=cert, key=key), timeout)
+        self._driver = AwaitingDriver(locate(url, tls, name, vhost, ca=ca, cert=cert, key=key), timeout)
         self._connection = self._driver.connection
         follow_forks(self._driver)
 
@@ -115,7 +119,7 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
 
     async def receive(self, timeout: float | None = None) -> AsyncMessage | None:
         taken = await self._driver.run(self._receive(timeout))
-        return AsyncMessage(*taken) if taken else None
+        return self._traced(AsyncMessage)(*taken) if taken else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> "AsyncLoop":
         return AsyncLoop(self._driver, self._read_ahead(AsyncMessage, limit, idle), self._once_open)
@@ -123,8 +127,9 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
     def __aiter__(self) -> "AsyncLoop":
         return self.messages()
 
-    async def consume(self, callback: Callable[[AsyncMessage], object], threads: int = 1) -> None:
+    async def consume(self, callback: Callable[[AsyncMessage], object], threads: int = 1, *, type: Any = None) -> None:  # noqa: A002
         """`threads` is the number of tasks that run the callback, which is usually a coroutine function."""
+        decode = None if type is None else decoder(type)
         loops = [self.messages() for _ in shared.workers(callback, threads)]
         # A job can raise CancelledError by itself, so only this task can tell whether `consume` was cancelled.
         task = asyncio.current_task()
@@ -140,7 +145,7 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
 
         async def work(messages: AsyncLoop) -> None:
             try:
-                await self._work(messages, callback, cancelled)
+                await self._work(messages, callback, decode, cancelled)
             finally:
                 stop()
 
@@ -157,13 +162,23 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
         await self._driver.run(self._close(error))
 
     async def _work(
-        self, messages: "AsyncLoop", callback: Callable[[AsyncMessage], object], cancelled: Callable[[], bool]
+        self,
+        messages: "AsyncLoop",
+        callback: Callable[[AsyncMessage], object],
+        decode: Decode | None,
+        cancelled: Callable[[], bool],
     ) -> None:
         worker = cast("asyncio.Task[None]", asyncio.current_task())
         try:
             async for message in messages:
                 try:
-                    if inspect.isawaitable(result := callback(message)):
+                    if decode and not shared.fits(self.name, message, decode):
+                        continue
+                    if span := message._origin.span:
+                        with within(span):
+                            if inspect.isawaitable(result := callback(message)):
+                                await result
+                    elif inspect.isawaitable(result := callback(message)):
                         await result
                     if worker.cancelling() and not cancelled():
                         # The job has cancelled its own task. That must strike here, not in the wait for the next.
@@ -232,7 +247,7 @@ class AsyncListener(BaseListener[AwaitingDriver], _Opening):
         if not self._opened:
             raise RedMQError("the listener is not open: use `async with client.listen(...)`, or await it")
         element = await self._driver.run(self._receive(timeout))
-        return AsyncMessage(element, self._subscription) if element else None
+        return AsyncMessage(element, self._origin(element)) if element else None
 
     async def messages(self, limit: int | None = None, idle: float | None = None) -> AsyncIterator[AsyncMessage]:
         for _ in range(sys.maxsize if limit is None else limit):
@@ -255,6 +270,11 @@ class AsyncListener(BaseListener[AwaitingDriver], _Opening):
 async def _send_many(driver: AwaitingDriver, channel: str | None, items: Items, options: SendOptions) -> Summary:
     await driver.start()
     pipeline = shared.send_pipeline(driver.connection, channel, options)
+    with pipeline.traced():
+        return await _draw_all(driver, pipeline, items)
+
+
+async def _draw_all(driver: AwaitingDriver, pipeline: SendPipeline, items: Items) -> Summary:
     try:
         if isinstance(items, AsyncIterable):
             async for item in items:

@@ -23,6 +23,8 @@ from redmq_client.message import Message
 from redmq_client.outgoing import Address, SendOptions, Summary
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
 from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
+from redmq_client.tracing import within
+from redmq_client.typed import Decode, decoder
 from redmq_client.url import Path, locate
 
 _open_drivers: "weakref.WeakSet[BlockingDriver]" = weakref.WeakSet()
@@ -33,6 +35,7 @@ class Client(BaseClient, Blocking):
 
     `url` defaults to $REDMQ_URL, then to redmq://localhost:6672. A call raises `Unavailable` once no broker has
     answered for `timeout` seconds. `ca`, `cert` and `key` are PEM files for redmqs://, and `tls` replaces them.
+    Listings show the connection's `name`. With `vhost=False` it enters no virtual host, and can only administer.
     """
 
     _driver: BlockingDriver
@@ -41,13 +44,15 @@ class Client(BaseClient, Blocking):
         self,
         url: str | None = None,
         *,
+        name: str | None = None,
+        vhost: bool = True,
         timeout: float = 30,
         ca: Path | None = None,
         cert: Path | None = None,
         key: Path | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self._driver = BlockingDriver(locate(url, tls, ca=ca, cert=cert, key=key), timeout)
+        self._driver = BlockingDriver(locate(url, tls, name, vhost, ca=ca, cert=cert, key=key), timeout)
         self._connection = self._driver.connection
         follow_forks(self._driver)
         try:
@@ -113,7 +118,7 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
     def receive(self, timeout: float | None = None) -> Message | None:
         """One message, or None after `timeout` seconds. Nothing is read ahead."""
         taken = self._driver.run(self._receive(timeout))
-        return Message(*taken) if taken else None
+        return self._traced(Message)(*taken) if taken else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
         """Stream at most `limit` messages, until none has come for `idle` seconds."""
@@ -122,8 +127,12 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
     def __iter__(self) -> Generator[Message, None, None]:
         return self.messages()
 
-    def consume(self, callback: Callable[[Message], object], threads: int = 1) -> None:
-        """Call `callback` with each message, until SIGTERM or `stop()`. Ack on return; log and retry on exception."""
+    def consume(self, callback: Callable[[Message], object], threads: int = 1, *, type: Any = None) -> None:  # noqa: A002
+        """Call `callback` with each message, until SIGTERM or `stop()`. Ack on return; log and retry on exception.
+
+        With a `type`, each `message.body` is decoded as that, and one that does not fit is rejected.
+        """
+        decode = None if type is None else decoder(type)
         loops = [self._read_ahead(Message) for _ in shared.workers(callback, threads)]
         errors: list[BaseException] = []
 
@@ -133,7 +142,7 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
 
         def work(loop: ReadAhead[Message]) -> None:
             try:
-                self._work(loop, callback)
+                self._work(loop, callback, decode)
             except BaseException as error:
                 errors.append(error)
                 stop()
@@ -173,11 +182,17 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
             else:
                 driver.run(loop.leave())
 
-    def _work(self, loop: ReadAhead[Message], callback: Callable[[Message], object]) -> None:
+    def _work(self, loop: ReadAhead[Message], callback: Callable[[Message], object], decode: Decode | None) -> None:
         with closing(self._iterate(loop)) as messages:
             for message in messages:
                 try:
-                    result = callback(message)
+                    if decode and not shared.fits(self.name, message, decode):
+                        continue
+                    if span := message._origin.span:
+                        with within(span):
+                            result = callback(message)
+                    else:
+                        result = callback(message)
                 except BaseException as error:
                     shared.callback_raised(self.name, message, error)
                     continue
@@ -195,7 +210,7 @@ class Listener(BaseListener[BlockingDriver], Blocking):
     def receive(self, timeout: float | None = None) -> Message | None:
         """The next copy, or None after `timeout` seconds. A copy needs no ack."""
         element = self._driver.run(self._receive(timeout))
-        return Message(element, self._subscription) if element else None
+        return Message(element, self._origin(element)) if element else None
 
     def messages(self, limit: int | None = None, idle: float | None = None) -> Generator[Message, None, None]:
         """At most `limit` copies, until none has come for `idle` seconds."""
@@ -216,14 +231,15 @@ class Listener(BaseListener[BlockingDriver], Blocking):
 
 def _send_many(driver: BlockingDriver, pipeline: SendPipeline, items: Iterable[Item]) -> Summary:
     iterator = iter(items)
-    try:
-        while not pipeline.failed and pipeline.draw(iterator):
-            driver.run(pipeline.advance())
-    except Exception:
-        # The iterable's own error. What it gave before that still deserves an outcome.
-        driver.run(pipeline.finish())
-        raise
-    return driver.run(pipeline.finish())
+    with pipeline.traced():
+        try:
+            while not pipeline.failed and pipeline.draw(iterator):
+                driver.run(pipeline.advance())
+        except Exception:
+            # The iterable's own error. What it gave before that still deserves an outcome.
+            driver.run(pipeline.finish())
+            raise
+        return driver.run(pipeline.finish())
 
 
 def _close(driver: BlockingDriver, error: BaseException | None) -> None:

@@ -1,22 +1,22 @@
 """A message as the application sees it."""
 
+import traceback
 from types import TracebackType
 from typing import Any, Literal, Protocol, Self, Unpack
 
-from msgspec import Struct
-
 from redmq_client.core import log
 from redmq_client.core.operation import Op
+from redmq_client.core.requests import tell_failure
 from redmq_client.core.sender import Sender
 from redmq_client.interruptions import is_failure
 from redmq_client.outgoing import Receipt, SendOptions, check_seconds
-from redmq_client.protocol.envelope import Death, Element, decode_body
 from redmq_client.protocol.errors import DeliveryLost, Invalid
-from redmq_client.protocol.views import address_of, headers_of
 from redmq_client.protocol.wire import Nack
+from redmq_client.snapshot import Snapshot
+from redmq_client.tracing import Processing
 
 _MAX_ERROR_CHARACTERS = 1000
-_UNREAD: Any = object()
+_MAX_TRACEBACK_CHARACTERS = 8000
 
 
 class Origin(Protocol):
@@ -24,105 +24,12 @@ class Origin(Protocol):
 
     sender: Sender
 
+    @property
+    def span(self) -> Processing | None:
+        """The message's own, if it is traced."""
+
     def ack(self, tag: int, urgent: bool) -> None: ...
     def settle(self, nack: Nack) -> None: ...
-
-
-class Snapshot(Struct, eq=False):
-    """What can be read of a message. `Client.peek` gives these. Times are seconds since 1970."""
-
-    _element: Element
-    _origin: Any = None
-    _tag: int = 0
-    _settled: bool = False
-    _body: Any = _UNREAD
-    _headers: dict[str, Any] | None = None
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id} to {self.address!r}, {len(self.raw)} bytes, attempt {self.attempt}>"
-
-    @property
-    def body(self) -> Any:
-        """The bytes, text or JSON value that was sent."""
-        content = self._element.content
-        if content.kind == "bytes":
-            return content.body
-        if self._body is _UNREAD:
-            self._body = decode_body(content.body, content.kind)
-        return self._body
-
-    @property
-    def raw(self) -> bytes:
-        """The body as it is stored."""
-        return self._element.content.body
-
-    @property
-    def headers(self) -> dict[str, Any]:
-        """The sender's headers, and on a dead letter `x-death`: its `deaths` as dicts."""
-        if self._headers is None:
-            self._headers = headers_of(self._element.content)
-        return self._headers
-
-    @property
-    def address(self) -> str:
-        return address_of(self._element.content)
-
-    @property
-    def exchange(self) -> str:
-        return self._element.content.exchange
-
-    @property
-    def key(self) -> str:
-        return self._element.content.key
-
-    @property
-    def id(self) -> str:
-        return self._element.id.hex()
-
-    @property
-    def sender(self) -> str | None:
-        """The sending channel, as the sender named it."""
-        return self._element.content.sender
-
-    @property
-    def user(self) -> str | None:
-        """The user that the sender had logged in as."""
-        return self._element.content.user
-
-    @property
-    def attempt(self) -> int:
-        return self._element.failures + 1
-
-    @property
-    def redelivered(self) -> bool:
-        """Whether a reader has had it before, if only by reading ahead."""
-        return self._element.redelivered
-
-    @property
-    def priority(self) -> int:
-        return self._element.priority
-
-    @property
-    def time(self) -> float:
-        """When it was stored."""
-        return self._element.stored / 1000
-
-    @property
-    def reply_to(self) -> str | None:
-        return self._element.content.reply_to
-
-    @property
-    def correlation_id(self) -> str | None:
-        return self._element.content.correlation_id
-
-    @property
-    def deaths(self) -> tuple[Death, ...]:
-        """Each channel that it has left as a dead letter, and why, latest first."""
-        return self._element.content.deaths
-
-    @property
-    def death(self) -> Death | None:
-        return self.deaths[0] if self.deaths else None
 
 
 class _Delivered(Snapshot, eq=False):
@@ -132,12 +39,25 @@ class _Delivered(Snapshot, eq=False):
         seconds = None if delay is None else check_seconds(delay, "delay")
         if not self._settled:
             self._settled = True
-            self._origin.settle(Nack(self._tag, kind, seconds, _error_text(error)))
+            text = _error_text(error)
+            if kind == "reject" and self._element.content.request:
+                tell_failure(self._origin.sender, self._element.content, error, text)
+            if self._origin.span and kind != "release":
+                self._origin.span.fail(kind if error is None else error)
+            self._origin.settle(Nack(self._tag, kind, seconds, text, _traceback_text(error)))
 
     def _abort(self, error: BaseException, failed: bool) -> None:
         """Settle after an exception, which a second one must not hide. An interruption is not the message's fault."""
         try:
-            self._settle("retry" if failed else "release", None, error)
+            if not failed:
+                self._settle("release", None, None)
+            elif not self._element.content.request:
+                self._settle("retry", None, error)
+            elif self._settled:
+                tell_failure(self._origin.sender, self._element.content, error, _error_text(error))
+            else:
+                # Its caller is told, and decides whether to ask again.
+                self._settle("reject", None, error)
         except DeliveryLost as lost:
             log.warning("%s", lost)
 
@@ -176,9 +96,13 @@ class Message(_Delivered, eq=False):
         return receipt
 
     def __enter__(self) -> Self:
+        if self._origin.span:
+            self._origin.span.enter()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._origin.span:
+            self._origin.span.leave(error)
         if error is None:
             self.ack()
         else:
@@ -207,9 +131,13 @@ class AsyncMessage(_Delivered, eq=False):
         return receipt
 
     async def __aenter__(self) -> Self:
+        if self._origin.span:
+            self._origin.span.enter()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._origin.span:
+            self._origin.span.leave(error)
         if error is None:
             await self.ack()
         else:
@@ -221,3 +149,11 @@ def _error_text(error: object) -> str | None:
         return None
     text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
     return text[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+
+
+def _traceback_text(error: object) -> str | None:
+    if not isinstance(error, BaseException) or error.__traceback__ is None:
+        return None
+    # The end has the frame that raised, so a long line is cut first, lest it push the frames out.
+    parts = [part[:_MAX_ERROR_CHARACTERS].rstrip("\n") for part in traceback.format_exception(error)]
+    return "\n".join(parts).encode(errors="backslashreplace").decode()[-_MAX_TRACEBACK_CHARACTERS:]

@@ -1,6 +1,7 @@
 """Turning what the application sends into a `Send`, and what the broker answers into a `Receipt`."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, TypedDict
 
 import msgspec
@@ -10,10 +11,13 @@ from redmq_client.protocol.envelope import NO_HEADERS, Extras, Kind, Send
 from redmq_client.protocol.errors import Invalid, RedMQError, TooLarge
 from redmq_client.protocol.names import check_name, split_address
 from redmq_client.protocol.wire import Failure, Outcome, Welcome
+from redmq_client.typed import encode_model, is_model, without_models
 
 Address = str | tuple[str, str]
 
 _NO_EXTRAS = Extras()
+_BINARY = (bytes, bytearray, memoryview)
+_PLAIN = frozenset([dict, list, int, float, bool, type(None)])
 _MAX_SECONDS = 100 * 365 * 86_400
 
 
@@ -23,9 +27,11 @@ class SendOptions(TypedDict, total=False):
     headers: Mapping[str, Any] | None
     mandatory: bool
     delay: float | None
+    at: datetime | None
     ttl: float | None
     priority: int | None
     dedupe: str | None
+    group: str | None
     reply_to: str | None
     correlation_id: str | None
 
@@ -65,10 +71,16 @@ def make_send(body: Any, address: Address, sender: str | None, options: SendOpti
 
 
 def encode_body(body: Any) -> tuple[bytes, Kind]:
-    if isinstance(body, bytes | bytearray | memoryview):
+    if isinstance(body, _BINARY):
         return bytes(body), "bytes"
     if not isinstance(body, str):
-        return exact_json(body, "body"), "json"
+        try:
+            return (exact_json(body, "body") if type(body) in _PLAIN else _encode_typed(body)), "json"
+        except Invalid:
+            # Few lists and dicts hold models, so only one that has failed is searched for them.
+            if type(body) not in _PLAIN:
+                raise
+        return _encode_typed(body), "json"
     try:
         return body.encode(), "text"
     except UnicodeEncodeError as error:
@@ -85,12 +97,16 @@ def encode_options(options: SendOptions, limits: Welcome) -> tuple[Raw, Extras |
     for name, value in rest.items():
         if name in ("delay", "ttl"):
             rest[name] = check_seconds(value, name)
+        elif name == "at":
+            rest[name] = check_moment(value, "at option")
         elif name == "mandatory":
             rest[name] = bool(value)
         elif name != "priority":
             check_name(value, f"{name} option")
         elif not isinstance(value, int) or isinstance(value, bool) or not 0 <= value <= 255:
             raise Invalid(f"the priority must be a whole number from 0 to 255, not {value!r:.40}")
+    if "at" in rest and "delay" in rest:
+        raise Invalid("a send takes either `delay` or `at`, not both")
     extras = Extras(**rest)
     return headers, None if extras == _NO_EXTRAS else extras
 
@@ -101,8 +117,30 @@ def check_seconds(value: Any, what: str) -> float:
     return float(value)
 
 
+def check_moment(value: Any, what: str) -> float:
+    """Seconds since 1970. A datetime with no zone is local time, as everywhere in Python."""
+    if not isinstance(value, datetime):
+        raise Invalid(f"the {what} must be a datetime, not {value!r:.40}")
+    try:
+        return max(0.0, value.timestamp())
+    except (ValueError, OverflowError, OSError) as error:
+        raise Invalid(f"the {what} is out of range: {error}") from None
+
+
 def exact_json(value: Any, what: str) -> bytes:
     return _exact(msgspec.json, value, what, "lists, dicts with text keys, text, finite numbers, booleans and None")
+
+
+def _encode_typed(body: Any) -> bytes:
+    try:
+        if is_model(body):
+            return encode_model(body)
+        plain = without_models(body)
+    except RecursionError:
+        raise TooLarge("there is too much nesting in the body") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Invalid(f"cannot encode the body: {error}") from None
+    return exact_json(plain, "body")
 
 
 def _encode_headers(headers: Any, limits: Welcome) -> Raw:

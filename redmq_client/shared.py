@@ -1,6 +1,7 @@
 """The methods that the blocking and the asyncio classes share. With asyncio, each operation is awaited."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -12,14 +13,16 @@ from redmq_client.core.operation import Driver, Op, operation
 from redmq_client.core.private_channel import PrivateChannel
 from redmq_client.core.read_ahead import ReadAhead
 from redmq_client.core.reader import Reader
+from redmq_client.core.requests import check_reply
 from redmq_client.core.send_pipeline import SendPipeline
 from redmq_client.interruptions import is_ctrl_c, is_failure
 from redmq_client.message import AsyncMessage, Message
 from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json
 from redmq_client.protocol.envelope import Element
-from redmq_client.protocol.errors import Invalid, NoReply, RedMQError
+from redmq_client.protocol.errors import DeliveryLost, Invalid, NoReply, RedMQError
 from redmq_client.protocol.names import check_name, split_address
 from redmq_client.protocol.wire import Argument
+from redmq_client.typed import Decode
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Driver)
@@ -43,6 +46,8 @@ class ChannelOptions(TypedDict, total=False):
     single_active: bool
     dedupe_window: float
     expires: float | None
+    ack_timeout: float | None
+    rate: float | None
 
 
 class BaseChannel(Generic[D]):
@@ -133,7 +138,14 @@ class BaseChannel(Generic[D]):
     def _read_ahead(
         self, make: Callable[[Element, Reader, int], T], limit: int | None = None, idle: float | None = None
     ) -> ReadAhead[T]:
-        return ReadAhead(self._readers, self._connection.clock, make, self._prefetch, limit, idle)
+        return ReadAhead(self._readers, self._connection.clock, self._traced(make), self._prefetch, limit, idle)
+
+    def _traced(self, make: Callable[[Element, Reader, int], T]) -> Callable[[Element, Reader, int], T]:
+        """What makes messages, each with a span if the program is being traced."""
+        if not (tracer := self._connection.sender.tracer()):
+            return make
+        name = self.name
+        return lambda element, reader, tag: make(element, tracer.processing(name, element, reader, True), tag)
 
     def _request(self, body: Any, address: Address, timeout: float, options: SendOptions) -> Op[tuple[Element, Reader]]:
         return self._once_open(request(self._connection, body, address, self.name, timeout, options))
@@ -143,6 +155,7 @@ class BaseListener(Generic[D]):
     def __init__(self, driver: D, connection: Connection, address: Address, arguments: Arguments) -> None:
         self._driver = driver
         self._clock = connection.clock
+        self._exchange = split_address(address)[0]
         self._subscription = connection.subscription(*spell_binding(address, arguments))
 
     @property
@@ -156,6 +169,10 @@ class BaseListener(Generic[D]):
 
     def _receive(self, timeout: float | None) -> Op[Element | None]:
         return self._subscription.receive(deadline_after(self._clock, timeout))
+
+    def _origin(self, element: Element) -> Any:
+        tracer = self._subscription.sender.tracer()
+        return tracer.processing(self._exchange, element, self._subscription, False) if tracer else self._subscription
 
 
 def send_pipeline(connection: Connection, channel: str | None, options: SendOptions) -> SendPipeline:
@@ -171,8 +188,9 @@ def request(
     try:
         if (yield from connection.status.wait_until_ready(deadline)):
             options = {**options, "reply_to": (yield from replies.address()), "correlation_id": correlation_id}
-            yield from connection.sender.send(body, address, sender, options)
+            yield from connection.sender.send(body, address, sender, options, deadline)
             if reply := (yield from replies.wait(correlation_id, deadline)):
+                check_reply(reply[0].content)
                 return reply
         raise NoReply(f"no reply from {address!r} within {timeout:g} s")
     finally:
@@ -217,6 +235,18 @@ def workers(callback: object, count: int) -> range:
     if not isinstance(count, int) or count < 1:
         raise Invalid(f"threads must be a whole number from 1 up, not {count!r}")
     return range(count)
+
+
+def fits(channel: str, message: Message | AsyncMessage, decode: Decode) -> bool:
+    """Decode the message's body, or make it a dead letter, since no later attempt would fare better."""
+    try:
+        message._body = decode(message._element.content)
+    except Invalid as error:
+        log.error("message %s of channel %r is rejected: %s", message.id, channel, error)
+        with suppress(DeliveryLost):
+            message._settle("reject", None, error.with_traceback(None))
+        return False
+    return True
 
 
 def callback_raised(

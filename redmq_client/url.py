@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from redmq_client.protocol.errors import Invalid
+from redmq_client.protocol.names import check_name
 
 DEFAULT_URL = "redmq://localhost:6672"
 _DEFAULT_PORTS = {"redmq": 6672, "redmqs": 6671}
@@ -30,6 +31,10 @@ class Location:
     user: str | None
     password: str = field(repr=False)
     tls: ssl.SSLContext | None
+    # What listings call the connection.
+    name: str | None = None
+    # Whether to enter the virtual host, or only to log in.
+    enter: bool = True
 
     def __str__(self) -> str:
         user = f"{quote(self.user, safe='')}@" if self.user else ""
@@ -37,7 +42,13 @@ class Location:
         return f"{'redmqs' if self.tls else 'redmq'}://{user}{','.join(map(str, self.hosts))}{vhost}"
 
 
-def locate(url: str | None, tls: ssl.SSLContext | None = None, **files: Path | None) -> Location:
+def locate(
+    url: str | None,
+    tls: ssl.SSLContext | None = None,
+    name: str | None = None,
+    enter: bool = True,
+    **files: Path | None,
+) -> Location:
     """Read a URL. No error quotes it, since a mistyped URL may have its password anywhere."""
     scheme, _, rest = (url or os.environ.get("REDMQ_URL") or DEFAULT_URL).strip().partition("://")
     if scheme not in _DEFAULT_PORTS:
@@ -50,16 +61,22 @@ def locate(url: str | None, tls: ssl.SSLContext | None = None, **files: Path | N
         raise Invalid("the broker's URL needs user:password before its '@', with any '/', '?' or '@' percent-encoded")
     places = tuple(_host(host, _DEFAULT_PORTS[scheme]) for host in hosts.split(","))
     given: dict[str, Path] = dict(parse_qsl(query, keep_blank_values=True))
-    if given.keys() - _TLS_FILES:
-        raise Invalid(f"the query of the broker's URL may hold only {', '.join(_TLS_FILES)}")
-    given |= {name: path for name, path in files.items() if path is not None}
+    if given.keys() - {*_TLS_FILES, "name"}:
+        raise Invalid(f"the query of the broker's URL may hold only {', '.join(_TLS_FILES)} and name")
+    in_query = str(given.pop("name", "")) or None
+    name = in_query if name is None else name
+    if name is not None:
+        check_name(name, "connection's name")
+    if not isinstance(enter, bool):
+        raise Invalid("vhost is True or False; the URL's path names the virtual host")
+    given |= {kind: path for kind, path in files.items() if path is not None}
     if scheme == "redmq" and (tls or given):
         raise Invalid("TLS settings need a redmqs:// URL")
     if tls and given:
         raise Invalid("give either a TLS context or certificate files, not both")
     if scheme == "redmqs" and not tls:
         tls = _context(given)
-    return Location(places, unquote(vhost) or "/", unquote(user) or None, unquote(password), tls)
+    return Location(places, unquote(vhost) or "/", unquote(user) or None, unquote(password), tls, name, enter)
 
 
 def _host(text: str, default_port: int) -> Host:

@@ -31,6 +31,7 @@ from redmq_client.core.subscription import Subscription
 from redmq_client.core.writer import Writer
 from redmq_client.protocol import wire
 from redmq_client.protocol.errors import AccessDenied, Invalid, NotFound, RedMQError, Unavailable
+from redmq_client.tracing import find_tracer
 from redmq_client.url import Location
 
 # The broker remembers a send's outcome for ten minutes. A repeat must come well within that.
@@ -51,7 +52,8 @@ class Connection:
         self.status = Status(timeout, lambda: self.dialer.causes(), clock)  # noqa: PLW0108
         self.writer = Writer(driver)
         self.calls = Calls(self.status, self.writer, clock)
-        self.sender = Sender(self.status, self.writer, driver, clock)
+        tracer = functools.partial(find_tracer, lambda: self.dialer.host)
+        self.sender = Sender(self.status, self.writer, driver, clock, tracer, location.enter)
         self.restorer = Restorer(self.status, self.calls, self._become_ready)
         self._receivers: Receivers = {}
         self._lease = Lease(clock)
@@ -65,6 +67,7 @@ class Connection:
     # What the public classes use.
 
     def channel_readers(self, name: str) -> ChannelReaders:
+        self.sender.require_entered()
         open_reader = functools.partial(
             Reader, self.writer, self.calls, self.sender, self._receivers, self._lease, self.clock
         )
@@ -123,7 +126,10 @@ class Connection:
         self._quiet_ticks = 0
         where = self.location
         properties = {"product": "redmq_client", "host": socket.gethostname(), "pid": str(os.getpid())}
-        hello = wire.Hello(self._id, where.vhost, where.user, where.password, properties, [wire.MISSED_EVENT])
+        if where.name:
+            properties["name"] = where.name
+        events = [wire.MISSED_EVENT]
+        hello = wire.Hello(self._id, where.vhost, where.user, where.password, properties, events, where.enter)
         self.writer.output += wire.pack(b"MUX", wire.VERSION, wire.encode(hello))
 
     def feed(self, data: bytes | memoryview) -> None:

@@ -40,6 +40,8 @@ class ReaderState(enum.Enum):
 class Reader:
     """`ended` is called with it once the broker has no more to say about it."""
 
+    span = None
+
     def __init__(
         self,
         writer: Writer,

@@ -1,7 +1,8 @@
 """`send_many`: draws items, sends them in batches within a window, and keeps only totals."""
 
+import contextlib
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from redmq_client.core.clock import Clock
@@ -12,6 +13,7 @@ from redmq_client.outgoing import Address, Receipt, SendOptions, Summary, encode
 from redmq_client.protocol.envelope import Kind, Send
 from redmq_client.protocol.errors import Invalid, RedMQError
 from redmq_client.protocol.names import MAX_NAME_BYTES
+from redmq_client.tracing import Sending
 
 Item = tuple[Any, Address] | tuple[Any, Address, SendOptions]
 
@@ -28,12 +30,14 @@ class SendPipeline:
     """A driver calls `draw` without the lock, since the iterable may block, and runs `advance` whenever it says so."""
 
     def __init__(self, channel: str | None, options: SendOptions, sender: Sender, writer: Writer, clock: Clock) -> None:
+        sender.require_entered()
         self._sender = sender
         self._writer = writer
         self._clock = clock
         self._channel = channel
         self._options = options
         self._headers, self._extras = encode_options(options, sender.limits)
+        self._span: Sending | None = None
         self._drawn: list[Send] = []
         self._flush_deferred = False
         self._budget = _BATCH_BUDGET
@@ -47,6 +51,13 @@ class SendPipeline:
     @property
     def failed(self) -> bool:
         return bool(self._outcomes or self._refusal)
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[None]:
+        """One span covers the whole call, if the program is being traced."""
+        tracer = self._sender.tracer()
+        with tracer.sending(None) if tracer else contextlib.nullcontext() as self._span:
+            yield
 
     def draw(self, items: Iterable[Any]) -> bool:
         """Take items until it is time to `advance` (True), or until there are no more."""
@@ -123,6 +134,8 @@ class SendPipeline:
         # `draw` may be appending in another thread, so take exactly what was seen.
         if sends := self._drawn[:]:
             del self._drawn[: len(sends)]
+            if self._span:
+                self._span.stamp(sends)
             self._batches.append(self._sender.submit(sends))
 
     def _oldest_answered(self) -> bool:

@@ -4,17 +4,22 @@ Each send has a number, which it keeps when it is sent again on a new connection
 by that number, so a repeat is answered and not stored twice.
 """
 
+import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from redmq_client.core.clock import FOREVER, Clock
 from redmq_client.core.operation import Driver, Op, Wait
 from redmq_client.core.status import Status
 from redmq_client.core.writer import Writer
 from redmq_client.outgoing import Address, Receipt, SendOptions, make_send, read_outcome
-from redmq_client.protocol.envelope import Send, message_id
-from redmq_client.protocol.errors import RedMQError
+from redmq_client.protocol.envelope import Extras, Send, message_id
+from redmq_client.protocol.errors import Invalid, NoReply, RedMQError
 from redmq_client.protocol.wire import Failure, Outcome, Welcome, encode, pack
+from redmq_client.tracing import Tracer
 
 # Below the point at which the broker stops reading the connection, so that acks get through while sends are stuck.
 _WINDOW_SENDS = 4000
@@ -22,7 +27,7 @@ _WINDOW_BYTES = 24 * 2**20
 
 
 class Batch:
-    __slots__ = ("count", "first", "outcomes", "payload", "since")
+    __slots__ = ("count", "first", "outcomes", "payload", "request", "since")
 
     def __init__(self, first: int, sends: list[Send], since: float) -> None:
         self.first = first
@@ -30,10 +35,24 @@ class Batch:
         self.payload = encode(sends)
         self.since = since
         self.outcomes: list[Outcome] = []
+        # For a request: its send, and when its caller gives up.
+        self.request: tuple[Send, float] | None = None
 
 
 class Sender:
-    def __init__(self, status: Status, writer: Writer, driver: Driver, clock: Clock) -> None:
+    """`tracer` gives None unless the program is being traced. A client outside any virtual host has not `entered`."""
+
+    def __init__(
+        self,
+        status: Status,
+        writer: Writer,
+        driver: Driver,
+        clock: Clock,
+        tracer: Callable[[], Tracer | None],
+        entered: bool,
+    ) -> None:
+        self.tracer = tracer
+        self._entered = entered
         # What runs `send`, for a message that is asked to reply.
         self.driver = driver
         self.limits = Welcome(b"", 0, 0)
@@ -54,16 +73,36 @@ class Sender:
     def busy(self) -> bool:
         return bool(self._waiting or self._written)
 
-    def send(self, body: Any, address: Address, channel: str | None, options: SendOptions) -> Op[Receipt]:
-        batch = self.submit([make_send(body, address, channel, options, self.limits)])
-        yield Wait(lambda: batch.outcomes)
-        outcome = self.outcome(batch, 0)
-        if isinstance(outcome, RedMQError):
-            raise outcome
-        return outcome
+    def require_entered(self) -> None:
+        if not self._entered:
+            raise Invalid("a client that was made with vhost=False can only administer")
 
-    def submit(self, sends: list[Send]) -> Batch:
+    def send(
+        self, body: Any, address: Address, channel: str | None, options: SendOptions, deadline: float | None = None
+    ) -> Op[Receipt]:
+        """With a `deadline` it is a request, which expires then."""
+        self.require_entered()
+        send = make_send(body, address, channel, options, self.limits)
+        if deadline is not None:
+            send.extras = replace(send.extras or Extras(), request=True)
+        if not (tracer := self.tracer()):
+            return (yield from self._send(send, deadline))
+        with tracer.sending(send) as span:
+            span.stamp([send])
+            receipt = yield from self._send(send, deadline)
+            span.stored(receipt.id)
+        return receipt
+
+    def post(self, send: Send) -> None:
+        """Send, with nobody to hear the outcome. The caller need not hold the lock."""
+        with self._writer.lock:
+            self.submit([send])
+            self._writer.flush()
+
+    def submit(self, sends: list[Send], deadline: float | None = None) -> Batch:
         batch = Batch(self._next_number, sends, self._clock())
+        if deadline is not None and deadline != FOREVER:
+            batch.request = sends[0], deadline
         self._next_number += batch.count
         self._waiting.append(batch)
         if self._status.ready:
@@ -79,6 +118,9 @@ class Sender:
         """Write, in order, the batches that fit in the window."""
         while self._waiting:
             batch = self._waiting[0]
+            if batch.request and not self._time_request(batch, *batch.request):
+                self._waiting.popleft()
+                continue
             sends, size = self._written_sends + batch.count, self._written_bytes + len(batch.payload)
             if self._written and (sends > _WINDOW_SENDS or size > _WINDOW_BYTES):
                 return
@@ -104,3 +146,28 @@ class Sender:
         while self._waiting and self._waiting[0].since < before:
             batch = self._waiting.popleft()
             batch.outcomes = [Failure.of(error)] * batch.count
+
+    def _send(self, send: Send, deadline: float | None) -> Op[Receipt]:
+        batch = self.submit([send], deadline)
+        yield Wait(lambda: batch.outcomes, FOREVER if deadline is None else deadline)
+        if not batch.outcomes:
+            raise _too_late()
+        outcome = self.outcome(batch, 0)
+        if isinstance(outcome, RedMQError):
+            raise outcome
+        return outcome
+
+    def _time_request(self, batch: Batch, send: Send, deadline: float) -> bool:
+        """Give it the time that is left now, since it may have waited for a connection. False means that none is."""
+        extras = send.extras or Extras()
+        delay = extras.delay or (max(0.0, extras.at - time.time()) if extras.at else 0)
+        if (left := deadline - self._clock() - delay) <= 0:
+            batch.outcomes = [Failure.of(_too_late())]
+            return False
+        ttl = left if extras.ttl is None else min(left, extras.ttl)
+        batch.payload = encode([replace(send, extras=replace(extras, ttl=ttl))])
+        return True
+
+
+def _too_late() -> NoReply:
+    return NoReply("the request could not be delivered within its timeout")

@@ -20,6 +20,8 @@ _ELEMENT_BYTES = 400
 
 
 class Subscription:
+    span = None
+
     def __init__(
         self,
         address: tuple[Argument, ...],

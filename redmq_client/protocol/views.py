@@ -27,4 +27,5 @@ def _describe(death: Death) -> dict[str, Any]:
         "channel": death.channel,
         "count": death.count,
         "time": death.time,
+        **({"traceback": death.traceback} if death.traceback else {}),
     }

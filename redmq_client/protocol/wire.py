@@ -35,6 +35,8 @@ class Hello(Struct):
     properties: dict[str, str] = {}
     # The optional events that it understands.
     events: list[str] = []
+    # An administrator needs no grant, as long as the connection stays out of the virtual host.
+    enter: bool = True
 
 
 class Nack(Struct, array_like=True):
@@ -44,6 +46,7 @@ class Nack(Struct, array_like=True):
     kind: Literal["retry", "reject", "release"]
     delay: float | None = None
     error: str | None = None
+    traceback: str | None = None
 
 
 class Report(Struct, array_like=True):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
-from redmq_client.protocol.errors import AccessDenied, Conflict, RedMQError, Unavailable
+from redmq_client.protocol.errors import AccessDenied, Conflict, Invalid, RedMQError, Unavailable
 from redmq_server.auth.logins import GUEST
 from redmq_server.broker import Admin, Gateway, Listener, Session
 from redmq_server.model.records import UserRecord
@@ -206,6 +206,8 @@ class ClientState:
         if self.account is None:
             await self.log_in_as_guest()
         if command.needs == "session":
+            if self.multiplexer:
+                raise Invalid(f"{command.name} needs a virtual host, and this connection has entered none")
             await self.enter(self.vhost)
         result = command.start(self, words)
         return await result if is_pending(result) else result

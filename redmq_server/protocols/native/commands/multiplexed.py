@@ -42,9 +42,12 @@ class mux:
             await connection.log_in_as_guest()
         else:
             await connection.log_in(hello.user, hello.password)
-        await connection.enter(hello.vhost, hello.client)
-        limits = connection.broker.limits
-        multiplexer.push(wire.Welcome(connection.session.origin, limits.max_body_bytes, limits.max_header_bytes))
+        if hello.enter:
+            await connection.enter(hello.vhost, hello.client)
+        else:
+            connection.vhost = hello.vhost
+        limits, origin = connection.broker.limits, connection.session.origin if hello.enter else b""
+        multiplexer.push(wire.Welcome(origin, limits.max_body_bytes, limits.max_header_bytes))
         return resp.SILENT
 
 
