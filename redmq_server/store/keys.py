@@ -13,6 +13,7 @@ _BROADCASTS_TAG = b"{%live}"
 TOPOLOGY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"version", b"topology", b"log")]
 VERSION = TOPOLOGY[0]
 LEASES = [b"redmq:leases:" + _CONTROL, VERSION, b"redmq:format:" + _CONTROL]
+HISTORY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"history", b"history-size")]
 
 _CHANNEL_PARTS = (b"channel", b"state", b"readers", b"ranked", b"expiry", b"arrived", b"delayed", b"dedupe", b"outbox")
 _ESCAPES = {"%": "%25", "{": "%7B", "}": "%7D"}
