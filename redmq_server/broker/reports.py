@@ -4,6 +4,7 @@ import os
 import resource
 import socket
 import sys
+import threading
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from redmq_server.broker.commit.capacity import Capacity
 from redmq_server.broker.sessions import Sessions
 from redmq_server.clock import Clock
 from redmq_server.cluster.rpc import Method, Rpc
-from redmq_server.model.reports import NodeReport
+from redmq_server.model.reports import NodeReport, ProcessReport
 from redmq_server.model.stats import Counters
 from redmq_server.routing import Routers
 
@@ -57,11 +58,26 @@ class Reports:
             _memory(),
             self._capacity.memory_headroom,
             self._capacity.disk_headroom,
-            replace(self._counters, exchanges={}),
+            replace(self._counters, exchanges={}, connections_opened=self._sessions.opened),
             dict(self._alarms.active),
             self._routers.statistics(),
             [report for session in self._sessions if (report := session.report())],
+            _process(),
+            self._capacity.memory.used if self._capacity.memory else None,
         )
+
+
+def _process() -> ProcessReport:
+    threads = _limit(resource.RLIMIT_NPROC)
+    if threads is None and sys.platform == "linux":
+        threads = int(Path("/proc/sys/kernel/threads-max").read_text())
+    files = sum(1 for _ in Path("/dev/fd").iterdir())
+    return ProcessReport(files, _limit(resource.RLIMIT_NOFILE), threading.active_count(), threads, os.cpu_count())
+
+
+def _limit(kind: int) -> int | None:
+    soft, _ = resource.getrlimit(kind)
+    return None if soft == resource.RLIM_INFINITY else soft
 
 
 def _memory() -> int:

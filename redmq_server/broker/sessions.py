@@ -46,6 +46,8 @@ class Sessions:
         self._notices = notices
         self._rpc = rpc
         self._clock = clock
+        # How many connections have logged in since the start.
+        self.opened = 0
         self._numbers = itertools.count(1)
         self._open: dict[str, Session] = {}
         self._by_client: WeakValueDictionary[str, Session] = WeakValueDictionary()
@@ -84,6 +86,7 @@ class Sessions:
             except BaseException:
                 session.close(clean=False)
                 raise
+            self.opened += 1
         return session
 
     async def find_old_logins(self, user: str, *, close: bool, spare: str) -> int:

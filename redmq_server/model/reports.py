@@ -34,6 +34,16 @@ class ConnectionReport(Struct):
     parts: list[dict[str, Any]] = []
 
 
+class ProcessReport(Struct):
+    """What a broker's process uses of the system's limits. None is a figure that the system does not give."""
+
+    open_files: int
+    max_open_files: int | None
+    threads: int
+    max_threads: int | None
+    processors: int | None
+
+
 class NodeReport(Struct):
     id: str
     host: str
@@ -48,3 +58,10 @@ class NodeReport(Struct):
     alarms: dict[Alarm, str]
     handlers: list[dict[str, Any]]
     connections: list[ConnectionReport]
+    process: ProcessReport
+    # Bytes of memory that Redis uses, where it says. On a Cluster, its fullest primary.
+    redis_memory: int | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.id}@{self.host}"

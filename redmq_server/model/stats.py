@@ -24,6 +24,9 @@ class QueueStats(Struct, gc=False):
     groups: int = 0
     blocked: int = 0
     paused: bool = False
+    # Of a stream: the oldest offset that it keeps, and the one that its next message gets.
+    first_offset: int = 0
+    next_offset: int = 0
     consumers: int = 0
     # Dead letters that have not reached their new address yet.
     outbox: int = 0
@@ -73,6 +76,10 @@ class Counters(Struct):
     connections_opened: int = 0
     # By virtual host and name: the sends to each exchange, and the copies that they made. Reports leave these out.
     exchanges: dict[str, dict[str, list[int]]] = {}
+
+    @property
+    def unroutable_kept(self) -> int:
+        return self.unroutable - self.unroutable_returned
 
     def count_exchange(self, vhost: str, exchange: str, sends: int, copies: int) -> None:
         counts = self.exchanges.setdefault(vhost, {}).setdefault(exchange, [0, 0])

@@ -19,6 +19,10 @@ class Lease(Struct, frozen=True):
     pid: int
     beat: int
 
+    @property
+    def host(self) -> str:
+        return self.machine.partition(" ")[0]
+
 
 class Renewal(NamedTuple):
     held: bool

@@ -13,6 +13,7 @@ from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.assets import Assets
 from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
 from redmq_server.protocols.http.metrics import metrics
+from redmq_server.protocols.http.ports import Port
 from redmq_server.protocols.http.readiness import readyz
 from redmq_server.protocols.http.survey import Survey
 
@@ -29,8 +30,9 @@ STATUSES: list[tuple[type[RedMQError], int, str]] = [
 
 
 class Site:
-    def __init__(self, broker: Gateway, host_names: Sequence[str]) -> None:
+    def __init__(self, broker: Gateway, host_names: Sequence[str], ports: Sequence[Port]) -> None:
         self._broker = broker
+        self._ports = ports
         self._host_names = {name.lower().removesuffix(".") for name in host_names}
         self._assets = Assets()
         self._survey = Survey(broker)
