@@ -51,6 +51,8 @@ class Batch(ABC):
     # Whether it comes from an outbox, and then whether even a full channel must take it.
     dead_letters = False
     overfills = False
+    # Whether it may be repeated days later, so that its idempotency record must last as an outbox's does.
+    remembered = False
 
     def __init__(
         self,
