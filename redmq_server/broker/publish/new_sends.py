@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from redmq_client.protocol.envelope import Content, Extras, Send
-from redmq_client.protocol.errors import RedMQError, Unroutable
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.publish.batch import BROKEN, Batch, Found, Numbering
+from redmq_server.broker.publish.counting import count_outcomes, count_stored
 from redmq_server.broker.publish.failures import keep_failures
 from redmq_server.broker.publish.validation import PLACEHOLDER, ValidatedSends
 from redmq_server.model.elements import encode_elements
@@ -73,11 +73,11 @@ class NewSends(Batch):
         return encode_elements(origin, number, stored, extras.priority or 0, [content])[0]
 
     def conclude(self, counters: Counters, now: int) -> Batch | None:
-        counters.sent += len(self.sends)
+        confirming = self._mode is not SendMode.UNCONFIRMED
         if set(map(type, self.outcomes)) == {int}:
+            count_stored(counters, self, confirming)
             return None
-        counters.refused += sum(isinstance(outcome, RedMQError) for outcome in self.outcomes)
-        counters.unroutable += sum(isinstance(outcome, Unroutable) for outcome in self.outcomes)
+        count_outcomes(counters, self, self._given, confirming)
         return keep_failures(self, counters, now) if self._mode is SendMode.UNCONFIRMED else None
 
 
