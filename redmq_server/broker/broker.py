@@ -19,6 +19,7 @@ from redmq_server.broker.commit.pending import PendingWork
 from redmq_server.broker.commit.stager import Stager
 from redmq_server.broker.connection_limits import ConnectionLimits
 from redmq_server.broker.gateway import Ticket
+from redmq_server.broker.history import History
 from redmq_server.broker.listeners import Listeners
 from redmq_server.broker.maintenance.dead_letters import DeadLetters
 from redmq_server.broker.maintenance.deletion import Deleter
@@ -129,6 +130,8 @@ class Broker:
         self._sessions = sessions = Sessions(
             node, make_session, topology, connection_limits, lease, notices, rpc, clock
         )
+        beat = limits.lease_seconds / BEATS_PER_LEASE
+        self.history = History(link, node, cache, queues, counters, lease, rpc, timeout, redis_clock, tasks, beat)
         reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
@@ -156,6 +159,10 @@ class Broker:
     def alarms(self) -> Mapping[Alarm, str]:
         return self._alarms.active
 
+    @property
+    def hosts(self) -> Mapping[str, str]:
+        return {node: lease.host for node, lease in self._lease.leases.items()}
+
     async def start(self, *, alone: bool = False) -> None:
         """With `alone`, the caller knows that no other broker is alive on this Redis."""
         await migrate(self.link, self.clock, alone=alone)
@@ -165,6 +172,7 @@ class Broker:
         await self._notices.start()
         await self._seeder.seed()
         await self.capacity.read()
+        self.history.start()
         self.tasks.spawn(self.sweeper.run())
         # What a dead broker held should be back at the front before the first reader comes.
         with contextlib.suppress(TimeoutError):
@@ -220,6 +228,7 @@ class Broker:
         self._sessions.disconnect_all(Unavailable("the broker is shutting down"))
         while self._sessions or not self.commits.idle:
             await self.clock.sleep(0.005)
+        await self.history.close()
         self.commits.stop()
         await self.tasks.cancel()
         await self._lease.leave()
