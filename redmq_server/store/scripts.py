@@ -5,11 +5,17 @@ from importlib.resources import files
 
 from redmq_server.store.redis import Script
 
-# A module is set up the first time that a run requires it.
-_PRELUDE = """local sources, modules = {}, {}
-local function require(name)
+# A module is set up the first time that a run requires it. Each is a branch of one function, since a function for
+# each would have to be made on every run.
+_PRELUDE = """local modules, require = {}
+local function set_up(name)
+if false then
+"""
+_REQUIRE = """end
+end
+function require(name)
 local module = modules[name]
-if not module then module = sources[name]() modules[name] = module end
+if not module then module = set_up(name) modules[name] = module end
 return module
 end
 """
@@ -24,14 +30,14 @@ def _source(name: str) -> str:
 def _add_modules(source: str, modules: dict[str, str]) -> None:
     for name in re.findall(r"require\('(\w+)'\)", source):
         if name not in modules:
-            modules[name] = f"function sources.{name}()\n{_source(name)}end\n"
+            modules[name] = f"elseif name == '{name}' then\n{_source(name)}"
             _add_modules(modules[name], modules)
 
 
 def load(name: str) -> Script:
     modules: dict[str, str] = {}
     _add_modules(source := _source(name), modules)
-    return Script("".join([_PRELUDE, *modules.values(), source]) if modules else source)
+    return Script("".join([_PRELUDE, *modules.values(), _REQUIRE, source]) if modules else source)
 
 
 COMMIT = load("commit")
