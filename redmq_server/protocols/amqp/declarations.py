@@ -22,7 +22,7 @@ def new_name(prefix: str) -> str:
 
 
 def clean_name(name: str) -> str:
-    """RabbitMQ takes line breaks out of the names in methods, though not out of routing keys."""
+    """RabbitMQ takes line breaks out of a name that is declared, bound or deleted."""
     return name.replace("\r", "").replace("\n", "")
 
 

@@ -71,7 +71,7 @@ class Operations:
     def perform(self, name: str, fields: dict[str, Any]) -> Coroutine[Any, Any, None] | None:
         """Do what the method asks, and return whatever part of that has to wait."""
         handler = self._handler(name)
-        if name in declarations.METHODS:
+        if name in declarations.METHODS and name != "queue.purge":
             declarations.clean_names(fields, self._session.vhost)
         if fields.get("queue") == "" and (name != "queue.declare" or fields["passive"]):
             self._name_last_queue(name, fields)

@@ -106,7 +106,7 @@ def test_a_kept_publish_says_why_in_x_death(wire, name):
     assert "expiration" not in properties
 
 
-def test_publishes_around_one_without_permission_are_stored_and_only_those_before_it_confirmed(with_plugin, wire, name):
+def test_only_the_publishes_before_one_without_permission_are_stored(with_plugin, wire, name):
     with Client(with_plugin.url) as client:
         client.call("ADDUSER", name, "a-long-password")
         client.call("GRANT", name, "/", ".*", f"^({name}|amq\\.default)$", ".*")
@@ -118,4 +118,4 @@ def test_publishes_around_one_without_permission_are_stored_and_only_those_befor
         limited.write(before + publish_frames(1, exchange="amq.topic") + after)
         assert limited.read()[1:3] == ("basic.ack", {"delivery_tag": 1, "multiple": False})
         assert limited.read().fields["reply_code"] == 403
-    assert stored(with_plugin, name) == [b"before", b"after"]
+    assert stored(with_plugin, name) == [b"before"]

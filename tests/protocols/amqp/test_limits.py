@@ -84,7 +84,7 @@ def test_a_deeply_nested_table_closes_its_connection(lab):
     assert refusal(channel.reply()) == ("connection.close", 502)
     wire = lab.wire()
     wire.greet()
-    assert refusal(wire.call(0, "connection.start-ok", client_properties=nested(2000))) == ("connection.close", 502)
+    assert refusal(wire.call(0, "connection.start-ok", client_properties=nested(200))) == ("connection.close", 502)
 
 
 def test_a_transaction_is_bounded_and_stores_nothing_past_the_bound(lab):

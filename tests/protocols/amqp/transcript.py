@@ -26,7 +26,9 @@ def show_value(value):
 
 
 def show_table(table):
-    return "{" + ", ".join(f"{name.decode()}={show_value(value)}" for name, value in sorted(split_table(table))) + "}"
+    # RabbitMQ has these from 3.13 on, and the one that is compared with is older.
+    fields = sorted(field for field in split_table(table) if not field[0].startswith(b"x-last-death-"))
+    return "{" + ", ".join(f"{name.decode()}={show_value(value)}" for name, value in fields) + "}"
 
 
 def show_event(event):

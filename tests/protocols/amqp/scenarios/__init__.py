@@ -13,6 +13,7 @@ from tests.protocols.amqp.scenarios import (
     publishing,
     queue_limits,
     sequences,
+    streams,
     topology,
 )
 
@@ -27,7 +28,7 @@ def scenarios_in(module):
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: scenarios_in(module)
-    for module in (connections, topology, publishing, consuming, queue_limits, dead_letters)
+    for module in (connections, topology, publishing, consuming, queue_limits, dead_letters, streams)
 } | {"sequences": {f"seed_{seed}": sequences.from_seed(seed) for seed in range(4)}}
 
 

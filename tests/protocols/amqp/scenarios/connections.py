@@ -144,3 +144,19 @@ def what_was_published_before_a_close_is_kept(lab):
     channel.connection.close()
     channel.wait_for("~q", 6)
     channel.drain("~q")
+
+
+def a_heartbeat_belongs_on_channel_0(lab):
+    wire = _opened(lab)
+    wire.write(frames.frame(frames.HEARTBEAT, 1, b""))
+    lab.see(wire.read())
+
+
+def frames_are_small_until_they_are_tuned(lab):
+    for size in (3900, 4200):
+        answer = lab.wire().log_in(capabilities={"padding": "x" * size})
+        lab.note(f"{size} bytes are accepted: {answer.name == 'connection.tune'}")
+
+
+def a_refused_login_says_so_in_known_words(lab):
+    lab.note(lab.wire().open(password="wrong").fields["reply_text"][:71])

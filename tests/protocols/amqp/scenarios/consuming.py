@@ -269,3 +269,29 @@ def a_quorum_queue_counts_deliveries(lab):
     channel.close()
     channel.consume("~q")
     channel.expect()
+
+
+def consumers_of_one_queue_take_turns_at_a_global_prefetch(lab):
+    channel = _filled(lab, 0)
+    channel.call("basic.qos", prefetch_count=1, shared=True)
+    for tag in "ab":
+        channel.consume("~q", tag)
+    channel.publish("~q", *range(40))
+    tags = []
+    for number in range(1, 41):
+        tags.append(channel.take()[0].fields["consumer_tag"])
+        channel.ack(number)
+    lab.note(f"each got at least 18: {min(map(tags.count, 'ab')) >= 18}")
+
+
+def a_consumer_with_no_acks_waits_while_the_global_prefetch_is_used_up(lab):
+    channel = _filled(lab, 1)
+    channel.queue("~other")
+    channel.call("basic.qos", prefetch_count=1, shared=True)
+    channel.consume("~q", "acks")
+    channel.expect()
+    channel.publish("~other", *"abc")
+    channel.consume("~other", "none", no_ack=True)
+    channel.quiet()
+    channel.ack(1)
+    channel.expect(3)

@@ -1,6 +1,6 @@
 """Dead-letter exchanges, and the history that they write in `x-death`."""
 
-from redmq_server.model.amqp.fields import split_table
+from redmq_server.model.amqp.fields import decode_table, split_table
 from redmq_server.model.amqp.properties import split_properties
 
 
@@ -134,3 +134,13 @@ def purged_and_deleted_messages_are_not_dead_letters(lab):
         channel.call(method, queue="~q")
     channel.quiet()
     channel.drain("~dead")
+
+
+def an_old_history_without_counts_is_counted(lab):
+    channel = _with_dead_letters(lab)
+    old = [{"queue": queue, "reason": "expired"} for queue in ("a", "b", "a", "a")]
+    channel.publish("~q", "x", headers={"x-death": [*old, {"queue": "~q", "reason": "rejected"}]})
+    _reject(channel, "~q")
+    channel.wait_for("~dead", 1)
+    table = split_properties(channel.ask("basic.get", queue="~dead", no_ack=True).properties)["headers"]
+    lab.note(sorted((death["queue"], death["count"]) for death in decode_table(table, 9)["x-death"]))

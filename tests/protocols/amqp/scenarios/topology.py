@@ -267,3 +267,39 @@ def no_wait_gets_no_reply(lab):
     channel.send("queue.delete", queue="~q", no_wait=True)
     channel.attempt("queue.declare", queue="~q", passive=True)
     channel.attempt("exchange.declare", exchange="~x", passive=True)
+
+
+def line_breaks_are_taken_out_of_names(lab):
+    channel = lab.channel()
+    lab.queues.add("~q")
+    channel.attempt("queue.declare", queue="~\r\nq\n")
+    channel.attempt("queue.declare", queue="~q\n", passive=True)
+    channel.attempt("exchange.declare", exchange="~x\n", type="direct")
+    channel.attempt("exchange.declare", exchange="~x\r", passive=True)
+    channel.attempt("exchange.bind", destination="~x\r", source="amq.direct\n", routing_key="~")
+    channel.attempt("queue.bind", queue="~q\r", exchange="~\nx", routing_key="a\nb")
+    channel.publish("a\nb", "kept in the key", exchange="~x")
+    channel.publish("ab", "routed nowhere", exchange="~x")
+    channel.wait_for("~q", 1)
+    channel.attempt("basic.get", queue="~q\n")
+    channel.attempt("basic.consume", queue="~q\n", consumer_tag="c", no_ack=True)
+    channel.quiet()
+    channel.attempt("queue.unbind", queue="~q\r", exchange="~\nx", routing_key="a\nb")
+    channel.attempt("queue.purge", queue="~q\n")
+    channel.attempt("exchange.delete", exchange="~x\n")
+    channel.attempt("exchange.declare", exchange="~x", passive=True)
+    channel.attempt("queue.delete", queue="~q\n")
+    channel.attempt("queue.declare", queue="~q", passive=True)
+
+
+def an_exchange_may_have_the_name_of_a_type(lab):
+    channel = lab.channel()
+    channel.queue("~q")
+    for name, kind in (("broadcast", "fanout"), ("channel", "direct"), ("hash", "topic"), ("fanout", "direct")):
+        channel.attempt("exchange.declare", exchange=name, type=kind)
+        channel.attempt("exchange.declare", exchange=name, type="headers")
+        channel.bind("~q", name, "key")
+        for key in ("key", "other"):
+            channel.publish(key, f"{name} {key}", exchange=name)
+        channel.drain("~q")
+        channel.attempt("exchange.delete", exchange=name)
