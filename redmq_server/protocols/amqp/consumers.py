@@ -50,12 +50,21 @@ class Consumers:
         self._prefetch = self._shared_prefetch = 0
         self._shared: Credit | None = None
 
-    def describe(self) -> dict[str, int]:
+    def describe(self) -> dict[str, Any]:
         return {
             "consumer_count": len(self._by_tag),
             "prefetch_count": self._prefetch,
             "global_prefetch_count": self._shared_prefetch,
             "messages_unacknowledged": sum(receiver.held for receiver in self._receivers),
+            "consumers": [
+                {
+                    "consumer_tag": tag,
+                    "queue": each.reader.record.name,
+                    "ack_required": not each.no_ack,
+                    "prefetch_count": 0 if each.window == self._unlimited else each.window,
+                }
+                for tag, each in self._by_tag.items()
+            ],
         }
 
     async def set_prefetch(self, prefetch_size: int, prefetch_count: int, shared: bool) -> dict[str, Any]:
