@@ -31,7 +31,7 @@ from redmq_client.protocol.errors import (
     Unroutable,
 )
 from redmq_client.shared import ChannelOptions
-from redmq_client.snapshot import Snapshot
+from redmq_client.snapshot import Peeked, Snapshot
 
 if TYPE_CHECKING:
     from redmq_client.async_client import AsyncChannel, AsyncClient, AsyncListener
@@ -59,6 +59,7 @@ __all__ = [
     "NoReply",
     "NotFound",
     "Overtaken",
+    "Peeked",
     "Receipt",
     "RedMQError",
     "Rejected",

@@ -50,7 +50,7 @@ class AsyncClient(BaseClient, _Opening):
         url: str | None = None,
         *,
         name: str | None = None,
-        vhost: bool = True,
+        vhost: str | bool = True,
         timeout: float = 30,
         ca: Path | None = None,
         cert: Path | None = None,

@@ -35,7 +35,7 @@ class Client(BaseClient, Blocking):
 
     `url` defaults to $REDMQ_URL, then to redmq://localhost:6672. A call raises `Unavailable` once no broker has
     answered for `timeout` seconds. `ca`, `cert` and `key` are PEM files for redmqs://, and `tls` replaces them.
-    Listings show the connection's `name`. With `vhost=False` it enters no virtual host, and can only administer.
+    Listings show the connection's `name`. `vhost` replaces the URL's; with False the client can only administer.
     """
 
     _driver: BlockingDriver
@@ -45,7 +45,7 @@ class Client(BaseClient, Blocking):
         url: str | None = None,
         *,
         name: str | None = None,
-        vhost: bool = True,
+        vhost: str | bool = True,
         timeout: float = 30,
         ca: Path | None = None,
         cert: Path | None = None,

@@ -1,8 +1,8 @@
 """Turning what the application sends into a `Send`, and what the broker answers into a `Receipt`."""
 
 from collections.abc import Mapping
-from datetime import datetime
-from typing import Any, TypedDict
+from datetime import UTC, datetime
+from typing import Any, Literal, TypedDict
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,6 +14,8 @@ from redmq_client.protocol.wire import Failure, Outcome, Welcome
 from redmq_client.typed import encode_model, is_model, without_models
 
 Address = str | tuple[str, str]
+# Where to begin in a stream.
+Start = Literal["first", "last", "next"] | int | datetime
 
 _NO_EXTRAS = Extras()
 _BINARY = (bytes, bytearray, memoryview)
@@ -122,9 +124,17 @@ def check_moment(value: Any, what: str) -> float:
     if not isinstance(value, datetime):
         raise Invalid(f"the {what} must be a datetime, not {value!r:.40}")
     try:
-        return max(0.0, value.timestamp())
+        return max(0.0, value.astimezone(UTC).timestamp())
     except (ValueError, OverflowError, OSError) as error:
         raise Invalid(f"the {what} is out of range: {error}") from None
+
+
+def spell_start(start: Start) -> str:
+    if isinstance(start, datetime):
+        return datetime.fromtimestamp(check_moment(start, "start"), UTC).isoformat()
+    if start not in ("first", "last", "next") and (type(start) is not int or start < 0):
+        raise Invalid(f'the start is "first", "last", "next", an offset from 0 or a datetime, not {start!r:.40}')
+    return str(start)
 
 
 def exact_json(value: Any, what: str) -> bytes:

@@ -14,7 +14,7 @@ _UNREAD: Any = object()
 
 
 class Snapshot(Struct, eq=False):
-    """What can be read of a message. `Client.peek` gives these. Times are seconds since 1970."""
+    """What can be read of a message. Times are seconds since 1970."""
 
     _element: Element
     _origin: Any = None
@@ -120,3 +120,15 @@ class Snapshot(Struct, eq=False):
     @property
     def death(self) -> Death | None:
         return self.deaths[0] if self.deaths else None
+
+
+class Peeked(Snapshot, eq=False):
+    """What `Client.peek` gives. The fields, which `wire.Sighting` describes, are for those in flight or delayed."""
+
+    reader: str | None = None
+    reader_address: str | None = None
+    reader_user: str | None = None
+    age: float | None = None
+    started: bool = False
+    deadline: float | None = None
+    due: float | None = None

@@ -46,7 +46,7 @@ def locate(
     url: str | None,
     tls: ssl.SSLContext | None = None,
     name: str | None = None,
-    enter: bool = True,
+    vhost: str | bool = True,
     **files: Path | None,
 ) -> Location:
     """Read a URL. No error quotes it, since a mistyped URL may have its password anywhere."""
@@ -54,10 +54,10 @@ def locate(
     if scheme not in _DEFAULT_PORTS:
         raise Invalid("the broker's URL must start with redmq:// or redmqs://")
     rest, _, query = rest.partition("?")
-    authority, _, vhost = rest.partition("/")
+    authority, _, path = rest.partition("/")
     login, _, hosts = authority.rpartition("@")
     user, _, password = login.partition(":")
-    if "@" in vhost or (password and not user):
+    if "@" in path or (password and not user):
         raise Invalid("the broker's URL needs user:password before its '@', with any '/', '?' or '@' percent-encoded")
     places = tuple(_host(host, _DEFAULT_PORTS[scheme]) for host in hosts.split(","))
     given: dict[str, Path] = dict(parse_qsl(query, keep_blank_values=True))
@@ -67,8 +67,7 @@ def locate(
     name = in_query if name is None else name
     if name is not None:
         check_name(name, "connection's name")
-    if not isinstance(enter, bool):
-        raise Invalid("vhost is True or False; the URL's path names the virtual host")
+    chosen = (unquote(path) or "/") if isinstance(vhost, bool) else check_name(vhost, "virtual host")
     given |= {kind: path for kind, path in files.items() if path is not None}
     if scheme == "redmq" and (tls or given):
         raise Invalid("TLS settings need a redmqs:// URL")
@@ -76,7 +75,7 @@ def locate(
         raise Invalid("give either a TLS context or certificate files, not both")
     if scheme == "redmqs" and not tls:
         tls = _context(given)
-    return Location(places, unquote(vhost) or "/", unquote(user) or None, unquote(password), tls, name, enter)
+    return Location(places, chosen, unquote(user) or None, unquote(password), tls, name, vhost is not False)
 
 
 def _host(text: str, default_port: int) -> Host:

@@ -58,6 +58,8 @@ class Death(Struct, frozen=True, omit_defaults=True, gc=False):
     ttl: float | None = None
     # Of the exception that `error` names.
     traceback: str | None = None
+    # The exchange at the latest of these deaths, where that is not `exchange`.
+    last_exchange: str | None = None
 
 
 class Content(Struct, omit_defaults=True, gc=False):

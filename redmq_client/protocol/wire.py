@@ -98,6 +98,22 @@ class Stored(Struct, array_like=True, tag=str.lower):
 Outcome = int | Stored | Failure
 
 
+class Sighting(Struct, omit_defaults=True):
+    """What a peek says of a message that is in flight or delayed. Times are seconds."""
+
+    # The id of the reader's connection, where that comes from, and its user.
+    reader: str | None = None
+    reader_address: str | None = None
+    reader_user: str | None = None
+    age: float | None = None
+    # Whether the application has it. If not, it has only been read ahead.
+    started: bool = False
+    # What is left of its `ack_timeout`.
+    deadline: float | None = None
+    # Since 1970.
+    due: float | None = None
+
+
 class BaseEvent(Struct, array_like=True, tag=str.lower, gc=False):
     pass
 
@@ -174,6 +190,7 @@ Event = Welcome | Beat | Reply | Outcomes | Delivery | Sole | Progress | Settled
 
 encode = msgspec.msgpack.Encoder().encode
 decode_elements = msgspec.msgpack.Decoder(list[Element]).decode
+decode_sightings = msgspec.msgpack.Decoder(list[Sighting]).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 
 Argument = bytes | str | int | float

@@ -16,5 +16,5 @@ __all__ = ["COMMANDS", "factory"]
 
 
 def factory(broker: Gateway) -> "Factory[Any]":
-    commands, settler, numbers = Commands(broker), Settler(broker), itertools.count(1)
+    commands, settler, numbers = Commands(broker, COMMANDS), Settler(broker), itertools.count(1)
     return factory_of(lambda: Connection(broker, commands, settler, next(numbers)))

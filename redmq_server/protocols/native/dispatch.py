@@ -102,11 +102,18 @@ class Command:
 
 
 class Commands:
-    def __init__(self, host: PluginHost) -> None:
+    """A plugin can take the name of a `built_in` command, which is then still found behind `REDMQ.`."""
+
+    def __init__(self, host: PluginHost, built_in: Sequence[type]) -> None:
+        names = {cls.__name__.upper(): cls for cls in built_in}
+        self._own = {f"REDMQ.{name}".encode(): Command(name, cls, host.routers) for name, cls in names.items()}
         self.all = {name.encode(): Command(name, cls, host.routers) for name, cls in host.plugins.commands.items()}
 
     def find(self, name: bytes) -> Command:
-        if command := self.all.get(name) or self.all.get(name[:256].decode(errors="replace").upper().encode()):
+        if command := self.all.get(name):
+            return command
+        upper = name[:256].decode(errors="replace").upper().encode()
+        if command := self.all.get(upper) or self._own.get(upper):
             return command
         raise UnknownCommand(f"unknown command {name[:40].decode(errors='replace')!r}; COMMAND LIST names them all")
 

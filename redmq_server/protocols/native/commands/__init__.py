@@ -3,7 +3,15 @@
 from zope.interface import implementer
 
 from redmq_server.interfaces import ICommand
-from redmq_server.protocols.native.commands import access, declarations, handshake, inspection, messages, multiplexed
+from redmq_server.protocols.native.commands import (
+    access,
+    declarations,
+    handshake,
+    inspection,
+    messages,
+    multiplexed,
+    policies,
+)
 
 COMMANDS: tuple[type, ...] = (
     *handshake.COMMANDS,
@@ -11,6 +19,7 @@ COMMANDS: tuple[type, ...] = (
     *declarations.COMMANDS,
     *inspection.COMMANDS,
     *access.COMMANDS,
+    *policies.COMMANDS,
     *multiplexed.COMMANDS,
 )
 

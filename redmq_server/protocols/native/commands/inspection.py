@@ -15,6 +15,7 @@ from redmq_server.protocols.native.commands.messages import read_send
 from redmq_server.protocols.native.elements import describe
 
 _ROWS_PER_TURN = 2000
+_FURTHER_FIGURES = ("archived", "archived_bytes", "paused", "groups", "blocked", "first_offset", "next_offset")
 
 to_json = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -59,6 +60,8 @@ class channels:
             "private": status.record.owner is not None,
             "policy": status.policy,
             "options": status.options,
+            "kind": "stream" if status.options.stream else "channel",
+            **{name: getattr(status.stats, name) for name in _FURTHER_FIGURES},
         }
 
 
@@ -73,7 +76,7 @@ class exchanges:
                 "handler": each.handler,
                 "alternate": each.alternate,
                 "arguments": each.declared.arguments if each.declared else {},
-                "built_in": each.name in catalog.vhost.built_in,
+                "built_in": each.name in catalog.vhost.built_in and each.name not in catalog.vhost.exchanges,
             }
             for each in catalog.exchanges()
         )
@@ -89,14 +92,19 @@ class bindings:
 
 
 class handlers:
-    """HANDLERS"""
+    """HANDLERS [ALL]"""
 
     needs = "login"
 
-    async def run(self, connection: ClientState) -> str:
-        """This broker's own, with errors hidden from all but administrators."""
-        reports = await connection.admin.reports()
-        return await _listing(next(each.handlers for each in reports if each.id == connection.broker.node))
+    async def run(self, connection: ClientState, mode: str | None = None) -> str:
+        """This broker's own, or every broker's, with errors hidden from all but administrators."""
+        everywhere = mode is not None and words.choice(mode, "last word", "all")
+        reports = [each for each in await connection.admin.reports() if everywhere or each.id == connection.broker.node]
+        return await _listing(
+            handler | {"node": each.id, "host": each.host, "pid": each.pid}
+            for each in reports
+            for handler in each.handlers
+        )
 
 
 async def peek_page(connection: ClientState, channel: str, start: str, count: str) -> list[bytes]:

@@ -28,9 +28,11 @@ _SEND_OPTIONS = (
     "headers",
     "mandatory",
     "delay",
+    "at",
     "ttl",
     "priority",
     "dedupe",
+    "group",
     "sender",
     "replyto",
     "correlation",
@@ -52,13 +54,15 @@ def read_send(connection: ClientState, address: bytes, body: bytes, rest: Sequen
     headers = words.json_object(given.get("headers", "{}"), "headers", connection.broker.limits.max_header_bytes)
     times = {name: words.number(given[name], name, float, MAX_SECONDS) for name in ("delay", "ttl") if name in given}
     extras = Extras(
-        mandatory=words.choice(given.get("mandatory", "1"), "MANDATORY option", "0", "1") == "1",
+        mandatory=words.flag(given, "mandatory", "1"),
         delay=times.get("delay"),
         ttl=times.get("ttl"),
         priority=words.number(given["priority"], "priority", int, 255) if "priority" in given else None,
         dedupe=given.get("dedupe"),
         reply_to=given.get("replyto"),
         correlation_id=given.get("correlation"),
+        group=given.get("group"),
+        at=max(0.0, words.moment(given["at"], "AT option").timestamp()) if "at" in given else None,
     )
     encoded = Raw(msgspec.msgpack.encode(headers)) if headers else NO_HEADERS
     return Send(*words.address(text(address), given.get("key")), body, kind, given.get("sender"), encoded, extras)

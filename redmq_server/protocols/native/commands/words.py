@@ -1,7 +1,8 @@
 """Reading the arguments of the built-in commands."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -29,14 +30,26 @@ def address(text: str, key: str | None) -> tuple[str, str]:
     return split_address(text if key is None else (text, key))
 
 
-def number(text: str, what: str, kind: type[T], most: float) -> T:
+def number(text: str, what: str, kind: type[T], most: float, least: float = 0) -> T:
     try:
         value = msgspec.convert(text, kind, strict=False)
-        if 0 <= value <= most:  # type: ignore[operator]
+        if least <= value <= most:  # type: ignore[operator]
             return value
     except ValueError:
         pass
-    raise Invalid(f"the {what} must be a {'whole ' * (kind is int)}number from 0 to {most:.0f}, not {text[:40]!r}")
+    whole = "whole " * (kind is int)
+    raise Invalid(f"the {what} must be a {whole}number from {least:.0f} to {most:.0f}, not {text[:40]!r}")
+
+
+def flag(given: Mapping[str, str], name: str, default: str = "0") -> bool:
+    return bool(choice(given.get(name, default), f"{name.upper()} option", "0", "1") == "1")
+
+
+def moment(text: str, what: str) -> datetime:
+    try:
+        return msgspec.convert(text, Annotated[datetime, msgspec.Meta(tz=True)])  # type: ignore[no-any-return]
+    except ValueError:
+        raise Invalid(f"the {what} must be a time such as 2030-01-31T09:00:00Z, not {text[:40]!r}") from None
 
 
 def choice(text: str, what: str, *choices: str) -> Any:
