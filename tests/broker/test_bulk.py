@@ -58,19 +58,22 @@ def test_redis_agrees_with_a_model_through_pushes_bulk_takes_and_faults(tmp_path
         async with running(redis) as broker, running(redis) as other:
             session, elsewhere = await open_session(broker), await open_session(other)
             await session.declare_channel("jobs", {"max_attempts": None})
-            repeat_commits(broker.link, chance)
+            repeat_commits(broker.link, random.Random(seed))
             readers = [await read(session, "jobs", 0) for _ in range(3)]
             unsettled, sent, exact = set(), 0, True
             for step in range(120):
                 reader, inbox = readers[at := chance.randrange(3)]
                 action = chance.choice(["send", "grant", "settle"] * 6 + ["stale", "evict", "purge", "foreign"])
+                # It opens with a reader that takes the whole list, which is rare once there is a backlog.
+                action = action if step else "send"
                 if action == "stale":
                     await elsewhere.declare_channel(f"other{step}", {})
                 if action in ("send", "stale"):
-                    new = [body[: chance.randrange(20, SIZE)] for body in numbered(chance.choice([3, 90, 300]), sent)]
+                    count = chance.choice([3, 90, 300]) if step else 40
+                    new = [body[: chance.randrange(20, SIZE)] for body in numbered(count, sent)]
                     sent += len(new)
                     unsettled.update(new)
-                    reader.grant(chance.choice([0, 40]))
+                    reader.grant(chance.choice([0, 40]) if step else 40)
                     await send(session, "jobs", *new)
                 elif action == "grant":
                     for each, _ in chance.sample(readers, chance.choice([1, 1, 2])):
@@ -104,7 +107,7 @@ def test_redis_agrees_with_a_model_through_pushes_bulk_takes_and_faults(tmp_path
 
     with RedisServer(tmp_path) as redis, redis.client() as raw:
         asyncio.run(scenario(redis, raw))
-        assert all(calls(redis, command) for command in ("exec", "sort", "rename"))
+        assert [command for command in ("exec", "sort", "rename") if not calls(redis, command)] == []
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
