@@ -1,6 +1,7 @@
 """Listings of one virtual host. A user sees the names that they have some permission for, unless they see all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,11 +11,14 @@ from redmq_server.model.options import Options
 from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord, PolicyRecord
 from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys
-from redmq_server.store.browse import STATS_PAGE, read_stats
+from redmq_server.store.browse import STATS_PAGE, measure, read_stats
+from redmq_server.store.heads import read_heads
 from redmq_server.store.redis import Link
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.topology.sync import Topology
 from redmq_server.topology.vhost import Vhost
+
+T = TypeVar("T")
 
 
 class ChannelStatus(Struct):
@@ -65,7 +69,7 @@ class Catalog:
     def policies(self, *, operator: bool = False) -> list[PolicyRecord]:
         """A user from whom names are hidden sees only the policies in force on what they do see."""
         policies = self.vhost.policies_of(operator=operator)
-        if not policies or self._permissions.sees_everything:
+        if not policies or self._permissions.sees_all_policies:
             return list(policies.values())
         choose = self.vhost.operator_policy if operator else self.vhost.policy
         records: list[ChannelRecord | ExchangeRecord] = [*self.channels(), *self.exchanges()]
@@ -101,6 +105,23 @@ class Catalog:
             for record, stats in zip(page, await self._timeout.run(counting), strict=True):
                 policy = vhost.policy(record)
                 found.append(ChannelStatus(record, vhost.options(record), policy.name if policy else None, stats))
+        return found
+
+    async def heads(self, records: Sequence[ChannelRecord]) -> list[bytes]:
+        """Each channel's oldest ready element with an empty body, or no bytes at all."""
+        return await self._by_pages(read_heads, records)
+
+    async def memory(self, records: Sequence[ChannelRecord]) -> list[int]:
+        """The bytes of Redis's memory that each channel's messages take."""
+        return await self._by_pages(measure, records)
+
+    async def _by_pages(
+        self, read: Callable[[Link, list[bytes]], Coroutine[Any, Any, list[T]]], records: Sequence[ChannelRecord]
+    ) -> list[T]:
+        found: list[T] = []
+        for at in range(0, len(records), STATS_PAGE):
+            tags = [keys.tag(record.vhost, record.name) for record in records[at : at + STATS_PAGE]]
+            found += await self._timeout.run(read(self._link, tags))
         return found
 
 

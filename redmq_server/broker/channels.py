@@ -89,10 +89,11 @@ class Channels:
                 return msgspec.structs.replace(info, created=created)
         raise _not_found(vhost, wanted.name)
 
-    async def find(self, vhost: Vhost, permissions: Permissions, name: str) -> ChannelInfo:
+    async def find(self, vhost: Vhost, permissions: Permissions, name: str, *, openly: bool) -> ChannelInfo:
         await self._topology.sync()
         if not check_name(name, "channel name").startswith(DIRECT_REPLY_PREFIX):
-            permissions.require_known(name)
+            if not openly:
+                permissions.require_known(name)
             permissions.require_unlocked(vhost.channel(name))
         if info := await self._use(vhost, name):
             return info

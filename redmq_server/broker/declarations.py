@@ -48,14 +48,18 @@ class Declarations:
         declared: Declared | None = None,
         private: bool = False,
         passive: bool = False,
+        openly: bool = False,
     ) -> ChannelInfo:
-        """Create the channel, or store `options` on it. With no name it is private. `passive` only looks."""
+        """Create the channel, or store `options` on it. With no name it is private. `passive` only looks.
+
+        Looking `openly` takes no permission, as in RabbitMQ, whose autoscalers rely on that.
+        """
         if self._closed:
             raise Unavailable("the session is closed")
         if name is None:
             name, private = PRIVATE_PREFIX + secrets.token_hex(12), True
         if passive:
-            return await self._channels.find(self._vhost, self._permissions, name)
+            return await self._channels.find(self._vhost, self._permissions, name, openly=openly)
         owner = self._owner if private else None
         try:
             return await self._declare(Declaration(name, dict(options or {}), (), declared, owner))
