@@ -36,7 +36,7 @@ def import_command(file: IO[bytes], dry_run: bool, as_json: bool, url: str | Non
     if as_json:
         show_json(report)
     else:
-        _show_report(report)
+        show_report(report)
 
 
 @click.command("export")
@@ -56,7 +56,7 @@ def export_command(file: Path | None, vhost: str | None, url: str | None) -> Non
     remark(f"Wrote {file}.")
 
 
-def _show_report(report: dict[str, Any]) -> None:
+def show_report(report: dict[str, Any]) -> None:
     created, updated = ("Would create", "Would update") if report["dry_run"] else ("Created", "Updated")
     show(f"{created}: {_tally(report['created']) or 'nothing'}")
     if report["unchanged"]:

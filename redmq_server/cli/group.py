@@ -32,6 +32,7 @@ MODULES = {
     "replay": "browse",
     "import": "definitions",
     "export": "definitions",
+    "migrate": "migrate",
     "user": "access",
     "vhost": "access",
     "call": "call",

@@ -1,6 +1,6 @@
 """Options and values that several commands share."""
 
-import math
+import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from redmq_client import Client, Unavailable
+from redmq_server.service.units import parse_duration
 
 STARTING_SECONDS = 3.0
 
@@ -24,12 +25,12 @@ def broker_url(url: str | None) -> str | None:
     return url or click.get_current_context().find_root().params.get("url")
 
 
-def connect(url: str | None) -> Client:
+def connect(url: str | None, vhost: bool | str = True) -> Client:
     """A broker that was started just before, as by `redmq serve &`, has a moment to open its port."""
     deadline = time.monotonic() + STARTING_SECONDS
     while True:
         try:
-            return Client(broker_url(url))
+            return Client(broker_url(url), vhost=vhost)
         except Unavailable as error:
             if not isinstance(error.__cause__, ConnectionRefusedError) or time.monotonic() > deadline:
                 raise
@@ -51,18 +52,15 @@ def parse_json(data: bytes | str) -> Any:
         raise ValueError("JSON is nested too deeply") from None
 
 
-def _parse_seconds(text: str) -> float:
+def parse_regex(pattern: str) -> re.Pattern[str]:
     try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"{text!r} is not a number of seconds, such as 30 or 0.5")
-    return seconds
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(str(error)) from None
 
 
 def seconds_option(name: str, description: str) -> Callable[[Function], Function]:
-    return click.option(name, type=_parse_seconds, metavar="SECONDS", help=description)
+    return click.option(name, type=parse_duration, metavar="DURATION", help=description)
 
 
 def pairs_option(name: str, short: str, description: str) -> Callable[[Function], Function]:

@@ -12,15 +12,8 @@ from redmq_client import Client, SendOptions, TooLarge
 from redmq_client.protocol.names import split_address
 from redmq_server.cli.line_sender import LineSender
 from redmq_server.cli.lines import read_lines
-from redmq_server.cli.options import as_body, connect, pairs_option, parse_json, seconds_option, url_option
+from redmq_server.cli.options import as_body, connect, pairs_option, parse_json, parse_regex, seconds_option, url_option
 from redmq_server.cli.terminal import STDIN, counted, remark
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise ValueError(str(error)) from None
 
 
 @click.command("send")
@@ -30,7 +23,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 @click.option("--json", "as_json", is_flag=True, help="Each body is JSON, and readers get its value.")
 @click.option(
     "--key-regex",
-    type=_compile,
+    type=parse_regex,
     metavar="REGEX",
     help="Take each line's key from the line: the groups joined by dots, or else the whole match. "
     "It is added to the key of ADDRESS.",

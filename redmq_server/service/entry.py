@@ -3,9 +3,11 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import click
 from twisted.application.service import Service
+from twisted.logger import ILogObserver
 from twisted.python import usage
 
 from redmq_server.model.errors import StartupError
@@ -43,13 +45,29 @@ class Options(usage.Options):
 def makeService(options: Options) -> Service:
     settings: Settings = options["settings"]
     logs.log_to_twisted(settings.log_format, settings.log_level)
+    observer = _log_json(options.parent) if settings.log_format == "json" else None
     with _exiting_in_one_line():
-        return _Launched(make_service(settings))
+        return _Launched(make_service(settings), observer)
+
+
+def _log_json(launcher: Any) -> ILogObserver | None:
+    """twist has an option for its observer. twistd takes one from the application, unless it was given --logger."""
+    if "fileLogObserverFactory" in launcher:
+        launcher["fileLogObserverFactory"] = logs.json_observer
+    elif not (launcher["syslog"] or launcher["logger"]):
+        return logs.json_observer(logs.twistd_log_file(launcher["logfile"], daemon=not launcher["nodaemon"]))
+    return None
 
 
 class _Launched(Service):
-    def __init__(self, server: Service) -> None:
+    def __init__(self, server: Service, observer: ILogObserver | None) -> None:
         self._server = server
+        self._observer = observer
+
+    def setServiceParent(self, parent: Any) -> None:
+        if self._observer:
+            parent.setComponent(ILogObserver, self._observer)
+        super().setServiceParent(parent)  # type: ignore[no-untyped-call]
 
     def startService(self) -> None:
         with _exiting_in_one_line():

@@ -1,11 +1,15 @@
 """Logs, as plain lines or JSON. RedMQ and its plugins use the standard `logging` module, and Twisted its own."""
 
+import asyncio
 import json
 import logging
+import signal
 import sys
 from datetime import UTC, datetime
+from typing import IO, Any
 
-from twisted.logger import LogEvent, Logger, LogLevel, formatEvent, globalLogBeginner
+from twisted.logger import FileLogObserver, LogEvent, Logger, LogLevel, formatEvent, globalLogBeginner
+from twisted.python.logfile import LogFile
 
 _TWISTED_LEVELS = {
     logging.CRITICAL: LogLevel.critical,
@@ -52,6 +56,26 @@ def log_to_twisted(log_format: str, level: str) -> None:
     _install(handler, level)
 
 
+def json_observer(file: IO[Any] | LogFile) -> FileLogObserver:
+    """In place of the launchers' own, which would put a time and a name in front of each line."""
+
+    def format_line(event: LogEvent) -> str:
+        return f"{event['redmq_line'] if 'redmq_line' in event else JsonFormatter().format(_record(event))}\n"
+
+    return FileLogObserver(file, format_line)  # type: ignore[arg-type]
+
+
+def twistd_log_file(path: str | None, *, daemon: bool) -> IO[Any] | LogFile:
+    """Where twistd would log."""
+    if path == "-" and daemon:
+        sys.exit("Error: a daemon cannot log to standard output.")
+    if path == "-" or not (path or daemon):
+        return sys.stdout
+    file: LogFile = LogFile.fromFullPath(path or "twistd.log")
+    signal.signal(signal.SIGUSR1, lambda *_: asyncio.get_event_loop().call_soon_threadsafe(file.rotate))
+    return file
+
+
 def relay(line: bytes, worker: int) -> None:
     """Log a line of a worker's output: one of JsonFormatter's, or anything else that it printed."""
     try:
@@ -72,21 +96,23 @@ def _install(handler: logging.Handler, level: str) -> None:
     logging.getLogger("redis").setLevel(max(logging.INFO, logging.root.level))
 
 
-def _from_twisted(event: LogEvent) -> None:
+def _record(event: LogEvent) -> logging.LogRecord:
     failure = event.get("log_failure")
     level = next(
         number for number, theirs in _TWISTED_LEVELS.items() if theirs is event.get("log_level", LogLevel.info)
     )
+    exception = failure and (failure.type, failure.value, failure.getTracebackObject())
+    return logging.LogRecord("twisted", level or logging.DEBUG, "", 0, formatEvent(event), None, exception)
+
+
+def _from_twisted(event: LogEvent) -> None:
+    record = _record(event)
     # Twisted's notes of ports and factories are of no use to an operator.
-    logging.getLogger("twisted").log(
-        level if level > logging.INFO else logging.DEBUG,
-        "%s",
-        formatEvent(event),
-        exc_info=failure and (failure.type, failure.value, failure.getTracebackObject()),
-    )
+    level = record.levelno if record.levelno > logging.INFO else logging.DEBUG
+    logging.getLogger("twisted").log(level, "%s", record.msg, exc_info=record.exc_info)
 
 
 class _TwistedHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = next(theirs for number, theirs in _TWISTED_LEVELS.items() if record.levelno >= number)
-        Logger(record.name).emit(level, "{text}", text=self.format(record))
+        Logger(record.name).emit(level, "{redmq_line}", redmq_line=self.format(record))

@@ -2,16 +2,20 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from redmq_server.model.limits import Limits
+from redmq_server.service.config import read_config
 from redmq_server.service.data_folder import find_data_dir
-from redmq_server.service.settings import Certificates, Endpoint, FrontEnd, NodeSettings, Settings
+from redmq_server.service.first_user import find_administrator
+from redmq_server.service.settings import Certificates, Definitions, Endpoint, FrontEnd, NodeSettings, Settings
+from redmq_server.service.units import parse_duration, parse_size
+
+Number = TypeVar("Number", int, float)
 
 # Each front end's option, and its default port without and with TLS.
 PORTS: dict[FrontEnd, tuple[str, int, int]] = {
@@ -41,17 +45,25 @@ LIMIT_HELP = {
 
 
 def size(text: str) -> int:
-    """A number of bytes, as in `4096`, `512mb` or `2GiB`."""
-    match = re.fullmatch(r"([1-9]\d*) ?(?:([kmgt])i?)?b?", str(text).strip().lower())
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 65536, 512mb or 2gb.")
-    return int(match[1]) << 10 * " kmgt".index(match[2] or " ")
+    return _above_zero(parse_size(text), text)
 
 
-def seconds(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", str(text).strip()) or not float(text):
-        raise click.BadParameter(f"{text!r} is not a number of seconds above zero.")
-    return float(text)
+def duration(text: str) -> float:
+    return _above_zero(parse_duration(text), text)
+
+
+def _above_zero(number: Number, text: str) -> Number:
+    if not number:
+        raise ValueError(f"{text!r} is not above zero")
+    return number
+
+
+def _use_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        options = {each.opts[0][2:]: each for each in COMMAND.params if isinstance(each, click.Option)}
+        del options["config"]
+        context.meta["config"] = path
+        context.default_map = read_config(path, options)
 
 
 def _option(name: str, text: str, **details: Any) -> click.Option:
@@ -63,7 +75,7 @@ def _option(name: str, text: str, **details: Any) -> click.Option:
 
 
 def _limit(name: str, default: float) -> click.Option:
-    kind = size if name.endswith("_bytes") else seconds if isinstance(default, float) else click.IntRange(min=1)
+    kind = size if name.endswith("_bytes") else duration if isinstance(default, float) else click.IntRange(min=1)
     return _option(name.replace("_", "-"), LIMIT_HELP.get(name, ""), type=kind, default=default)
 
 
@@ -75,6 +87,7 @@ COMMAND = click.Command(
     help="Run the broker. A port of 0 turns that listener off.",
     context_settings={"help_option_names": ["-h", "--help"], "allow_extra_args": True},
     params=[
+        _option("config", "A TOML file with these options' names.", is_eager=True, callback=_use_config, **_FILE),
         _option("host", "Where to listen: an address, a name, 0.0.0.0 or :: (all).", default="127.0.0.1"),
         _option("port", "The native protocol: 6672, or 6671 with TLS.", **_PORT),
         _option("amqp-port", "AMQP 0-9-1: 5672, or 5671 with TLS.", **_PORT),
@@ -90,6 +103,7 @@ COMMAND = click.Command(
         _option("plugins", "A file or folder of plugins. Repeatable.", type=click.Path(), multiple=True),
         _option("watch", "Reload the plugins when one of their files changes.", is_flag=True),
         _option("workers", "Broker processes that share the ports.", type=click.IntRange(1, 256), default=1),
+        _option("definitions", "A RabbitMQ definitions file to import before serving.", **_FILE),
         _option("admin-user", "A first administrator, whose password is $REDMQ_ADMIN_PASSWORD.", metavar="NAME"),
         _option("admin-password-file", "A file that holds that password instead.", **_FILE),
         _option("tls-cert", "A PEM certificate chain. With it, all three ports speak only TLS.", **_FILE),
@@ -112,7 +126,11 @@ COMMAND = click.Command(
 
 def read_options(argv: Sequence[str], program: str) -> Settings:
     """Raises `click.UsageError`, or `click.exceptions.Exit` once it has printed the help."""
-    context = COMMAND.make_context(program, list(argv))
+    try:
+        context = COMMAND.make_context(program, list(argv))
+    except click.BadParameter as error:
+        _blame_config(error)
+        raise
     if context.args:
         # Not quoted: the likeliest stray argument is a Redis URL, password and all.
         raise click.UsageError(f"{program} takes only options, such as --redis URL.")
@@ -143,11 +161,19 @@ def read_options(argv: Sequence[str], program: str) -> Settings:
             limits=Limits(**{field.name: given[field.name] for field in dataclasses.fields(Limits)}),
             plugins=tuple(str(Path(path).expanduser().absolute()) for path in given["plugins"] if path),
             watch=given["watch"],
-            administrator=_administrator(given["admin_user"], given["admin_password_file"]),
+            administrator=find_administrator(given["admin_user"], given["admin_password_file"]),
+            default_vhost=os.environ.get("RABBITMQ_DEFAULT_VHOST") or None,
+            definitions=given["definitions"] and Definitions(given["definitions"], given["definitions"].read_bytes()),
             certificates=certificates,
             host_names=(host, *given["http_host_name"]),
         ),
     )
+
+
+def _blame_config(error: click.BadParameter) -> None:
+    context, option = error.ctx, error.param
+    if context and option and context.get_parameter_source(str(option.name)) is click.ParameterSource.DEFAULT_MAP:
+        error.param_hint = f"{option.opts[0][2:]!r} in {context.meta['config']}"
 
 
 def _archive(place: str | None) -> str | None:
@@ -186,21 +212,3 @@ def _certificates(chain: Path | None, key: Path | None, authorities: Path | None
     return Certificates(
         chain.read_bytes(), (key or chain).read_bytes(), authorities.read_bytes() if authorities else None
     )
-
-
-def _administrator(name: str | None, password_file: Path | None) -> tuple[str, str] | None:
-    # The password has no option of its own, because any local user can read a command line.
-    password = os.environ.get("REDMQ_ADMIN_PASSWORD")
-    if password_file:
-        try:
-            password = password_file.read_text("utf-8-sig").removesuffix("\n")
-        except UnicodeDecodeError:
-            raise click.UsageError(f"The password file {password_file} is not UTF-8 text.") from None
-    if name and password:
-        return name, password
-    if name or password:
-        raise click.UsageError(
-            "A first administrator needs both a name (--admin-user) "
-            "and a password ($REDMQ_ADMIN_PASSWORD or --admin-password-file)."
-        )
-    return None

@@ -1,6 +1,6 @@
 """What a server was asked to be, once its options are read and checked."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -28,6 +28,12 @@ class Certificates:
 
 
 @dataclass(frozen=True)
+class Definitions:
+    path: Path
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class NodeSettings:
     """What one broker and its front ends need."""
 
@@ -37,6 +43,8 @@ class NodeSettings:
     certificates: Certificates | None = None
     host_names: tuple[str, ...] = ()
     watch: bool = False
+    default_vhost: str | None = None
+    definitions: Definitions | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,10 @@ class Settings:
     node: NodeSettings
     # An absolute path or a URL. None is `archive/` in the data folder with the private Redis, and otherwise no archive.
     archive: str | None = field(default=None, repr=False)
+
+    def without_first_contents(self) -> "Settings":
+        """For every worker but the first. One that is replaced must not undo what has been changed since."""
+        return replace(self, node=replace(self.node, default_vhost=None, definitions=None))
 
 
 @dataclass(frozen=True)

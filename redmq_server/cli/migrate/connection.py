@@ -1,0 +1,160 @@
+"""An AMQP connection to RabbitMQ, on py-amqp."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import amqp
+from amqp.method_framing import frame_handler
+
+from redmq_server.cli.migrate.source import Source, SourceError
+
+ANSWER_SECONDS = 60
+HEARTBEAT_SECONDS = 120
+# Once deliveries have begun, how long the rest may take.
+GATHER_SECONDS = 1.0
+GATHER_BYTES = 8 * 2**20
+NOT_FOUND, RESOURCE_LOCKED = 404, 405
+
+_HEADER_FRAME = 2
+# Of a content header's class, weight and body size, which come before the properties.
+_HEADER_BYTES = 12
+_NO_PROPERTIES = b"\0\0"
+_TLS_ARGUMENTS = {"ca": "ca_certs", "cert": "certfile", "key": "keyfile"}
+
+
+class Refused(SourceError):
+    """RabbitMQ closed the AMQP channel."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(f"RabbitMQ says: {text}")
+        self.code = code
+
+
+class Delivery(NamedTuple):
+    tag: int
+    redelivered: bool
+    exchange: str
+    key: str
+    properties: bytes
+    body: bytes
+
+
+class Depth(NamedTuple):
+    ready: int
+    consumers: int
+
+
+class Connection:
+    """It has one AMQP channel. After a `Refused` that is a new one, on which earlier tags mean other messages."""
+
+    def __init__(self, source: Source, vhost: str) -> None:
+        self._place = f"[{source.host}]:{source.port}" if ":" in source.host else f"{source.host}:{source.port}"
+        self._properties = b""
+        tls = {"server_hostname": source.host} | {_TLS_ARGUMENTS[name]: path for name, path in source.files.items()}
+        self._connection = amqp.Connection(
+            self._place,
+            source.user,
+            source.password,
+            login_method="PLAIN",
+            virtual_host=vhost,
+            client_properties={"connection_name": "redmq migrate"},
+            ssl=source.tls and tls,
+            heartbeat=HEARTBEAT_SECONDS,
+            connect_timeout=ANSWER_SECONDS,
+            read_timeout=ANSWER_SECONDS,
+            write_timeout=ANSWER_SECONDS,
+            frame_handler=self._keeping_properties,
+        )
+        with self._translating():
+            self._connection.connect()
+            self._channel = self._connection.channel()
+        self._channel.auto_decode = False
+        self.server: dict[str, Any] = self._connection.server_properties
+        self._next_heartbeat = 0.0
+
+    def depth(self, queue: str) -> Depth:
+        """The queue answers only once it has dealt with the acks that came before."""
+        with self._translating():
+            return Depth(*self._channel.queue_declare(queue, passive=True)[1:])
+
+    def declare_exclusive(self, queue: str) -> None:
+        with self._translating():
+            self._channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic"})
+
+    def consume(self, queue: str, count: int, wait: float, offset: int | str | None = None) -> list[Delivery]:
+        """About `count` messages, or none after `wait` seconds. The consumer ends, so that an ack brings no more."""
+        taken: list[Delivery] = []
+        size = 0
+
+        def receive(message: Any) -> None:
+            nonlocal size
+            taken.append(self._delivery(message))
+            size += len(message.body)
+
+        with self._translating():
+            self._channel.basic_qos(0, count, False)
+            arguments = None if offset is None else {"x-stream-offset": offset}
+            tag = self._channel.basic_consume(queue, callback=receive, arguments=arguments)
+            with contextlib.suppress(TimeoutError):
+                self._connection.drain_events(wait)
+                deadline = time.monotonic() + GATHER_SECONDS
+                while len(taken) < count and size < GATHER_BYTES and time.monotonic() < deadline:
+                    self._connection.drain_events(GATHER_SECONDS)
+            self._channel.basic_cancel(tag)
+        return taken
+
+    def get(self, queue: str, count: int) -> list[Delivery]:
+        """Slower than `consume`, but with no consumer, whose end would delete an auto-delete queue."""
+        taken: list[Delivery] = []
+        size = 0
+        with self._translating():
+            while len(taken) < count and size < GATHER_BYTES and (message := self._channel.basic_get(queue)):
+                taken.append(self._delivery(message))
+                size += len(message.body)
+        return taken
+
+    def ack(self, tag: int, *, multiple: bool = False) -> None:
+        with self._translating():
+            self._channel.basic_ack(tag, multiple)
+
+    def keep_alive(self) -> None:
+        if self._connection.heartbeat and time.monotonic() > self._next_heartbeat:
+            self._next_heartbeat = time.monotonic() + self._connection.heartbeat / 4
+            with self._translating():
+                self._connection.send_heartbeat()
+
+    def close(self) -> None:
+        """What is not acked returns to its place."""
+        with contextlib.suppress(SourceError), self._translating():
+            self._connection.close()
+        self._connection.collect()
+
+    def _keeping_properties(self, connection: Any, callback: Any) -> Callable[[tuple[int, int, bytes]], Any]:
+        """Keep the properties from the library, since decoding them and encoding them again would change them."""
+        handle = frame_handler(connection, callback)
+
+        def on_frame(frame: tuple[int, int, bytes]) -> Any:
+            kind, channel, payload = frame
+            if kind == _HEADER_FRAME:
+                payload, self._properties = payload[:_HEADER_BYTES] + _NO_PROPERTIES, payload[_HEADER_BYTES:]
+            return handle((kind, channel, payload))
+
+        return on_frame
+
+    def _delivery(self, message: Any) -> Delivery:
+        info = message.delivery_info
+        address = info["exchange"], info["routing_key"]
+        return Delivery(info["delivery_tag"], info["redelivered"], *address, self._properties, message.body or b"")
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except amqp.ChannelError as error:
+            raise Refused(error.reply_code, error.reply_text) from None
+        except UnicodeDecodeError:
+            raise Refused(0, "the next message has a routing key that is not UTF-8") from None
+        except (amqp.AMQPError, OSError) as error:
+            raise SourceError(f"RabbitMQ at {self._place}: {getattr(error, 'reply_text', None) or error}") from None

@@ -1,0 +1,69 @@
+"""What a run leaves for the next, in case it is killed: the batches that RedMQ may have and RabbitMQ may still have.
+
+A batch is written here before it is sent, and struck out after its acks and before the next is taken. The next run
+sends those messages under the same numbers, and the broker stores only the numbers that it does not have.
+"""
+
+import contextlib
+import hashlib
+
+import msgspec
+
+from redmq_client import Client, Invalid, NotFound
+
+
+class Batch(msgspec.Struct, frozen=True):
+    series: bytes
+    numbers: list[int]
+    fingerprints: list[bytes]
+    # Whether none of it had been delivered before, and the queue's length with it.
+    fresh: bool
+    length: int
+
+    def is_recognisable(self, length: int) -> bool:
+        """Whether a redelivered message with one of these fingerprints can be taken for this batch's own.
+
+        If the acks arrived after all, it is an identical message from further back, which would be lost. That needs
+        messages behind the batch to have been delivered, identical messages, and a queue that has become shorter.
+        Two of those must be ruled out, unless the queue is exactly as long as it was.
+        """
+        distinct = len(set(self.fingerprints)) == len(self.fingerprints) > 1
+        return length == self.length or self.fresh + distinct + (length > self.length) >= 2
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    batch: Batch | None = None
+    # A stream keeps what is read, so this is where to go on from.
+    offset: int | None = None
+
+
+class Journal:
+    """The entries of one virtual host's queues, as the only message of a channel."""
+
+    def __init__(self, client: Client, cluster_name: str) -> None:
+        self._client = client
+        self._name = f"redmq.migrate.{hashlib.blake2b(cluster_name.encode(), digest_size=4).hexdigest()}"
+        self._entries: dict[str, Entry] = {}
+        self._declared = False
+        with contextlib.suppress(NotFound):
+            for message in client.peek(self._name, count=1):
+                try:
+                    self._entries = msgspec.msgpack.decode(message.raw, type=dict[str, Entry])
+                except msgspec.DecodeError:
+                    raise Invalid(f"the channel {self._name!r} holds no journal of a migration: delete it") from None
+            self._declared = True
+
+    def read(self, queue: str) -> Entry:
+        return self._entries.get(queue, Entry())
+
+    def write(self, queue: str, entry: Entry) -> None:
+        if not self._declared:
+            self._client.channel(self._name, max_length=1, overflow="drop-oldest", dead_letter=False).close()
+            self._declared = True
+        entries = {name: each for name, each in (self._entries | {queue: entry}).items() if each != Entry()}
+        self._client.send(msgspec.msgpack.encode(entries), ("", self._name))
+        self._entries = entries
+
+    def close(self) -> None:
+        if self._declared and not self._entries:
+            self._client.delete_channel(self._name)

@@ -1,0 +1,210 @@
+"""Moving one queue's messages, a batch at a time: take, write the journal, store, ack, and strike out."""
+
+import itertools
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from redmq_client import Client, Invalid, TooLarge
+from redmq_server.cli.migrate.connection import Connection
+from redmq_server.cli.migrate.journal import Batch, Entry, Journal
+from redmq_server.cli.migrate.message import Message, restore
+from redmq_server.cli.migrate.source import Listed, SourceError
+
+# Nothing says how large the messages are until some have come.
+FIRST_COUNT = 16
+MOST_COUNT = 1000
+BATCH_BYTES = 4 * 2**20
+# How long a first delivery may take, from a queue that has none to give, or other consumers to give them to.
+DELIVERY_SECONDS = 10.0
+DOUBTFUL_SECONDS = 1.0
+
+
+class Mover:
+    def __init__(self, queue: Listed, connect: Callable[[], Connection], client: Client, journal: Journal) -> None:
+        self._queue = queue
+        self._connect = connect
+        self._client = client
+        self._journal = journal
+        self._connection: Connection | None = None
+        self._count = FIRST_COUNT
+        self._series = secrets.token_bytes(16)
+        self._next_number = 1
+        # The batch in hand, the offset behind it, and those of its messages that RedMQ has yet to answer for.
+        self._batch: list[Message] = []
+        self._offset: int | None = None
+        self._unsent: list[Message] = []
+        # Where a stream's last part began when it was first looked at.
+        self._last_offset: int | None = None
+        # The tags of messages that RedMQ refuses. They stay unacked, so that those behind them can be taken.
+        self._held: set[int] = set()
+        self.refusal: str | None = None
+        self.moved = 0
+        # Whether the latest batch had all that there was.
+        self.caught_up = False
+
+    @property
+    def held(self) -> int:
+        return len(self._held)
+
+    @property
+    def has_batch(self) -> bool:
+        return bool(self._batch)
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    def step(self) -> None:
+        """Move a batch. If RedMQ fails, it is kept for the next step."""
+        try:
+            connection = self._connection = self._connection or self._connect()
+            if not self._batch:
+                self._take_batch(connection)
+            if self._batch:
+                self._store_batch()
+                self._ack_batch(connection)
+        except SourceError:
+            self.close()
+            raise
+
+    def keep_alive(self) -> None:
+        try:
+            if self._connection:
+                self._connection.keep_alive()
+        except SourceError:
+            self.close()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection, self._batch, self._held = None, [], set()
+
+    def _take_batch(self, connection: Connection) -> None:
+        name = self._queue.name
+        entry = self._journal.read(name)
+        earlier, self._offset = entry.batch, entry.offset
+        known: list[Message] = []
+        new: list[Message] = []
+        fresh = True
+        if earlier:
+            known, new = self._take_again(connection, earlier)
+            self._series, self._next_number = earlier.series, max(self._next_number, max(earlier.numbers) + 1)
+            fresh = earlier.fresh or not known
+        if not known + new:
+            new = self._take(connection, self._count)
+        for message in new:
+            message.number, self._next_number = self._next_number, self._next_number + 1
+        messages = sorted(known + new, key=lambda message: message.number)
+        batch = messages and Batch(
+            self._series,
+            [message.number for message in messages],
+            [message.fingerprint for message in messages],
+            fresh and not any(message.redelivered for message in new),
+            connection.depth(name).ready + len(messages) + self.held,
+        )
+        try:
+            if batch or earlier:
+                self._journal.write(name, Entry(batch or None, entry.offset))
+        except BaseException:
+            self.close()
+            raise
+        self._batch, self._unsent = messages, messages[:]
+
+    def _take_again(self, connection: Connection, earlier: Batch) -> tuple[list[Message], list[Message]]:
+        """Those of an earlier batch that are still in the queue, with their numbers, and any that came among them."""
+        stream = self._queue.type == "stream"
+        if not (stream or earlier.is_recognisable(connection.depth(self._queue.name).ready + self.held)):
+            return [], []
+        numbers: defaultdict[bytes, deque[int]] = defaultdict(deque)
+        for fingerprint, number in zip(earlier.fingerprints, earlier.numbers, strict=True):
+            numbers[fingerprint].append(number)
+        known: list[Message] = []
+        new: list[Message] = []
+        while len(known) < len(earlier.numbers) and len(new) < MOST_COUNT and sum(m.size for m in new) < BATCH_BYTES:
+            if not (messages := self._take(connection, min(MOST_COUNT, len(earlier.numbers) - len(known)))):
+                break
+            for message in messages:
+                if (stream or message.redelivered) and numbers[message.fingerprint]:
+                    message.number = numbers[message.fingerprint].popleft()
+                (known if message.number else new).append(message)
+        return known, new
+
+    def _take(self, connection: Connection, count: int) -> list[Message]:
+        take = self._take_from_stream if self._queue.type == "stream" else self._take_from_queue
+        if messages := take(connection, count):
+            largest = max(message.size for message in messages)
+            self._count = max(1, min(4 * self._count, MOST_COUNT, BATCH_BYTES // largest))
+        return messages
+
+    def _take_from_queue(self, connection: Connection, count: int) -> list[Message]:
+        queue = self._queue
+        ready, consumers = connection.depth(queue.name)
+        if not ready:
+            deliveries = []
+        elif queue.auto_delete:
+            deliveries = connection.get(queue.name, count)
+        else:
+            wait = DOUBTFUL_SECONDS if consumers else DELIVERY_SECONDS
+            deliveries = connection.consume(queue.name, min(count, ready), wait)
+        self.caught_up = len(deliveries) >= ready
+        return [restore(delivery, queue.type) for delivery in deliveries]
+
+    def _take_from_stream(self, connection: Connection, count: int) -> list[Message]:
+        name = self._queue.name
+        if self._last_offset is None:
+            # A stream's length is seconds old, and says nothing of its offsets.
+            last = connection.consume(name, 1, DELIVERY_SECONDS if connection.depth(name).ready else 2, "last")
+            self._last_offset = restore(last[-1], "stream").offset or 0 if last else -1
+        wait = DELIVERY_SECONDS if (self._offset or 0) <= self._last_offset else DOUBTFUL_SECONDS
+        deliveries = connection.consume(name, count, wait, "first" if self._offset is None else self._offset)
+        messages = [restore(delivery, "stream") for delivery in deliveries]
+        if messages:
+            self._offset = (messages[-1].offset or 0) + 1
+        self.caught_up = len(messages) < count and (self._offset or 0) > self._last_offset
+        return messages
+
+    def _store_batch(self) -> None:
+        most = self._client.max_body_bytes
+        while self._unsent:
+            run = _first_run(self._unsent, min(most, BATCH_BYTES))
+            if (size := len(run[0].words[-1])) > most:
+                self._hold(run[0], f"a body has {size:,} bytes, and --max-body-bytes is {most:,}")
+            else:
+                self._store(run)
+            del self._unsent[: len(run)]
+
+    def _store(self, run: list[Message]) -> None:
+        words = itertools.chain.from_iterable(message.words for message in run)
+        try:
+            self._client.call("INTAKE", self._queue.name, self._series, run[0].number, self._batch[0].number, *words)
+        except (Invalid, TooLarge) as error:
+            if len(run) == 1:
+                self._hold(run[0], str(error))
+            else:
+                # None was stored. Halving finds those at fault.
+                self._store(run[: len(run) // 2])
+                self._store(run[len(run) // 2 :])
+
+    def _hold(self, message: Message, reason: str) -> None:
+        self._held.add(message.tag)
+        self.refusal = reason
+
+    def _ack_batch(self, connection: Connection) -> None:
+        tags = sorted(message.tag for message in self._batch if message.tag not in self._held)
+        for tag in tags if self._held else tags[-1:]:
+            connection.ack(tag, multiple=not self._held)
+        connection.depth(self._queue.name)
+        self._batch = []
+        self.moved += len(tags)
+        self._journal.write(self._queue.name, Entry(None, self._offset))
+
+
+def _first_run(messages: list[Message], most_bytes: int) -> list[Message]:
+    """As many as one command can take: their numbers must follow one another."""
+    size = 0
+    for at, message in enumerate(messages[:MOST_COUNT]):
+        size += message.size
+        if at and (size > most_bytes or message.number != messages[0].number + at):
+            return messages[:at]
+    return messages[:MOST_COUNT]
