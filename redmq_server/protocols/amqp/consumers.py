@@ -139,7 +139,7 @@ class Consumers:
             routing_key=content.key,
             message_count=min(left, MAX_COUNT),
         )
-        properties = delivery_properties(element, receiver.reader.counts_deliveries)
+        properties = delivery_properties(element, receiver.reader.counts_deliveries, polled=True)
         if self._output.state is State.OPEN:
             self._output.send_content(self._number, method, properties, content.body)
             self._deliveries.add(receiver, reader_tag, 1, no_ack)

@@ -22,7 +22,9 @@ def add_deaths(headers: dict[bytes, Any], content: Content) -> None:
         if by_place.setdefault(place, entry) is not entry:
             by_place[place][b"count"] += entry[b"count"]
     headers[b"x-death"] = list(by_place.values())
-    first, last = _entry(content.first_death or content.deaths[-1]), entries[0]
+    first, last = _entry(content.first_death or content.deaths[-1]), _entry(content.deaths[0])
+    if (exchange := content.deaths[0].last_exchange) is not None:
+        last[b"exchange"] = exchange
     for name in _SUMMARY:
         headers.setdefault(b"x-first-death-" + name, first[name])
         headers[b"x-last-death-" + name] = last[name]

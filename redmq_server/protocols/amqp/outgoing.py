@@ -11,11 +11,14 @@ from redmq_server.protocols.amqp.incoming import GROUP_HEADER
 _CONTENT_TYPES = {"json": "application/json", "text": "text/plain"}
 
 
-def delivery_properties(element: Element, counts_deliveries: bool) -> bytes:
-    """An AMQP sender's own bytes, with only the headers added that RabbitMQ would add."""
+def delivery_properties(element: Element, counts_deliveries: bool, *, polled: bool = False) -> bytes:
+    """An AMQP sender's own bytes, with only the headers added that RabbitMQ would add.
+
+    RabbitMQ gives a count of 0 only to a message that is `polled`, by `basic.get`.
+    """
     content = element.content
     sent = content.properties or _from_native(element)
-    counted = counts_deliveries and element.failures
+    counted = counts_deliveries and (polled or element.failures)
     if not content.deaths and not counted:
         return sent
     properties = split_properties(sent)

@@ -1,8 +1,12 @@
 """Where RedMQ means to differ from RabbitMQ 3.10, as docs/rabbitmq.md lists, or cannot be compared with it."""
 
+import importlib.metadata
+
 import kombu
 import pytest
 
+from redmq_server.model.amqp.fields import decode_table
+from redmq_server.model.amqp.properties import split_properties
 from tests.protocols.amqp.lab import Lab
 
 
@@ -82,3 +86,38 @@ def test_a_pattern_that_would_backtrack_for_ever_is_matched(channel):
         channel.publish("a." * 99 + last, last, exchange="~x")
     channel.drain("~q")
     assert channel.lab.lines == ["~q holds ['x']"]
+
+
+def test_it_gives_the_version_of_rabbitmq_that_it_follows_beside_its_own(lab):
+    properties = lab.wire().greet().fields["server_properties"]
+    assert (properties["version"], properties["redmq_version"]) == ("3.13.7", importlib.metadata.version("redmq"))
+
+
+def test_a_name_that_has_a_line_break_already_can_be_reached(channel, client):
+    name = channel.lab.expand("~a\nb")
+    client.channel(name)
+    assert channel.ask("queue.declare", queue=name, passive=True).fields["queue"] == name
+    channel.set_up("queue.delete", queue=name)
+    assert name not in [each["name"] for each in client.channels()]
+
+
+def test_a_dead_letter_names_its_first_and_its_last_death(channel):
+    channel.exchange("~in", "fanout")
+    channel.exchange("~retry", "fanout")
+    channel.queue("~work", {"x-dead-letter-exchange": "~retry"})
+    channel.queue("~wait", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "~work", "x-message-ttl": 10**6})
+    channel.bind("~work", "~in")
+    channel.bind("~wait", "~retry")
+    channel.publish("", "x", exchange="~in")
+    seen = []
+    for queue in ("~work", "~wait", "~work", "~wait"):
+        channel.wait_for(queue, 1)
+        got = channel.ask("basic.get", queue=queue)
+        headers = decode_table(split_properties(got.properties).get("headers", b""), 9)
+        seen.append(
+            [headers.get(f"x-{when}-death-{what}") for when in ("first", "last") for what in ("queue", "exchange")]
+        )
+        channel.nack(got.fields["delivery_tag"])
+    assert headers["x-last-death-reason"] == "rejected"
+    lasts = [["~work", "~in"], ["~wait", "~retry"], ["~work", ""]]
+    assert seen[1:] == channel.lab.expand([["~work", "~in", *last] for last in lasts])

@@ -295,3 +295,11 @@ def a_consumer_with_no_acks_waits_while_the_global_prefetch_is_used_up(lab):
     channel.quiet()
     channel.ack(1)
     channel.expect(3)
+
+
+def a_get_from_a_quorum_queue_counts_from_0(lab):
+    channel = _filled(lab, 1, {"x-queue-type": "quorum"}, durable=True)
+    channel.get("~q", no_ack=False)
+    channel.nack(1, requeue=True)
+    channel.wait_for("~q", 1)
+    channel.get("~q")
