@@ -96,7 +96,7 @@ async def declare_queue(
     if queue == REPLY_TO:
         return {"queue": queue, "consumer_count": 1}
     if passive or queue.startswith(DIRECT_REPLY_PREFIX):
-        info = await session.declare_channel(queue, passive=True)
+        info = await session.declare_channel(queue, passive=True, openly=True)
     else:
         declared = queue_declaration(
             session.vhost, queue, Declared(durable, auto_delete, arguments), exclusive=exclusive

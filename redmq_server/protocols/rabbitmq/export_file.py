@@ -21,6 +21,7 @@ from redmq_server.model.records import (
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
+    ScheduleRecord,
     UserRecord,
     VhostRecord,
 )
@@ -37,6 +38,7 @@ from redmq_server.protocols.rabbitmq.exporting import (
     vhost_fields,
 )
 from redmq_server.protocols.rabbitmq.pacing import paced
+from redmq_server.protocols.rabbitmq.schedules import schedule_fields
 from redmq_server.protocols.rabbitmq.version import RABBITMQ_VERSION
 from redmq_server.topology.cache import TopologyCache
 from redmq_server.topology.vhost import Vhost
@@ -90,6 +92,7 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
     exchanges: list[ExchangeRecord] = []
     channels: list[tuple[ChannelRecord, VhostRecord]] = []
     bindings: list[BindingRecord] = []
+    schedules: list[ScheduleRecord] = []
     private = set()
     for vhost in vhosts:
         sections["parameters"] += _parameters(vhost)
@@ -104,12 +107,14 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
             elif channel.name != UNROUTABLE or ("channel", UNROUTABLE) in vhost.bindings_to:
                 channels.append((channel, vhost.record))
         bindings += vhost.bindings()
+        schedules += vhost.schedules.values()
     of_plugins = set()
     async for exchange in paced(exchanges):
         # RabbitMQ's own plugins give their types this prefix.
         if is_foreign := not ((kind := exchange_type(exchange)) in STANDARD_TYPES or kind.startswith("x-")):
             of_plugins.add((exchange.vhost, "exchange", exchange.name))
-        entry = _exact(exchange_fields(exchange), None, **({} if exchange.declared else {"native": True}))
+        fields = exchange_fields(exchange)
+        entry = _exact(fields) if exchange.declared else _exact(fields, native=True)
         sections.setdefault("plugin_exchanges" if is_foreign else "exchanges", []).append(entry)
     sections["queues"] = [_queue_entry(*pair) async for pair in paced(channels)]
     async for binding in paced(bindings):
@@ -122,6 +127,8 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
         section = "plugin_bindings" if source in of_plugins or destination in of_plugins else "bindings"
         section = "broadcast_bindings" if binding.kind == "broadcast" else section
         sections.setdefault(section, []).append(_exact(binding_fields(binding)))
+    if schedules:
+        sections["schedules"] = [_exact(schedule_fields(each), table="headers") async for each in paced(schedules)]
     return sections
 
 
@@ -154,12 +161,12 @@ def _arguments_for_rabbitmq(record: ChannelRecord, declared: Fields, vhost: Vhos
     return arguments
 
 
-def _exact(fields: Fields, shown: Fields | None = None, **exact: Any) -> Fields:
-    """Make an entry plain JSON, with `shown` for its arguments, and add what it takes to get the same record back."""
-    arguments = fields["arguments"]
+def _exact(fields: Fields, shown: Fields | None = None, table: str = "arguments", **exact: Any) -> Fields:
+    """Make an entry plain JSON, with `shown` in its `table`, and add what it takes to get the same record back."""
+    arguments = fields[table]
     if arguments or shown:
         plain = msgspec.json.encode(arguments if shown is None else shown, enc_hook=repr)
-        fields["arguments"] = msgspec.json.decode(plain)
-        if fields["arguments"] != arguments:
+        fields[table] = msgspec.json.decode(plain)
+        if fields[table] != arguments:
             exact["arguments"] = base64.b64encode(msgspec.msgpack.encode(arguments)).decode()
     return fields | {"redmq": exact} if exact else fields

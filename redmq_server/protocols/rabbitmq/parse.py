@@ -13,6 +13,7 @@ from redmq_server.model.records import ChannelRecord, PolicyRecord, Record
 from redmq_server.protocols.rabbitmq import entries
 from redmq_server.protocols.rabbitmq.pacing import paced
 from redmq_server.protocols.rabbitmq.restrictions import lift_restrictions
+from redmq_server.protocols.rabbitmq.schedules import ScheduleEntry
 
 # In the order in which they depend on each other, with what one entry is called.
 SECTIONS: dict[str, tuple[str, type[entries.Entry]]] = {
@@ -29,12 +30,13 @@ SECTIONS: dict[str, tuple[str, type[entries.Entry]]] = {
     "bindings": ("binding", entries.BindingEntry),
     # Apart from the rest, since RabbitMQ would refuse a file that had them under "bindings".
     "broadcast_bindings": ("binding", entries.BindingEntry),
+    "schedules": ("schedule", ScheduleEntry),
 }
 GLOBAL_SECTIONS = ("vhosts", "users", "user_limits")
 PERMISSION_SECTIONS = ("permissions", "topic_permissions")
 # A file has these inside other entries.
 LIFTED_SECTIONS = ("user_limits", "vhost_limits", "operator_policies")
-TOPOLOGY_SECTIONS = ("exchanges", "queues", "bindings", "broadcast_bindings")
+TOPOLOGY_SECTIONS = ("exchanges", "queues", "bindings", "broadcast_bindings", "schedules")
 # Exchanges of types that RabbitMQ cannot have, and their bindings, with the sections that they belong to.
 PLUGIN_SECTIONS = {"plugin_exchanges": "exchanges", "plugin_bindings": "bindings"}
 LACKING_SECTIONS = {
@@ -98,7 +100,7 @@ def describe(section: str, number: int, raw: Any, vhost: str | None) -> str:
     if "source" in fields and "destination" in fields:
         key = fields.get("routing_key", "")
         return f"{noun} of {fields['destination']!r:.260} to {fields['source']!r:.260} with key {key!r:.260}{place}"
-    if "user" in fields:
+    if "user" in fields and section != "schedules":
         return f"{noun} of user {fields['user']!r:.260}{place}"
     return f"{noun} {fields['name']!r:.260}{place}" if "name" in fields else f"entry {number} of {section}"
 
@@ -113,8 +115,8 @@ class Parser:
         self._found = Definitions()
 
     async def parse(self, document: dict[str, Any]) -> Definitions:
-        if not document.keys() & (SECTIONS.keys() | LACKING_SECTIONS.keys()):
-            keys = ", ".join(name for name in list(SECTIONS)[:-1] if name not in LIFTED_SECTIONS)
+        if not document.keys() & {*SECTIONS, *PLUGIN_SECTIONS, *LACKING_SECTIONS}:
+            keys = ", ".join(name for name in SECTIONS if name not in (*LIFTED_SECTIONS, "broadcast_bindings"))
             raise Invalid(f"this is not a definitions file: it has none of the keys {keys}")
         sections = {name: self._list(name, document.get(name)) for name in (*SECTIONS, *LACKING_SECTIONS)}
         for name, section in PLUGIN_SECTIONS.items():

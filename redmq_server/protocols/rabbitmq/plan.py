@@ -16,6 +16,7 @@ from redmq_server.model.records import (
     ExchangeRecord,
     GrantRecord,
     Record,
+    ScheduleRecord,
     TopicGrantRecord,
     UserLimitRecord,
     UserRecord,
@@ -72,6 +73,8 @@ class Plan:
         if item.section not in GLOBAL_SECTIONS and not self._has_vhost(item.vhost):
             raise self._missing("vhosts", "", item.vhost, "virtual host")
         old = None if self._hides_a_handlers_own(record) else self._cache.find(record)
+        if isinstance(record, ScheduleRecord) and not self._has_user(record.user):
+            raise Lacking(f"it runs with the rights of user {record.user!r}, whom neither the file nor the broker has")
         if old is None:
             self._check(record)
             self.created[item.section] += 1
@@ -120,6 +123,9 @@ class Plan:
         own = vhost.built_in.get(record.name)
         return own is not None and own.handler == record.name and record.name not in vhost.exchanges
 
+    def _has_user(self, name: str) -> bool:
+        return name in self._cache.users or (UserRecord, name) in self._seen
+
     def _has_vhost(self, name: str) -> bool:
         return name in self._cache.vhosts or (VhostRecord, name) in self._seen
 
@@ -131,7 +137,7 @@ class Plan:
         if isinstance(record, UserRecord) and record.name == GUEST:
             raise Lacking("an import never adds guest; if you need that user, add it with `redmq user add`")
         if isinstance(record, GrantRecord | TopicGrantRecord | UserLimitRecord):
-            if record.user not in self._cache.users and (UserRecord, record.user) not in self._seen:
+            if not self._has_user(record.user):
                 raise self._missing("users", "", record.user, "user")
         elif isinstance(record, BindingRecord):
             if not record.exchange:
