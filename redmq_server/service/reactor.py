@@ -9,20 +9,28 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from twisted.application.service import Service
-from twisted.internet import asyncioreactor
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
 from twisted.internet.defer import Deferred
+from twisted.internet.error import ReactorNotRunning
+from twisted.internet.main import installReactor
 
 from redmq_server.model.errors import StartupError
 
 T = TypeVar("T")
 
 
+class _Reactor(AsyncioSelectorReactor):
+    def stop(self) -> None:
+        """Each SIGINT and SIGTERM calls this, and a second one asks for nothing new."""
+        with contextlib.suppress(ReactorNotRunning):
+            super().stop()  # type: ignore[no-untyped-call]
+
+
 @functools.cache
 def install_reactor() -> AsyncioSelectorReactor:
     """The process's reactor. On any other than asyncio's, the Redis client would hang with no error."""
     if "twisted.internet.reactor" not in sys.modules:
-        asyncioreactor.install()
+        installReactor(_Reactor())
     from twisted.internet import reactor
 
     if not isinstance(reactor, AsyncioSelectorReactor):
