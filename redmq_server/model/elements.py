@@ -19,6 +19,10 @@ _encode = msgspec.msgpack.Encoder().encode
 # Sorting puts `bcc` first, where it can be seen with no decoding.
 _encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 _BCC_KEY, _FIRST_KEY_AT = b"\xa3bcc", 52
+# A group goes ahead even of that, and scripts read it there. Its length takes one byte, until a script widens it.
+_GROUP_KEY, _GROUP_LENGTH_AT = b"\xa5group", 59
+_IN_GROUP = _GROUP_KEY + b"\xd9"
+_BYTES = [bytes([value]) for value in range(256)]
 
 decode_element = msgspec.msgpack.Decoder(Element).decode
 
@@ -29,10 +33,27 @@ def encode_elements(origin: bytes, first: int, stored: int, priority: int, conte
     stamp = _stamp(0xCF, stored, 0xCF, 0, 0xCE, 0, 0xC2, 0xCC, priority, 0xCE)
     return [
         _head(opening, number, stamp, size) + _encode(content)
-        if (size := len(content.body)) < LARGE_BYTES and not content.bcc
-        else _encode_large(_head(opening, number, stamp, size), content)
+        if (size := len(content.body)) < LARGE_BYTES and not (content.bcc or content.group)
+        else (_encode_grouped if content.group else _encode_large)(_head(opening, number, stamp, size), content)
         for number, content in enumerate(contents, first)
     ]
+
+
+def _encode_grouped(head: bytes, content: Content) -> bytes:
+    group, content = (content.group or "").encode(), msgspec.structs.replace(content, group=None)
+    rest = _encode_large(b"", content) if content.bcc or len(content.body) >= LARGE_BYTES else _encode(content)
+    # No message has every key, so the size of the map stays within its first byte.
+    return b"".join([head, _BYTES[rest[0] + 1], _IN_GROUP, _BYTES[len(group)], group, rest[1:]])
+
+
+def groups_of(elements: list[bytes], first: int) -> dict[int, str]:
+    """The groups of those that have one, by their places, counting from `first`."""
+    at = _GROUP_LENGTH_AT + 1
+    return {
+        place: each[at : at + each[_GROUP_LENGTH_AT]].decode(errors="replace")
+        for place, each in enumerate(elements, first)
+        if each.startswith(_IN_GROUP, _FIRST_KEY_AT)
+    }
 
 
 def _encode_large(head: bytes, content: Content) -> bytes:
@@ -72,7 +93,13 @@ def _wrap(body: bytes) -> bytes:
 
 def without_blind_copies(elements: Sequence[bytes]) -> list[bytes]:
     """The elements as a reader may see them."""
-    return [_hide_bcc(each) if each.startswith(_BCC_KEY, _FIRST_KEY_AT) else each for each in elements]
+    first_keys = (_BCC_KEY, _GROUP_KEY)
+    return [
+        _hide_bcc(each)
+        if each.startswith(first_keys, _FIRST_KEY_AT) and each.find(_BCC_KEY, _FIRST_KEY_AT, _GROUP_LENGTH_AT + 261) > 0
+        else each
+        for each in elements
+    ]
 
 
 def _hide_bcc(stored: bytes) -> bytes:

@@ -16,6 +16,8 @@ LEASES = [b"redmq:leases:" + _CONTROL, VERSION, b"redmq:format:" + _CONTROL]
 HISTORY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"history", b"history-size")]
 
 _CHANNEL_PARTS = (b"channel", b"state", b"readers", b"ranked", b"expiry", b"arrived", b"delayed", b"dedupe", b"outbox")
+# A commit declares these only for a channel that may need them, so that a plain one does not pay for them.
+_EXTRA_PARTS = (b"groups", b"working", b"blocked", b"blocked-order", b"blocked-expiry", b"delayed-ids")
 _ESCAPES = {"%": "%25", "{": "%7B", "}": "%7D"}
 _NAME_ESCAPES = str.maketrans(_ESCAPES)
 _VHOST_ESCAPES = str.maketrans({**_ESCAPES, ":": "%3A"})
@@ -28,18 +30,31 @@ def tag(vhost: str, name: str) -> bytes:
 
 def channel_keys(channel_tag: bytes) -> list[bytes]:
     """In the order that lua/channel.lua expects."""
-    return [b"redmq:%s:%s" % (part, channel_tag) for part in _CHANNEL_PARTS]
+    return [b"redmq:%s:%s" % (part, channel_tag) for part in _CHANNEL_PARTS + _EXTRA_PARTS]
+
+
+def readers(channel_tag: bytes) -> bytes:
+    return b"redmq:readers:" + channel_tag
 
 
 class QueueKeys:
     """Where a queue's keys are. Two are equal only if they are the same object, which stands for one queue."""
 
-    __slots__ = ("keys", "slot", "tag")
+    __slots__ = ("keys", "slot", "tag", "wide")
 
     def __init__(self, queue_tag: bytes, keys: list[bytes], slot: int) -> None:
         self.tag = queue_tag
         self.keys = keys
         self.slot = slot
+        self.wide = True
+
+    def narrow(self) -> None:
+        """Leave out a channel's extra keys, until `widen`."""
+        self.keys, self.wide = self.keys[: len(_CHANNEL_PARTS)], False
+
+    def widen(self) -> None:
+        if not self.wide:
+            self.keys, self.wide = channel_keys(self.tag), True
 
     @classmethod
     def of_channel(cls, link: Link, vhost: str, name: str) -> "QueueKeys":

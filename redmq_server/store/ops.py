@@ -9,13 +9,13 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_server.model.options import Options
-from redmq_server.model.records import ChannelRecord
+from redmq_server.model.options import DEAD_SUFFIX, FAILED, Options
+from redmq_server.model.records import UNROUTABLE, ChannelRecord
 
 # Every digit that a held list can have.
 ALL_LISTS = "01234567"
 
-Action = Literal["retry", "reject", "return", "fail"]
+Action = Literal["retry", "reject", "return", "fail", "postpone"]
 
 
 class MessageOptions(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -56,21 +56,26 @@ class Append(Struct, omit_defaults=True, gc=False):
 
 
 class Settlement(Struct, omit_defaults=True, gc=False):
-    """How a held message is settled, other than by an ack. "fail" is a "return" that costs an attempt."""
+    """How a held message is settled, other than by an ack.
+
+    "fail" is a "return" that costs an attempt, and "postpone" is a "retry" that costs none.
+    """
 
     action: Action
     at: int = -1
     error: str | None = None
     delay: int | None = None
     jitter: float | None = None
+    traceback: str | None = None
 
 
 class Position(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Where a ready message waits: under a `ref` among the ranked ones, or at an `index` of the list."""
+    """Where a ready message waits: at an `index` of the list, under a `ref` if ranked, or a `field` if blocked."""
 
     index: int
     digest: str
     ref: str | None = None
+    field: str | None = None
 
 
 class ReaderOp(Struct, omit_defaults=True, gc=False):
@@ -89,6 +94,8 @@ class ReaderOp(Struct, omit_defaults=True, gc=False):
     # What is settled now: a number of acks, and the others.
     acked: int = 0
     settlements: list[Settlement] | None = None
+    # The groups of the acked messages.
+    finished: list[str] | None = None
     # What leaves the list: the first `trim` messages, and those at `holes`.
     trim: int = 0
     holes: list[int] | None = None
@@ -99,6 +106,8 @@ class ReaderOp(Struct, omit_defaults=True, gc=False):
     # How many of the next messages it takes, or the one that it takes out of turn.
     want: int = 0
     pick: Position | None = None
+    # It takes them whatever the channel's pause and rate.
+    unpaced: bool = False
     # An unused held list for a take in bulk, and how much of that list the broker reads behind the script.
     spare: int | None = None
     fetch: int = 0
@@ -108,6 +117,10 @@ class ReaderOp(Struct, omit_defaults=True, gc=False):
     failed: list[int] | None = None
     # Leave whatever its token: its broker is gone.
     evict: bool = False
+    # Stay in Redis, with this mirror, for the client `owner`; or, having done so, pass everything to the reader `heir`.
+    suspend: str | None = None
+    heir: str | None = None
+    owner: str | None = None
 
 
 class Use(Struct, tag="use", gc=False):
@@ -141,7 +154,20 @@ class Forget(Struct, tag="forget", omit_defaults=True, gc=False):
     routes: str | None = None
 
 
-Request = Use | Purge | Close | Pin | Forget
+class Pause(Struct, tag="pause", gc=False):
+    """Stop deliveries, or let them go on."""
+
+    paused: bool
+
+
+class EndDelay(Struct, tag="end_delay", gc=False):
+    """Make the delayed message with this id, in hexadecimal, due now, or `cancel` it."""
+
+    id: str
+    cancel: bool
+
+
+Request = Use | Purge | Close | Pin | Forget | Pause | EndDelay
 
 
 class ChannelOp(Struct, tag="channel", tag_field="kind", omit_defaults=True, gc=False):
@@ -166,6 +192,8 @@ class ChannelOp(Struct, tag="channel", tag_field="kind", omit_defaults=True, gc=
     ready_before: int = 0
     # What the last op's estimate of the bytes that it took was out by.
     bytes_correction: int = 0
+    # The channel's extra keys follow its others.
+    wide: bool = False
     key: int = 0
 
 
@@ -198,6 +226,9 @@ def encode_options(record: ChannelRecord, options: Options) -> Raw:
         "overflow": options.overflow if options.refuses else None,
         "refuses": options.refuses or None,
         "drops_oldest": (options.overflow == "drop-oldest" and limited) or None,
+        "rate": options.rate,
+        # These hold messages for people to look at and replay, any of them in any order.
+        "ignores_groups": record.name.endswith(DEAD_SUFFIX) or record.name in (FAILED, UNROUTABLE) or None,
         "single_active": options.single_active or None,
         "drops": options.dead_letter is False or None,
         "auto_delete": record.auto_delete or None,

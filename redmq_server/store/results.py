@@ -23,11 +23,16 @@ class Unstored(Enum):
 class ReaderStatus(Enum):
     PRESENT = "present"
     LEFT = "left"
+    SUSPENDED = "suspended"
     # It could not join, because of an exclusive reader, or because the channel is being deleted.
     REFUSED = "refused"
     CLOSED = "closed"
     # Its fencing token was not the one in Redis, so nothing was done for it.
     LOST = "lost"
+
+
+# Redis did what the reader asked.
+SERVED = (ReaderStatus.PRESENT, ReaderStatus.LEFT, ReaderStatus.SUSPENDED)
 
 
 class ReaderResult(Struct, gc=False):
@@ -41,10 +46,16 @@ class ReaderResult(Struct, gc=False):
     own_from: int = 0
     estimate: int | None = None
     elements: list[bytes] = []
+    # The mirror of the suspended reader that it has taken over.
+    resumed: str | None = None
 
 
 class QueueResult(Struct, gc=False):
     ready: int = 0
+    # How many of those cannot be delivered now, because of their groups, a pause or a rate.
+    withheld: int = 0
+    # Some message in the channel has a group.
+    grouped: bool = False
     delayed: int = 0
     consumers: int = 0
     readers: list[ReaderResult] = []
@@ -72,6 +83,13 @@ class QueueResult(Struct, gc=False):
     outbox: bool = False
     dropped: int = 0
     purged: int = 0
+    # The ids that each `EndDelay` found, unless the index for that is still being built.
+    found: list[str] = []
+    indexing: bool = False
+    # Suspended readers whose clients have not come back.
+    abandoned: list[str] = []
+    # The op was not `wide`, and the next must be.
+    lacks_keys: bool = False
     # After a `Pin`, the routes that stand.
     routes: str | None = None
     # After a wipe, the readers whose held lists remain.

@@ -84,13 +84,17 @@ def readdress(letter: DeadLetter, channel: str, address: DeadLetterAddress) -> E
     content = element.content
     keys, time = (content.key, *content.cc), cause.time / 1000
     death = Death(channel, cause.reason, content.exchange, keys, time, element.failures, cause.error, ttl=content.ttl)
+    first = content.first_death or death
     others = []
     for earlier in content.deaths:
         if (earlier.channel, earlier.reason) == (channel, cause.reason):
             death = replace(earlier, time=time, attempts=death.attempts, error=death.error, count=earlier.count + 1)
+            death = replace(death, last_exchange=None if content.exchange == earlier.exchange else content.exchange)
         else:
-            others.append(earlier)
-    content = replace(content, ttl=None, deaths=(death, *others)[:MAX_DEATHS], first_death=content.first_death or death)
+            others.append(replace(earlier, traceback=None))
+    # Only the latest death keeps its traceback, which bounds what a letter can grow to.
+    deaths = (replace(death, traceback=cause.traceback), *others)[:MAX_DEATHS]
+    content = replace(content, ttl=None, deaths=deaths, first_death=first)
     if address:
         content.exchange = address[0]
         if address[1] is not None:

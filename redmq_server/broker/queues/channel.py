@@ -18,7 +18,7 @@ from redmq_server.model.records import ChannelRecord
 from redmq_server.store import notices
 from redmq_server.store.commit import PUSH_OP_BYTES, Planned
 from redmq_server.store.keys import QueueKeys
-from redmq_server.store.ops import ChannelOp, Request, encode_options
+from redmq_server.store.ops import ChannelOp, Request, Use, encode_options
 from redmq_server.store.results import QueueResult, ReaderStatus, Unstored
 from redmq_server.tasks import Signal, Tasks, new_future, resolve
 from redmq_server.topology.sync import Topology
@@ -53,7 +53,8 @@ class ChannelQueue(Queue):
         self._clock = clock
         self._wake = notices.encode(notices.Wake(record.vhost, record.name)).decode()
         self.vhost = vhost
-        self.state = ChannelState(record, vhost.options(record))
+        self.state = ChannelState(record, vhost.options(record), keys, clock)
+        keys.narrow()
         self.line = ReaderLine[Reader](functools.partial(pending.include, self), lambda: pending.includes(self))
         self._dispatcher = Dispatcher(self.state, self.line)
         self._use_options()
@@ -88,6 +89,8 @@ class ChannelQueue(Queue):
         self.state.record, self.state.options = record, self.vhost.options(record)
         self._use_options()
         if self.options != before:
+            for reader in list(self.line.members.values()):
+                reader.reconfigure()
             self.touch()
 
     def wake(self) -> None:
@@ -100,6 +103,8 @@ class ChannelQueue(Queue):
         self._asking.append(answer := new_future())
         if request is not None and request not in self._requests:
             self._requests.append(request)
+            if not isinstance(request, Use):
+                self.keys.widen()
         self.touch()
         return answer
 
@@ -108,6 +113,7 @@ class ChannelQueue(Queue):
 
     async def evict(self, readers: Iterable[str]) -> None:
         """Return what these readers hold. Their broker's lease has ended, or this one has lost them."""
+        self.keys.widen()
         for other in readers:
             self._dispatcher.evicting[other] = None
             # The lease was this broker's own. What an op gave to a reader that it also evicts would be lost.
@@ -133,12 +139,18 @@ class ChannelQueue(Queue):
             return None
         self._answering, self._asking = self._asking, []
         ready, arriving = self._ready_estimate, sum(map(len, elements))
-        in_bulk = ready > 0 or sum([append.bytes + 100 * append.count for append in appends]) >= PUSH_OP_BYTES
+        size, takes_pushes = 0, self._takes_pushes
+        for append in appends:
+            size += append.bytes + 100 * append.count
+            if append.grouped or append.options:
+                takes_pushes = False
+                self.keys.widen()
+        in_bulk = (ready > 0 or size >= PUSH_OP_BYTES) and not self.state.last.grouped
         readers, with_credit, priority, polling = self._dispatcher.plan(ready + arriving, in_bulk)
         op = ChannelOp(self.record.generation, self._encoded_options, self._wake, with_credit, priority)
         op.appends, op.readers, op.requests = appends or None, readers or None, self._requests or None
-        op.insist, op.ready_before = self._insists or polling, ready
-        op.takes_pushes, op.bytes_correction = self._takes_pushes, self.state.last.bytes_correction
+        op.insist, op.ready_before, op.wide = self._insists or polling, ready, self.keys.wide
+        op.takes_pushes, op.bytes_correction = takes_pushes, self.state.last.bytes_correction
         self._requests, self._insists, self._ready_estimate, self.state.last.bytes_correction = [], False, 0, 0
         return Planned(self.keys, op, elements)
 
@@ -146,7 +158,7 @@ class ChannelQueue(Queue):
         if result.error or result.gone:
             self._fail(result)
             return
-        self.state.last, self._ready_estimate = result, max(self._ready_estimate, result.ready)
+        self.state.last, self._ready_estimate = result, max(self._ready_estimate, result.ready - result.withheld)
         try:
             self._take_in(result)
         finally:
@@ -194,6 +206,10 @@ class ChannelQueue(Queue):
         elif self._yield_timer and not result.yielded:
             self._yield_timer.cancel()
             self._yield_timer = None
+        if result.lacks_keys:
+            self.keys.widen()
+        if result.abandoned:
+            self._tasks.spawn(self.evict(result.abandoned))
         if result.outbox or result.closed or result.dropped:
             self._needs_care.emit(self, result)
 

@@ -27,7 +27,7 @@ class Credit:
     def grant(self, count: int) -> None:
         self.left += count
         if self.left > 0:
-            for reader in self._readers:
+            for reader in self._queue | self._readers:
                 reader.offer()
 
     def attach(self, reader: Sharer) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from redmq_server.broker.queues.reader import Reader
 from redmq_server.broker.queues.state import ChannelState, ReaderLine, Supply
 from redmq_server.store.ops import ALL_LISTS, ReaderOp
-from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
+from redmq_server.store.results import SERVED, QueueResult, ReaderResult, ReaderStatus
 
 READERS_PER_OP = 256
 EVICTIONS_PER_OP = 8
@@ -61,6 +61,9 @@ class Dispatcher:
                 reader.plan_takes(ops[reader], in_bulk)
         priority = next(iter(ops.values())).priority if ops else 0
         ops.update(settling.items())
+        while line.resuming:
+            suspended = line.resuming.pop()
+            ops[f"for {suspended.heir}"] = suspended
         for other in itertools.islice(self.evicting, EVICTIONS_PER_OP):
             ops[other] = ReaderOp(other, 0, 0, lists=ALL_LISTS, leave=True, evict=True)
         self._planned = list(ops)
@@ -71,7 +74,8 @@ class Dispatcher:
         line, served = self._line, []
         refused: list[tuple[Reader, ReaderStatus]] = []
         had_credit, had_new_credit = bool(line.with_credit), line.supply is Supply.EMPTY_WITH_NEW_CREDIT
-        line.supply = Supply.EMPTY if result.waiting and not result.ready else Supply.UNKNOWN
+        available = result.ready - result.withheld
+        line.supply = Supply.EMPTY if result.waiting and not available else Supply.UNKNOWN
         planned, self._planned = self._planned, []
         for reader, own in zip(planned, result.readers, strict=True):
             if isinstance(reader, str):
@@ -79,7 +83,7 @@ class Dispatcher:
                     self.evicting.pop(reader, None)
                 continue
             reader.finish(own, result)
-            if own.status not in (ReaderStatus.PRESENT, ReaderStatus.LEFT):
+            if own.status not in SERVED:
                 refused.append((reader, own.status))
             elif own.took:
                 served.append((own.took, reader))
@@ -89,7 +93,7 @@ class Dispatcher:
                 line.with_credit[reader] = line.with_credit.pop(reader)
         if line.with_credit and not result.closed:
             # Messages are left for which the readers in this op had no room, but others may.
-            left_over = result.ready and not result.yielded
+            left_over = available and not result.yielded
             passed_over = served or had_new_credit or (had_credit and line.with_credit.keys().isdisjoint(planned))
             if (left_over and passed_over) or not result.waiting:
                 line.request_commit(True)

@@ -1,62 +1,32 @@
-"""One reader of one channel: what it may be given, what it holds, and how it settles."""
+"""One reader of one channel: what it may be given, its part in each commit, and how it ends."""
 
 import asyncio
-import random
-from collections import deque
-from collections.abc import Container, Iterable, Sequence
-from enum import Enum, auto
-from typing import Any, NamedTuple
+import re
+from collections.abc import Container, Sequence
+from typing import Any
 
 from redmq_client.protocol.errors import DeliveryLost, LimitReached, RedMQError, Unavailable
 from redmq_server.broker.queues.credit import Credit
+from redmq_server.broker.queues.holder import MAX_ERROR_LENGTH, STAYING, Holder, State
+from redmq_server.broker.queues.polls import Poll, Polls
 from redmq_server.broker.queues.receiver import Polling, Receiver
 from redmq_server.broker.queues.state import ChannelState, ReaderLine
-from redmq_server.broker.queues.unacked import Unacked
-from redmq_server.model.arguments import queue_type
-from redmq_server.model.checks import check_seconds
-from redmq_server.model.records import ChannelRecord
 from redmq_server.model.stats import Counters
-from redmq_server.store.ops import ALL_LISTS, Position, ReaderOp, Settlement, milliseconds
-from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
+from redmq_server.store.ops import ALL_LISTS, Position, ReaderOp
+from redmq_server.store.results import SERVED, QueueResult, ReaderResult, ReaderStatus
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.tasks import Signal, new_future, resolve, tell
 
+__all__ = ["MAX_ERROR_LENGTH", "TAKES_PER_OP", "Reader"]
+
 TAKES_PER_OP = 2000
-MAX_ERROR_LENGTH = 2000
-MAX_JITTER = 1.25
+
+_READER_ID = re.compile(r"[0-9a-f]{1,32}\.[0-9]{1,20}")
+_BUSY = (State.STOPPING, State.SUSPENDING, State.LEAVING, State.RETURNING)
 
 
-class State(Enum):
-    """A reader only ever moves down this list."""
-
-    ACTIVE = auto()
-    # It takes no more, which the next commit tells Redis, and can still settle.
-    STOPPING = auto()
-    STOPPED = auto()
-    # What it holds goes back once its settles are committed.
-    LEAVING = auto()
-    # That has begun, so its mirror of the held list no longer holds, and it can settle nothing.
-    RETURNING = auto()
-    # Redis has taken back what it held, and its front end has yet to hear why.
-    LOST = auto()
-    CLOSED = auto()
-
-
-_STAYING = (State.ACTIVE, State.STOPPING, State.STOPPED)
-_SETTLING = (*_STAYING, State.LEAVING)
-_BUSY = (State.STOPPING, State.LEAVING, State.RETURNING)
-
-
-class Poll(NamedTuple):
-    """A request for messages that needs no credit: the next `limit` of them, or the one at `position`."""
-
-    limit: int
-    position: Position | None
-    answer: asyncio.Future[Any]
-
-
-class Reader:
-    """Made by `Session.read`. Its tags count up from 1. Settling a tag that it does not hold does nothing."""
+class Reader(Holder):
+    """Made by `Session.read`."""
 
     def __init__(
         self,
@@ -69,20 +39,17 @@ class Reader:
         timeout: RedisTimeout,
         counters: Counters,
     ) -> None:
+        super().__init__(joining.id, channel, line.add_pending, counters)
         self._joining: ReaderOp | None = joining
         self._receiver = receiver
-        self._channel = channel
         self._line = line
         self._max_in_flight = max_in_flight
         self._timeout = timeout
-        self._counters = counters
-        self._state = State.ACTIVE
         self._token = 0
         self._lists = "0"
-        self._unacked = Unacked()
         self._shared: Credit | None = None
         self._reserved: tuple[Credit, int] | None = None
-        self._polls: deque[Poll] = deque()
+        self._polls = Polls()
         # How many of the messages that the commit in flight brings are for the first poll.
         self._polled = 0
         # The tags that cost an attempt when it leaves.
@@ -94,7 +61,11 @@ class Reader:
         self.closed = new_future()
         # Its receiver raised, so that connection can be trusted with nothing more.
         self.faulted: Signal[RedMQError] = Signal()
-        self.id = joining.id
+        # The client that may resume it if this broker stops, and the ticket for that once it has been suspended.
+        self.resumable_by: str | None = None
+        self.suspended: Signal[str] = Signal()
+        # The op for the suspended reader that this one is to take over.
+        self._resuming: ReaderOp | None = None
         self.priority = joining.priority
         self.consumer = joining.consumer
         self.exclusive = joining.exclusive
@@ -104,27 +75,18 @@ class Reader:
         self.paused = False
 
     @property
-    def record(self) -> ChannelRecord:
-        return self._channel.record
-
-    @property
-    def held(self) -> int:
-        """How many messages are unsettled, or have settles that wait for the next commit."""
-        return self._unacked.count
-
-    @property
     def consuming(self) -> bool:
         return self.consumer and self._state is State.ACTIVE
 
     @property
-    def counts_deliveries(self) -> bool:
-        """Whether every return to its channel costs an attempt, as on RabbitMQ's quorum queues."""
-        declared = self.record.declared
-        return bool(declared and (queue_type(declared) == "quorum" or "x-delivery-limit" in declared.arguments))
-
-    @property
     def unflushed(self) -> bool:
         return self._busy or self._promised is not None
+
+    def start(self, tag: int) -> None:
+        """The application has been given every tag up to this."""
+        self._deadlines.start(min(tag, self._unacked.last_tag))
+        if self._channel.options.rate:
+            self.offer()
 
     def grant(self, count: int) -> None:
         """Allow `count` more deliveries, or with a negative count, fewer."""
@@ -146,43 +108,26 @@ class Reader:
             await self.flush()
         if self.held + len(self._polls) >= self._max_in_flight:
             raise LimitReached(f"this reader holds {self.held} unsettled messages, which is the limit")
-        taken = await self.take(1)
+        taken = await self._poll(Poll(1))
         return (*taken[0], self._channel.last.ready) if taken else None
 
     async def take(self, count: int, position: Position | None = None) -> list[tuple[int, bytes]]:
-        """Like `get`, for up to `count` messages or the one at `position`, and with no limit on what it holds."""
-        if self._error:
-            raise self._error
-        self._polls.append(poll := Poll(count, position, new_future()))
-        self._line.add_pending(self.id)
-        try:
-            taken: list[tuple[int, bytes]] = await self._timeout.wait(poll.answer)
-        finally:
-            # If nobody waits for the messages any more, `_answer_poll` returns them.
-            poll.answer.cancel()
-        return taken
+        """Like `get`, for up to `count` messages or the one at `position`, which go to no application.
 
-    def ack(self, tags: Iterable[int]) -> None:
-        if self._state in _SETTLING:
-            self._unacked.ack(tags)
-            self._line.add_pending(self.id, hurry=False)
+        So no pause, rate, deadline or limit on what it holds applies.
+        """
+        self.starts = "when_reported"
+        self._channel.keys.widen()
+        return await self._poll(Poll(count, position, unpaced=True))
 
-    def retry(self, tag: int, delay: float | None = None, error: str | None = None) -> None:
-        """Count a failed attempt, and deliver it again after `delay` or the channel's backoff."""
-        wait = None if delay is None else milliseconds(check_seconds(delay, "delay"))
-        jitter = random.uniform(1, MAX_JITTER)
-        self._settle((tag,), Settlement("retry", error=_shorten(error), delay=wait, jitter=jitter))
-
-    def reject(self, tags: Iterable[int], error: str | None = None) -> None:
-        self._settle(tags, Settlement("reject", error=_shorten(error)))
-
-    def requeue(self, tags: Iterable[int], failed: bool = False) -> None:
-        """Return messages to the front, at the cost of an attempt if they `failed`."""
-        self._settle(tags, Settlement("fail" if failed else "return"))
-
-    def recover(self, tags: Iterable[int]) -> None:
-        """Return messages that the application was given, though it has not said that they failed."""
-        self.requeue(tags, failed=self.counts_deliveries)
+    async def resume(self, ticket: str, client: str) -> int:
+        """Before it has had credit, take over a reader that was `suspended`, tags and all. Returns its last tag."""
+        if _READER_ID.fullmatch(ticket) and self._state is State.ACTIVE and not (self._unacked.last_tag or self.credit):
+            self._resuming = ReaderOp(ticket, 0, 0, lists=ALL_LISTS, heir=self.id, owner=client)
+            await self.flush()
+            if self._unacked.last_tag:
+                return self._unacked.last_tag
+        raise DeliveryLost(f"the messages held from {self.record.name!r} have gone back to it")
 
     async def flush(self, *, hurry: bool = True) -> None:
         """Wait until every settle so far is committed. Raises if the reader was ended instead."""
@@ -206,7 +151,7 @@ class Reader:
 
     def leave(self, failed: Container[int] = ()) -> None:
         """Start to return what it holds, to the front and in order. Only those in `failed` cost an attempt."""
-        if self._state in _STAYING:
+        if self._state in STAYING:
             self._failed, self._receiver = failed, Polling()
             self._move_on(State.LEAVING)
 
@@ -232,6 +177,26 @@ class Reader:
     def expected(self) -> bool:
         return self in self._line.with_credit and self._line.commit_requested()
 
+    @property
+    def token(self) -> int | None:
+        """The fencing token of the held list that `unsettled` shows, unless a commit is changing that."""
+        return self._token if self._promised is None else None
+
+    @property
+    def needs_suspending(self) -> bool:
+        return bool(self.resumable_by) and (self._state is State.ACTIVE or (self._state in STAYING and self.held > 0))
+
+    async def suspend(self) -> None:
+        """Take no more, and leave what it holds for its client to resume."""
+        if self.needs_suspending:
+            self._move_on(State.SUSPENDING)
+            await self.flush()
+
+    def reconfigure(self) -> None:
+        """Its channel's options have changed."""
+        self._configure_deadlines()
+        self.offer()
+
     def offer(self) -> None:
         if self._state is not State.ACTIVE or self._room <= 0 or self.paused:
             self._line.with_credit.pop(self, None)
@@ -239,10 +204,13 @@ class Reader:
                 self._shared.withdraw(self)
         elif self._shared is None or self._shared.left > 0:
             self._line.add_credit(self)
+        else:
+            # It would otherwise stay ahead of those that have been waiting for the shared credit.
+            self._line.with_credit.pop(self, None)
 
     def expel(self, error: RedMQError) -> None:
         """Close it from the broker's side, at no cost in attempts."""
-        if self._state in _STAYING:
+        if self._state in STAYING:
             receiver = self._receiver
             self.leave()
             tell(receiver.ended, error)
@@ -268,22 +236,29 @@ class Reader:
         """Its part in the next commit, apart from what it takes."""
         op = self._joining or ReaderOp(self.id, self._token, self.priority, lists=self._lists)
         self._joining, self._polled, self._promised = None, 0, []
+        if self._resuming:
+            self._line.resuming.append(self._resuming)
+            op.lists, self._resuming = ALL_LISTS, None
         if self._unacked.pending:
             self._unacked.plan(op)
             self._counters.acked += op.acked
+            if self.starts == "in_turn":
+                self._start_next()
         if self._state is State.STOPPING:
             op.stop, self._state = True, State.STOPPED
         if not self._unacked.pending:
             self._promised, self._waiters = self._waiters, []
-            if self._state in (State.LEAVING, State.RETURNING):
+            if self._state is State.SUSPENDING:
+                self._plan_suspension(op)
+            elif self._state in (State.LEAVING, State.RETURNING):
                 op.leave, self._state = True, State.RETURNING
                 op.failed = (self._unacked.positions(self._failed) or None) if self._failed else None
         return op
 
     def plan_takes(self, op: ReaderOp, in_bulk: bool) -> None:
         """Add to the op from `plan` what the commit may give it."""
-        if self._polls and self._state in _STAYING:
-            self._polled, op.pick, _ = self._polls[0]
+        if self._polls and self._state in STAYING:
+            self._polled = self._polls.plan(op)
         want = max(0, min(self._room, TAKES_PER_OP)) if self in self._line.with_credit else 0
         if want and self._shared:
             want = self._shared.reserve(self, want)
@@ -300,23 +275,45 @@ class Reader:
             (shared, count), self._reserved = self._reserved, None
             if unused := count - max(0, own.took - self._polled):
                 shared.grant(unused)
-        if self._error or own.status not in (ReaderStatus.PRESENT, ReaderStatus.LEFT):
+        if self._error or own.status not in SERVED:
             return
         self._token, self._lists = own.token, own.lists
         promised, self._promised = self._promised or [], None
         resolve(promised, None)
-        if own.status is ReaderStatus.LEFT:
-            self._close(DeliveryLost("this reader is closed"))
-        else:
+        if own.resumed:
+            for tag, seconds in self._unacked.restore(own.resumed, self._channel.clock.monotonic()).items():
+                self._deadlines.extend(tag, seconds)
+        if own.status is ReaderStatus.PRESENT:
             self._deliver(own.elements, result)
+            return
+        self._close(DeliveryLost("this reader is closed"))
+        if own.status is ReaderStatus.SUSPENDED:
+            tell(self.suspended.emit, self.id)
 
     @property
     def _room(self) -> int:
-        return min(self.credit, self._max_in_flight - self._unacked.count)
+        room = min(self.credit, self._max_in_flight - self._unacked.count)
+        if self._channel.options.rate and self.starts == "when_reported":
+            return min(room, (self.read_ahead or 0) - self._unacked.count_after(self._deadlines.started))
+        return room
 
     @property
     def _busy(self) -> bool:
-        return self._joining is not None or self._state in _BUSY or self._unacked.pending
+        return self._unacked.pending or self._state in _BUSY or (self._joining or self._resuming) is not None
+
+    async def _poll(self, poll: Poll) -> list[tuple[int, bytes]]:
+        if self._error:
+            raise self._error
+        self._line.add_pending(self.id)
+        return await self._polls.ask(poll, self._timeout)
+
+    def _plan_suspension(self, op: ReaderOp) -> None:
+        if self.held:
+            op.suspend, op.owner = self._unacked.save(self._deadlines.extensions()), self.resumable_by
+            self._state = State.RETURNING
+        else:
+            # It has no job to keep, and stays only to confirm its last acks.
+            op.stop, self._state = True, State.STOPPED
 
     def _move_on(self, state: State) -> None:
         self._state = state
@@ -328,11 +325,17 @@ class Reader:
             await self._timeout.wait(self._channel.deletion)
 
     def _deliver(self, elements: list[bytes], result: QueueResult) -> None:
-        tag = self._unacked.add(elements) if elements else 0
+        tag = 0
+        if elements:
+            tag = self._unacked.add(elements, self._channel.clock.monotonic(), result.grouped)
+            if self.starts != "when_reported":
+                self._start_next()
         self._counters.delivered += len(elements)
-        if self._polled and self._state in _STAYING:
-            self._answer_poll(tag, elements[: self._polled], result)
-            tag, elements = tag + self._polled, elements[self._polled :]
+        if self._polled and self._state in STAYING:
+            polled, elements = elements[: self._polled], elements[self._polled :]
+            if (polled or not result.again) and not self._polls.answer(tag, polled):
+                self.requeue(range(tag, tag + len(polled)))
+            tag += len(polled)
         self.credit -= len(elements)
         self.offer()
         if self._polls or self._waiters or self._busy:
@@ -340,29 +343,12 @@ class Reader:
         if elements and not tell(self._receiver.deliver, tag, elements):
             self.faulted.emit(Unavailable("the broker could not deliver a message; its log has the cause"))
 
-    def _answer_poll(self, first_tag: int, elements: list[bytes], result: QueueResult) -> None:
-        if elements or not result.again:
-            answer = self._polls.popleft().answer
-            if answer.done():
-                self.requeue(range(first_tag, first_tag + len(elements)))
-            resolve([answer], list(enumerate(elements, first_tag)))
-
-    def _settle(self, tags: Iterable[int], settlement: Settlement) -> None:
-        if self._state in _SETTLING:
-            count = self._unacked.add_settlement(tags, settlement)
-            if settlement.action == "reject":
-                self._counters.rejected += count
-            else:
-                self._counters.returned += count
-            self._line.add_pending(self.id)
-
     def _close(self, error: RedMQError) -> None:
-        self._state, self._error, self._unacked = State.CLOSED, error, Unacked()
+        self._state, self._error = State.CLOSED, error
+        self._unacked.clear()
+        self._deadlines.configure(None)
         self.share(None)
         self._line.remove(self.id)
-        resolve([*self._waiters, *(self._promised or ()), *(poll.answer for poll in self._polls)], error)
+        resolve([*self._waiters, *(self._promised or ())], error)
+        self._polls.fail(error)
         resolve([self.closed], None)
-
-
-def _shorten(error: str | None) -> str | None:
-    return error and error[:MAX_ERROR_LENGTH].encode(errors="replace").decode()

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
+from redmq_server.clock import Clock
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord
+from redmq_server.store.keys import QueueKeys
+from redmq_server.store.ops import ReaderOp
 from redmq_server.store.results import QueueResult
 
 R = TypeVar("R")
@@ -26,6 +29,8 @@ class ChannelState:
     record: ChannelRecord
     # The options in force.
     options: Options
+    keys: QueueKeys
+    clock: Clock
     phase: Phase = Phase.OPEN
     # What Redis said in the last commit.
     last: QueueResult = field(default_factory=QueueResult)
@@ -55,6 +60,8 @@ class ReaderLine(Generic[R]):
         self.with_credit: dict[R, None] = {}
         # Those that have something else for the next commit.
         self.pending: dict[R, None] = {}
+        # For the op that is being planned, the suspended readers that some of those take over.
+        self.resuming: list[ReaderOp] = []
 
     def add_pending(self, identity: str, hurry: bool = True) -> None:
         if identity in self.members:

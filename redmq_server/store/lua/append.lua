@@ -59,6 +59,9 @@ function appends.store(channel, append, index, op, commit)
   if append.options or append.base <= highest or channel.state.closed ~= 0
     or (options.refuses and require('limits').lacks_room(channel, append.count, append.bytes)) then
     last, picks = require('append_each')(channel, append, index, elements, first, highest, runs, op, commit)
+  elseif append.grouped and not options.ignores_groups then
+    require('groups').join(channel, elements, first, append.count)
+    channel.state.received = channel.state.received + append.count
   else
     local tail, before = channel.tail, #channel.tail
     for i = 1, append.count do tail[before + i] = elements[first + i - 1] end

@@ -21,15 +21,21 @@ local function store_one(channel, item, options, append, op, commit)
     -- What a waiting reader is about to take does not count against the limit.
     require('dispatch').deliver(channel, op, commit)
     if limits.lacks_room(channel, 1, element.body_size(item)) then
-      if channel.options.overflow == 'reject-dead-letter' then require('outbox').add(channel, item, 'overflow') end
+      if channel.options.overflow == 'reject-dead-letter' then require('outbox').add(channel, element.ungrouped(item), 'overflow') end
       return 'full'
     end
   end
   if options.dedupe then state.deduped = state.deduped + redis.call('ZADD', channel.dedupe, now, options.dedupe) end
   -- `now` is rounded down, so a millisecond more keeps a delay from ending early.
-  local due = options.delay and now + options.delay + 1
+  local due = options.delay and now + options.delay + 1 or options.at and options.at > now and options.at
   if options.ttl then item = element.with_expiry(item, (due or now) + options.ttl) end
-  if due then require('delayed').add(channel, item, due) else ready.add(channel, item) end
+  if due then
+    require('delayed').add(channel, item, due)
+  elseif append.grouped and not channel.options.ignores_groups then
+    require('groups').join(channel, {item}, 1, 1)
+  else
+    ready.add(channel, item)
+  end
   state.received = state.received + 1
   return 'stored'
 end

@@ -1,10 +1,10 @@
 -- A channel's keys and counters. The other files pass around the table that `open` returns.
 --
 -- Needs  the channel's keys in KEYS, in the order of store/keys.py
--- Gives  open, encode_state, ready, push_all, push_tail, and the bounds of one batch
+-- Gives  open, encode_state, ready, available, free_group, call_all, push_all, push_tail, and the bounds of one batch
 
 local channels = {
-  KEY_COUNT = 9,
+  KEY_COUNT = 15,
   -- The most messages, and bytes, that one transition moves one by one, so that Redis never stalls.
   BATCH = 1000,
   BATCH_BYTES = 2 ^ 23,
@@ -14,10 +14,12 @@ local call = redis.call
 -- Counters that are zero are left out, which keeps the state of a plain channel short.
 local ZERO_BY_DEFAULT = {__index = function() return 0 end}
 
--- `saved` is the hash's `state` field, where the caller has read it already.
-function channels.open(at, saved)
+local EXTRA_KEYS = {'groups', 'working', 'blocked', 'blocked_order', 'blocked_expiry', 'delayed_ids'}
+
+-- `saved` is the hash's `state` field, where the caller has read it already. A `narrow` caller has no extra keys.
+function channels.open(at, saved, narrow)
   if saved == nil then saved = call('HGET', KEYS[at + 1], 'state') end
-  return {
+  local channel = {
     list = KEYS[at], hash = KEYS[at + 1], readers = KEYS[at + 2],
     ranked = KEYS[at + 3], expiry = KEYS[at + 4], arrived = KEYS[at + 5],
     delayed = KEYS[at + 6], dedupe = KEYS[at + 7], outbox = KEYS[at + 8],
@@ -27,6 +29,8 @@ function channels.open(at, saved)
     -- The end of the list, from `tail[tail_start]` on. What a reader takes in the same commit is never pushed.
     tail = {}, tail_start = 1,
   }
+  for i = 1, narrow and 0 or #EXTRA_KEYS do channel[EXTRA_KEYS[i]] = KEYS[at + channels.KEY_COUNT - #EXTRA_KEYS + i - 1] end
+  return channel
 end
 
 function channels.encode_state(channel)
@@ -39,6 +43,29 @@ end
 
 function channels.ready(channel)
   return channel.length + channel.state.ranked
+end
+
+-- How many of those a pause or a rate lets this op deliver.
+function channels.available(channel)
+  local count = channels.ready(channel)
+  return channel.allowance and math.min(count, channel.allowance) or count
+end
+
+-- The first message of this group, if there is one, has left the channel. groups.lua then makes the next one ready.
+function channels.free_group(channel, name)
+  channel.freed = channel.freed or {}
+  channel.freed[#channel.freed + 1] = name
+end
+
+-- One command on any number of values, or pairs of them. Returns its replies, if they are a list.
+function channels.call_all(command, key, values)
+  local replies = {}
+  for from = 1, #values, 4000 do
+    local reply = call(command, key, unpack(values, from, math.min(from + 3999, #values)))
+    if #values <= 4000 then return reply end
+    for _, each in ipairs(type(reply) == 'table' and reply or {}) do replies[#replies + 1] = each end
+  end
+  return replies
 end
 
 -- Lua's unpack fails at 8,000 values.

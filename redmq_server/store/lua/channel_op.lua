@@ -52,6 +52,10 @@ local function serve_request(channel, request)
     channel.result.routes = require('outbox').pin(channel, request)
   elseif request.type == 'forget' then
     require('outbox').forget(channel, request)
+  elseif request.type == 'pause' then
+    channel.state.paused = request.paused and 1 or nil
+  elseif request.type == 'end_delay' then
+    require('delayed_ids').serve(channel, request, require('delayed'))
   end
 end
 
@@ -64,18 +68,37 @@ local function correct_counters(channel)
     state.bytes = nil
   end
   if state.ranked == 0 then state.longest_ttl = nil end
-  if state.delayed == 0 then state.delayed_bytes, state.longest_delay = nil, nil end
+  if state.delayed == 0 then state.delayed_bytes, state.longest_delay, state.indexed = nil, nil, nil end
 end
 
 local function has_timers(channel)
   local state = channel.state
-  return channel.options.ttl or channel.options.expires or state.ranked + state.delayed + state.deduped > 0
+  if channel.lacks_keys then return false end
+  return channel.options.ttl or channel.options.expires or state.ranked + state.delayed + state.deduped + state.expiring > 0
+end
+
+local function earlier(time, other)
+  return time and other and math.min(time, other) or time or other
+end
+
+local function next_due(channel, commit)
+  local due = has_timers(channel) and require('timers').next_due(channel)
+  if channel.allowance then due = earlier(due, require('pacing').next_due(channel)) end
+  if channel.state.suspended ~= 0 then due = earlier(due, require('suspension').check(channel, commit)) end
+  return due
+end
+
+-- Returns whether some group's next message has become ready.
+local function move_groups_on(channel)
+  return channel.state.groups > 0 and not channel.lacks_keys and require('groups').move_on(channel) > 0
 end
 
 local function report(channel, commit)
   local state, result, reply = channel.state, channel.result, {false}
-  local due, ready = has_timers(channel) and require('timers').next_due(channel), channels.ready(channel)
+  local due, ready = next_due(channel, commit), channels.ready(channel) + state.blocked
   result.due, result.ready = due and math.max(0, due - clock.now) or nil, ready > 0 and ready or nil
+  if channel.allowance or state.blocked > 0 then result.withheld = ready - channels.available(channel) end
+  result.grouped = state.groups > 0 or nil
   result.delayed = state.delayed > 0 and state.delayed or nil
   result.consumers, result.active, result.closed = rawget(state, 'consumers'), rawget(state, 'active'), rawget(state, 'closed')
   result.outbox = state.dead_lettered + state.renumbered > state.forwarded or nil
@@ -90,7 +113,7 @@ end
 
 return function(op, commit)
   local records = idempotency.load(KEYS[op.key + 1], op, commit)
-  local channel = channels.open(op.key, records.state)
+  local channel = channels.open(op.key, records.state, not op.wide)
   local state, options, appends = channel.state, op.options, op.appends
   channel.records, channel.length = records, channel.length - (op.pushed or 0)
   local refusal = refuse(channel, op, commit)
@@ -101,6 +124,10 @@ return function(op, commit)
 
   channel.options, channel.result = options, {stale = commit.stale, fresh = state.generation == 0 or nil}
   channel.present, channel.dispatched_bytes, channel.satisfied, channel.accepted = {}, 0, 0, 0
+  -- Its broker did not know that the channel needs its extra keys. What could touch them waits for the next op.
+  if not op.wide and (state.groups > 0 or state.indexed ~= 0) then
+    channel.lacks_keys, channel.result.lacks_keys, channel.result.again = true, true, true
+  end
   -- A later channel of the same name is not closed by what an earlier one left behind.
   if state.generation < op.generation then state.generation, state.closed = op.generation, nil end
   if options.expires and (op.readers or state.used == 0) then state.used = clock.now end
@@ -118,10 +145,16 @@ return function(op, commit)
   -- Expiry comes before arrivals, so that a TTL of 0 still reaches a reader that is waiting.
   if state.closed == 0 and has_timers(channel) then require('timers').run(channel, op, commit) end
   if options.auto_delete or options.expires then require('closing').close_if_abandoned(channel, commit) end
+  move_groups_on(channel)
+  if options.rate or state.paused ~= 0 then require('pacing').begin(channel) end
   for i, append in ipairs(not commit.stale and appends or NONE) do require('append').store(channel, append, i, op, commit) end
   if op.readers then dispatch.deliver(channel, op, commit) end
   channels.push_tail(channel)
-  if options.drops_oldest then require('limits').drop_overflow(channel, op) end
+  if options.drops_oldest and not channel.lacks_keys then require('limits').drop_overflow(channel, op) end
+  if channel.freed and move_groups_on(channel) then
+    channels.push_tail(channel)
+    channel.result.again = true
+  end
   dispatch.wait_and_wake(channel, op, commit)
   for _, request in ipairs(op.requests or NONE) do
     if request.type == 'close' then require('closing').close_if_allowed(channel, request) end

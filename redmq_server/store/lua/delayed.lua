@@ -1,6 +1,8 @@
 -- The messages that wait for a time. Each is a member of `delayed`, scored by that time.
 --
--- Gives  add, at, remove_first
+-- One that was sent with a delay joins its group when it is due. One that a reader has held is still its group's first.
+--
+-- Gives  add, at, remove, remove_first
 
 local clock, element = require('clock'), require('element')
 
@@ -16,7 +18,9 @@ function delayed.add(channel, item, due)
   end
   state.serial, state.delayed = state.serial + 1, state.delayed + 1
   state.delayed_bytes = state.delayed_bytes + element.body_size(item)
-  redis.call('ZADD', channel.delayed, due, string.format('%016.0f', state.serial) .. item)
+  local member = string.format('%016.0f', state.serial) .. item
+  redis.call('ZADD', channel.delayed, due, member)
+  if state.indexed ~= 0 then require('delayed_ids').add(channel, member, due) end
 end
 
 -- The element that is due in this place, counting from 0, and its due time.
@@ -25,11 +29,23 @@ function delayed.at(channel, rank)
   return found[1] and string.sub(found[1], SERIAL + 1), tonumber(found[2])
 end
 
-function delayed.remove_first(channel, item)
+-- Remove and return the element in this place. `item` is that element, where the caller has it.
+function delayed.remove(channel, rank, item)
   local state = channel.state
-  redis.call('ZREMRANGEBYRANK', channel.delayed, 0, 0)
+  if state.indexed ~= 0 or not item then
+    local member, due = unpack(redis.call('ZRANGE', channel.delayed, rank, rank, 'WITHSCORES'))
+    item = string.sub(member, SERIAL + 1)
+    if state.indexed ~= 0 then require('delayed_ids').remove(channel, member, tonumber(due)) end
+  end
+  redis.call('ZREMRANGEBYRANK', channel.delayed, rank, rank)
   state.delayed, state.delayed_bytes = state.delayed - 1, math.max(0, state.delayed_bytes - element.body_size(item))
   return item
+end
+
+-- For a caller that makes a dead letter of it, which must not free a group that it has yet to join.
+function delayed.remove_first(channel, item)
+  delayed.remove(channel, 0, item)
+  return element.is_redelivered(item) and item or element.ungrouped(item)
 end
 
 return delayed

@@ -45,6 +45,7 @@ end
 local function give(channel, reader, elements, moved)
   channels.push_all(held.last_key(reader), elements, moved + 1, #elements)
   count_out(channel, reader, #elements)
+  if channel.state.groups > 0 then require('groups').hand_out(channel, elements) end
   if reader.taken then
     for _, item in ipairs(elements) do table.insert(reader.taken, item) end
   else
@@ -86,7 +87,7 @@ end
 -- How many messages each reader gets, if all that get any can take them in bulk.
 local function bulk_shares(channel, readers, turns, count)
   local state, shares = channel.state, {}
-  if state.ranked > 0 or channel.options.max_bytes or channel.tail_start > 1 or channel.length == #channel.tail then
+  if state.ranked + state.groups > 0 or channel.options.max_bytes or channel.tail_start > 1 or channel.length == #channel.tail then
     return nil
   end
   for _, reader in ipairs(turns or shares) do shares[reader] = (shares[reader] or 0) + 1 end
@@ -102,7 +103,7 @@ end
 function dispatch.deliver(channel, op, commit)
   local state, result = channel.state, channel.result
   local readers, want = eligible_readers(channel)
-  if want == 0 or count_ready(channel) == 0 or state.closed ~= 0 then return end
+  if want == 0 or channels.available(channel) == 0 or state.closed ~= 0 or channel.lacks_keys then return end
   local budget = min(DISPATCH_BYTES - channel.dispatched_bytes, commit.reply_budget)
   -- A return that seems to last longer than it can was timed before the clock stepped back.
   local returning = state.returning > clock.now and state.returning <= clock.now + 2 * clock.SLACK
@@ -110,7 +111,7 @@ function dispatch.deliver(channel, op, commit)
     result.again = true
     return
   end
-  local count = min(want, count_ready(channel))
+  local count = min(want, channels.available(channel))
   if has_other_waiters(channel, commit.node) then
     local share = require('sharing').broker_share(channel, op, commit.node)
     count, result.yielded = min(count, share), share < count or nil
@@ -125,6 +126,7 @@ function dispatch.deliver(channel, op, commit)
     end
   end
   if not shares then taken, size = deliver_each(channel, readers, turns, count, budget) end
+  if channel.allowance then require('pacing').spend(channel, taken) end
   if taken < count then result.again = true end
   channel.dispatched_bytes, commit.reply_budget = channel.dispatched_bytes + size, commit.reply_budget - size
   if channel.served then channel.served = channel.served + taken / op.with_credit end
@@ -132,7 +134,7 @@ end
 
 -- Give a reader the one message that it names.
 function dispatch.pick(channel, reader)
-  local item = require('ready').pick(channel, reader.pick)
+  local item = require(reader.pick.field and 'blocked' or 'ready').pick(channel, reader.pick)
   if item then give(channel, reader, {item}, 0) end
 end
 

@@ -2,9 +2,11 @@
 --
 -- Gives  functions that read those fields, or return a copy with one changed
 
-local element = {}
+local element = {HEAD = 51}
 
 local NUMBER, STORED, EXPIRES, FAILURES, REDELIVERED, PRIORITY, SIZE = 15, 22, 31, 40, 44, 46, 48
+-- A group is the first key of the content, with a length of one byte, for as long as the message is in its order.
+local GROUP, GROUP_LENGTH, GROUP_KEY = 53, 60, '\165group\217'
 local FALSE, TRUE, UINT8, UINT32 = 0xc2, 0xc3, 0xcc, 0xce
 local byte, sub = string.byte, string.sub
 
@@ -25,17 +27,40 @@ local function number_bytes(value, width)
   return string.char(unpack(bytes))
 end
 
+-- No time needs the first two of its eight bytes.
+local function read_time(item, at)
+  local a, b, c, d, e, f = byte(item, at + 2, at + 7)
+  return ((((a * 256 + b) * 256 + c) * 256 + d) * 256 + e) * 256 + f
+end
+
 local function with_time(item, at, time)
   return sub(item, 1, at - 1) .. number_bytes(time, 8) .. sub(item, at + 8)
 end
 
-function element.stored_at(item) return read_number(item, STORED, 8) end
-function element.expires_at(item) return read_number(item, EXPIRES, 8) end
+function element.stored_at(item) return read_time(item, STORED) end
+function element.expires_at(item) return read_time(item, EXPIRES) end
 function element.failures(item) return read_number(item, FAILURES, 4) end
 function element.priority(item) return byte(item, PRIORITY) end
 function element.is_redelivered(item) return byte(item, REDELIVERED) == TRUE end
 function element.with_stored(item, time) return with_time(item, STORED, time) end
 function element.with_expiry(item, time) return with_time(item, EXPIRES, time) end
+
+-- With an expiry of its own that is no later than a channel's `ttl` would give it where it waits now.
+function element.within_ttl(item, ttl)
+  local own, expires = element.expires_at(item), math.min(element.stored_at(item), require('clock').now) + ttl
+  return element.with_expiry(item, own > 0 and math.min(own, expires) or expires)
+end
+
+function element.group(item)
+  if sub(item, GROUP, GROUP_LENGTH - 1) == GROUP_KEY then
+    return sub(item, GROUP_LENGTH + 1, GROUP_LENGTH + byte(item, GROUP_LENGTH))
+  end
+end
+
+-- The same message with its group's length in two bytes, so that only `element.group` finds it changed.
+function element.ungrouped(item)
+  return element.group(item) and sub(item, 1, GROUP_LENGTH - 2) .. '\218\0' .. sub(item, GROUP_LENGTH) or item
+end
 
 -- The size of the body, or nil if the item is not an element. It runs for every message, so it takes one look.
 function element.body_size(item)
@@ -69,7 +94,7 @@ function element.restamped(elements, first, count)
 end
 
 function element.sent_before(a, b)
-  local gap = read_number(a, STORED, 8) - read_number(b, STORED, 8)
+  local gap = read_time(a, STORED) - read_time(b, STORED)
   return gap < 0 or (gap == 0 and read_number(a, NUMBER, 6) < read_number(b, NUMBER, 6))
 end
 

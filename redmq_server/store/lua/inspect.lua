@@ -10,14 +10,18 @@ local ready = require('ready')
 local function count(at)
   local channel = channels.open(at)
   local state, oldest = channel.state, ready.find_oldest(channel)
+  if state.blocked > 0 and require('blocked').is_oldest(channel, oldest) then
+    oldest = select(2, require('blocked').oldest(channel))
+  end
   local readers = ARGV[1] == '1' and redis.call('HKEYS', channel.readers) or {}
   return cjson.encode({
-    ready = channels.ready(channel), in_flight = state.held, delayed = state.delayed, bytes = state.bytes,
+    ready = channels.ready(channel) + state.blocked, in_flight = state.held, delayed = state.delayed,
+    bytes = state.bytes + state.blocked_bytes, groups = state.groups, blocked = state.blocked, paused = state.paused ~= 0,
     consumers = state.consumers, outbox = require('outbox').length(channel),
     age = oldest and math.max(0, clock.now - element.stored_at(oldest)) / 1000 or nil,
     received = state.received, delivered = state.delivered, acked = state.acked,
     dead_lettered = state.dead_lettered, dropped = state.dropped,
-    timed = state.delayed + state.ranked + state.deduped > 0, closed = state.closed ~= 0,
+    timed = state.delayed + state.ranked + state.deduped + state.expiring > 0, closed = state.closed ~= 0,
     readers = #readers > 0 and readers or nil,
   })
 end

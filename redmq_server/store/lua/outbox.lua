@@ -10,15 +10,19 @@ local outbox = {}
 
 local call = redis.call
 
-function outbox.add(channel, item, reason, error)
+-- `failure` may have an `error` and a `traceback`.
+function outbox.add(channel, item, reason, failure)
   local state, result = channel.state, channel.result
+  if state.groups > 0 then require('channel').free_group(channel, element.group(item)) end
   if channel.options.drops then
     state.dropped, result.dropped = state.dropped + 1, (result.dropped or 0) + 1
     return
   end
   -- A whole channel may expire at once in a full Redis, so that cause takes no room: the element holds its time.
   local entry = reason == 'expired' and '\n' .. element.with_expiry(item, clock.now)
-    or cjson.encode({reason = reason, error = error, time = clock.now}) .. '\n' .. item
+    or cjson.encode({
+      reason = reason, error = failure and failure.error, traceback = failure and failure.traceback, time = clock.now,
+    }) .. '\n' .. item
   call('RPUSH', channel.outbox, entry)
   state.dead_lettered = state.dead_lettered + 1
 end

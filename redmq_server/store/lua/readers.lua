@@ -35,7 +35,7 @@ end
 local function load(channel, reader)
   local record = redis.call('HGET', channel.readers, reader.id) or ''
   local token, consumer, lists, mask = string.match(record, '^(%S+) (%d) (%d+) (.*)$')
-  if token and reader.evict then
+  if token and (reader.evict or reader.heir) then
     reader.token = -2
   elseif tonumber(token) ~= reader.token then
     return 'lost'
@@ -49,11 +49,18 @@ function readers.serve(channel, reader, commit)
   local state = channel.state
   reader.want, reader.result = reader.want or 0, {status = (reader.join and join or load)(channel, reader)}
   if reader.result.status then return false end
+  if reader.heir or (reader.evict and state.suspended ~= 0 and not require('suspension').may_evict(channel, reader, commit)) then
+    if reader.heir then require('suspension').resume(channel, reader) end
+    reader.result.status = 'left'
+    return false
+  end
   -- If it has still more to return, it says so again.
   if state.returner == reader.id then state.returner, state.returning = nil, nil end
   if reader.settlements then require('returns').settle(channel, reader) end
   if reader.trim or reader.holes then held.remove(reader, reader.trim, reader.holes) end
   if reader.acked then state.held, state.acked = state.held - reader.acked, state.acked + reader.acked end
+  if reader.finished then require('groups').finish(channel, reader.finished) end
+  if reader.suspend then require('suspension').suspend(channel, reader) end
   if reader.stop or reader.leave then stop_consuming(channel, reader) end
   if reader.leave then require('returns').leave(channel, reader, commit) end
   return true

@@ -23,10 +23,7 @@ local function retry(channel, item, wait, jitter)
     wait = math.ceil(min(backoff, max(options.backoff, MAX_BACKOFF_MS)) * jitter)
   end
   -- Its release stamps it as new, which must not restart the channel's TTL.
-  if options.ttl then
-    local own, expires = element.expires_at(item), min(element.stored_at(item), clock.now) + options.ttl
-    item = element.with_expiry(item, own > 0 and min(own, expires) or expires)
-  end
+  if options.ttl then item = element.within_ttl(item, options.ttl) end
   require('delayed').add(channel, item, wait > 0 and clock.now + wait + 1 or clock.now)
 end
 
@@ -39,12 +36,14 @@ function returns.settle(channel, reader)
   for _, settlement in ipairs(reader.settlements) do
     local item, action = element.of(held.get(reader, settlement.at)), settlement.action
     back.mixed = back.mixed or element.is_redelivered(item)
-    item = element.returned(item, action ~= 'return')
+    local failed = action ~= 'return' and action ~= 'postpone'
+    item = element.returned(item, failed)
+    if channel.state.groups > 0 then require('groups').take_back(channel, item) end
     if action == 'reject' then
-      outbox.add(channel, item, 'rejected', settlement.error)
-    elseif action ~= 'return' and is_spent(channel, item) then
-      outbox.add(channel, item, 'attempts', settlement.error)
-    elseif action == 'retry' then
+      outbox.add(channel, item, 'rejected', settlement)
+    elseif failed and is_spent(channel, item) then
+      outbox.add(channel, item, 'attempts', settlement)
+    elseif action == 'retry' or action == 'postpone' then
       retry(channel, item, settlement.delay, settlement.jitter)
     else
       back[#back + 1] = item
@@ -67,8 +66,9 @@ function returns.leave(channel, reader, commit)
       item = element.of(item)
       state.held, back.mixed = state.held - 1, back.mixed or element.is_redelivered(item)
       item = element.returned(item, failed[length])
+      if state.groups > 0 then require('groups').take_back(channel, item) end
       if failed[length] and is_spent(channel, item) then
-        outbox.add(channel, item, 'attempts', 'its reader went away while working on it')
+        outbox.add(channel, item, 'attempts', {error = 'its reader went away while working on it'})
       else
         table.insert(back, 1, item)
       end

@@ -5,7 +5,7 @@
 --
 -- Gives  broker_share, round_robin, wake_others
 
-local count_ready = require('channel').ready
+local available = require('channel').available
 
 local sharing = {}
 
@@ -26,11 +26,11 @@ function sharing.broker_share(channel, op, node)
       least, most = min(least or waiter.served, waiter.served), max(most or 0, waiter.served)
     end
   end
-  if not least or channel.options.single_active then return count_ready(channel) end
+  if not least or channel.options.single_active then return available(channel) end
   channel.served = channel.served or (waiting[node] and waiting[node].served or most + 0.001)
   -- Up to the level that all would reach, so that committing twice before the others wake gains nothing.
-  local level = (count_ready(channel) + served + channel.served * op.with_credit) / readers
-  local share = min(count_ready(channel), max(0, (level - channel.served) * op.with_credit))
+  local level = (available(channel) + served + channel.served * op.with_credit) / readers
+  local share = min(available(channel), max(0, (level - channel.served) * op.with_credit))
   return channel.served <= least and math.ceil(share) or math.floor(share)
 end
 
@@ -63,7 +63,7 @@ function sharing.wake_others(channel, op, commit)
   for other, waiter in pairs(waiting) do
     if other ~= commit.node then
       most = max(most, waiter.served + 0.001)
-      if count_ready(channel) > 0 and not waiter.woken and (not active or string.sub(active, 1, #other) == other) then
+      if available(channel) > 0 and not waiter.woken and (not active or string.sub(active, 1, #other) == other) then
         redis.call('PUBLISH', commit.inbox .. other, op.wake)
         waiter.woken = true
       end

@@ -34,6 +34,7 @@ local function correct_timers(channel, commit, key, longest)
   in_batch(channel, commit, function()
     local member = call('ZRANGEBYSCORE', key, now + longest + clock.SLACK, '+inf', 'LIMIT', 0, 1)[1]
     if member then call('ZADD', key, now + longest, member) end
+    if member and channel.state.indexed ~= 0 then require('delayed_ids').drop(channel) end
     return member
   end)
 end
@@ -54,16 +55,29 @@ local function release_due(channel, commit)
   in_batch(channel, commit, function()
     local item, due = delayed.at(channel, 0)
     if not item or due > now then return nil end
-    item = element.with_stored(delayed.remove_first(channel, item), now)
+    item = element.with_stored(delayed.remove(channel, 0, item), now)
     local expires = element.expires_at(item)
     -- Only a retry can outlive its TTL here: a delayed message's starts now.
     if element.is_redelivered(item) and expires > 0 and expires <= now then
       outbox.add(channel, item, 'expired')
+    elseif element.group(item) and not (element.is_redelivered(item) or channel.options.ignores_groups) then
+      require('groups').join(channel, {item}, 1, 1)
     else
       ready.add(channel, item)
     end
     return item
   end)
+end
+
+-- Remove and return a message that has expired behind another of its group, if there is one.
+local function remove_expired_blocked(channel)
+  local blocked, ttl, field, item = require('blocked'), channel.options.ttl, nil, nil
+  if channel.state.expiring > 0 then field, item = blocked.find_expired(channel) end
+  if not field and ttl then
+    field, item = blocked.oldest(channel)
+    field = arrival(channel, item) + ttl <= now and field
+  end
+  return field and blocked.remove(channel, field, item)
 end
 
 -- Returns whether every expired message has gone, so that readers may be served.
@@ -79,6 +93,7 @@ local function expire(channel, commit)
       item, member = ready.find_oldest(channel)
       item = item and arrival(channel, item) + ttl <= now and ready.remove(channel, item, member)
     end
+    if not item and channel.state.blocked > 0 then item = remove_expired_blocked(channel) end
     if item then outbox.add(channel, item, 'expired') end
     return item
   end)
@@ -91,7 +106,7 @@ end
 
 function timers.run(channel, op, commit)
   local state = channel.state
-  if channel.options.ttl or state.ranked > 0 then
+  if channel.options.ttl or state.ranked + state.expiring > 0 then
     -- While dead letters cannot move on and no reader is in the way, the rest stay where they can be seen and purged.
     channel.expiry_rests = op.with_credit == 0 and outbox.length(channel) >= channels.BATCH
     channel.has_expired = channel.expiry_rests or not expire(channel, commit)
@@ -106,6 +121,10 @@ function timers.next_due(channel)
   if state.ranked > 0 then due = first_score(channel.expiry) or due end
   local oldest = options.ttl and ready.find_oldest(channel)
   if oldest then due = min(due, arrival(channel, oldest) + options.ttl) end
+  if state.expiring > 0 then due = min(due, first_score(channel.blocked_expiry)) end
+  if options.ttl and state.blocked > 0 then
+    due = min(due, arrival(channel, select(2, require('blocked').oldest(channel))) + options.ttl)
+  end
   if channel.expiry_rests then due = math.max(due, now + NO_ROOM_MS) end
   if state.delayed > 0 then due = min(due, first_score(channel.delayed)) end
   -- Forgetting keys only frees memory, so it can wait a second and do many at once.
