@@ -16,6 +16,7 @@ from redmq_server.plugins.loading import load_plugins
 from redmq_server.protocols import amqp, http, native
 from redmq_server.service import tls
 from redmq_server.service.disk_space import DiskSpace
+from redmq_server.service.first_contents import add_first_contents
 from redmq_server.service.machine import keep_buffers_in_the_heap
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
@@ -79,10 +80,12 @@ async def node(
         except RedMQError as error:
             raise StartupError(f"Cannot start on Redis at {link.description}: {error}") from None
 
+        await add_first_contents(broker, settings)
+
         factories: dict[FrontEnd, IProtocolFactory] = {
             "native": native.factory(broker),
             "amqp": amqp.factory(broker),
-            "http": http.factory(broker, settings.host_names),
+            "http": http.factory(broker, settings.host_names, _ports(settings, listeners)),
         }
         for endpoint, listening in listeners:
             factory = factories[endpoint.front_end]
@@ -93,6 +96,16 @@ async def node(
             port.transport = PromptTransport
             stack.push_async_callback(_stop_listening, port)
         yield broker
+
+
+def _ports(settings: NodeSettings, listeners: Sequence[Listener]) -> list[http.Port]:
+    chain = settings.certificates.chain if settings.certificates else None
+    return [
+        http.Port(
+            endpoint.front_end, listening.getsockname()[0], listening.getsockname()[1], chain if endpoint.tls else None
+        )
+        for endpoint, listening in listeners
+    ]
 
 
 async def _stop_listening(port: IListeningPort) -> None:

@@ -1,6 +1,5 @@
 """Writing, reading and deleting segments, for every kind of queue. lua/segments.lua has Redis's side of each step."""
 
-import asyncio
 import contextlib
 import itertools
 import logging
@@ -39,7 +38,6 @@ class Archive:
         self._files = Files(storage, alarms, clock)
         self._storage = storage
         self._numbers = itertools.count(1)
-        self._joining = asyncio.Lock()
         self._joined = False
         self.private = private
         self.parallel = storage.parallel
@@ -47,12 +45,13 @@ class Archive:
         self.bad: dict[str, str] = {}
         # Files that are no longer needed may have been left.
         self.littered: Signal[*tuple[()]] = Signal()
+        self.found_bad: Signal[*tuple[()]] = Signal()
 
     async def start(self) -> None:
         """Raises `WrongArchive`. One that is away is no reason not to serve, and is checked before it is used."""
         try:
             if await self.exists():
-                await self._clock.wait_for(self.join("tidy"), START_SECONDS)
+                await self._clock.wait_for(self._join("tidy"), START_SECONDS)
         except WrongArchive:
             raise
         except TimeoutError:
@@ -68,16 +67,13 @@ class Archive:
             return True
         return await self._files.run("tidy", partial(identity.read_marker, self._storage)) is not None
 
-    async def join(self, work: str, *, again: bool = False) -> None:
-        """Make sure that it is the group's."""
-        if again or not self._joined:
-            async with self._joining:
-                try:
-                    await identity.join(self._link, self._files, work, private=self.private)
-                except WrongArchive:
-                    self._joined = False
-                    raise
-                self._joined = True
+    async def prepare(self, work: str = "write", *, again: bool = False) -> None:
+        """Make sure that it is the group's, as every use does. Raises `ArchiveError`."""
+        try:
+            if again or not self._joined:
+                await self._join(work)
+        except WrongArchive as error:
+            raise self._files.trouble(work, f"cannot be used ({error})") from None
 
     def doubt(self) -> None:
         """Redis has been emptied."""
@@ -93,11 +89,7 @@ class Archive:
             self._storage.put(name, data := segment.seal(name, items))
             return len(data)
 
-        try:
-            return await self._run("write", put)
-        except ArchiveError:
-            self._joined = False
-            raise
+        return await self._run("write", put)
 
     async def read(self, name: str) -> list[bytes]:
         """`BadSegment` means nothing if Redis has freed the segment meanwhile."""
@@ -148,6 +140,7 @@ class Archive:
                 return
             self.bad[name] = text
             log.error("In the archive at %s, %s", self._storage.description, text)
+            self.found_bad.emit()
         named, more = "; ".join(itertools.islice(self.bad.values(), NAMED_SEGMENTS)), len(self.bad) - NAMED_SEGMENTS
         rest = f"; and the log names {more} more" if more > 0 else ""
         advice = "Readers wait there until the file is put back, or given up with `redmq abandon-segment`"
@@ -160,8 +153,13 @@ class Archive:
         self._files.recover(work)
 
     async def _run(self, work: str, call: Callable[[], T], *, again: bool = False) -> T:
-        try:
-            await self.join(work, again=again)
-        except WrongArchive as error:
-            raise self._files.trouble(work, f"cannot be used ({error})") from None
+        await self.prepare(work, again=again)
         return await self._files.run(work, call)
+
+    async def _join(self, work: str) -> None:
+        try:
+            await identity.join(self._link, self._files, work, private=self.private)
+        except WrongArchive:
+            self._joined = False
+            raise
+        self._joined = True

@@ -32,8 +32,8 @@ class Files:
         self._threads = {work: ThreadPoolExecutor(THREADS, f"redmq-archive-{work}") for work in EFFECTS}
         self._troubles: dict[str, str] = {}
 
-    async def run(self, work: str, call: Callable[[], T]) -> T:
-        """`work` is a key of `EFFECTS`. Raises `ArchiveError`."""
+    async def run(self, work: str, call: Callable[[], T], *, heals: bool = True) -> T:
+        """`work` is a key of `EFFECTS`. If it `heals`, its success ends that work's alarm. Raises `ArchiveError`."""
         done = asyncio.get_running_loop().run_in_executor(self._threads[work], call)
         done.add_done_callback(ignore_failure)
         try:
@@ -46,7 +46,8 @@ class Files:
             raise self.trouble(work, f"has failed ({error})") from None
         finally:
             done.cancel()
-        self.recover(work)
+        if heals:
+            self.recover(work)
         return result
 
     def trouble(self, work: str, what: str) -> ArchiveError:

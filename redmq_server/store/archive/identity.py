@@ -36,7 +36,7 @@ async def join(link: Link, files: Files, work: str, *, private: bool) -> None:
     storage, where = files.storage, files.storage.description
     # In this order, since another first broker writes them in the other.
     agreed = (await index.control(link, offer={"group": secrets.token_hex(8)})).fields
-    marker = await files.run(work, partial(read_marker, storage))
+    marker = await files.run(work, partial(read_marker, storage), heals=False)
     if private and marker and marker.group != agreed["group"] and not await files.run(work, lambda: _any(storage)):
         await files.run(work, partial(storage.delete, [MARKER]))
         marker = None

@@ -10,9 +10,12 @@ from redmq_server.store.redis import Link, ScriptCall
 CONTROL = b"redmq:archive:{%control}"
 PAGE = 500
 LANE = "archive index"
+# The starts of the control record's other fields. Each goes on with the name of a backup or of a segment.
+BACKUP, GIVE_UP = "backup:", "give up:"
+ASKED = "asked"
 
-_LIST = scripts._script("list_segments")
-_GROUP = scripts._script("archive_group")
+_LIST = scripts.load("list_segments")
+_GROUP = scripts.load("archive_group")
 
 
 def segments_key(tag: bytes) -> bytes:
@@ -26,7 +29,12 @@ class Control(NamedTuple):
 
     @property
     def backup_under_way(self) -> bool:
-        return any(name.startswith("backup:") and int(until) > self.now for name, until in self.fields.items())
+        return any(name.startswith(BACKUP) and int(until) > self.now for name, until in self.fields.items())
+
+    @property
+    def to_give_up(self) -> list[str]:
+        asked = (name for name, value in self.fields.items() if name.startswith(GIVE_UP) and value == ASKED)
+        return [name.removeprefix(GIVE_UP) for name in asked]
 
 
 async def control(link: Link, *, offer: dict[str, str] | None = None, put: dict[str, str] | None = None) -> Control:

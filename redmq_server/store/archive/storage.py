@@ -99,7 +99,7 @@ class Folder:
         return found
 
     def _write(self, path: Path, data: bytes) -> None:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o660), "wb") as file:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o660), "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
