@@ -95,9 +95,9 @@ async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes]:
 
 
 async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
-    """The ready messages with these ids: those that are ranked, then the plain ones, each in order."""
+    """The ready messages with these ids: the ranked ones, the plain ones, then those behind their groups."""
     found: dict[tuple[str, str | None], Match] = {}
-    for part in (b"list", b"ranked"):
+    for part in (b"blocked", b"list", b"ranked"):
         stop = -1
         while stop:
             arguments = [part, b"%d" % stop, b"%d" % PAGE_BYTES, b"".join(ids)]
@@ -109,7 +109,8 @@ async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
                 died_in = element.content.deaths[0].channel if element.content.deaths else None
                 # One that moved up meanwhile is seen twice, and the later sight of it counts.
                 found.pop((digest, died_in), None)
-                found[digest, died_in] = Match(Position(index, digest, ref.decode() or None), element.id.hex(), died_in)
+                where = (None, ref.decode()) if part == b"blocked" else (ref.decode() or None, None)
+                found[digest, died_in] = Match(Position(index, digest, *where), element.id.hex(), died_in)
     return list(reversed(found.values()))
 
 

@@ -14,7 +14,9 @@ local HELD_LISTS = 8
 
 function closing.purge(channel)
   local state = channel.state
-  local count = channels.ready(channel) + state.delayed
+  local count = channels.ready(channel) + state.blocked + state.delayed
+  if state.groups > 0 then require('groups').purge(channel) end
+  if state.indexed ~= 0 then require('delayed_ids').drop(channel) end
   call('UNLINK', channel.list, channel.ranked, channel.expiry, channel.arrived, channel.delayed)
   channel.length, state.ranked, state.delayed, state.bytes, state.delayed_bytes = 0, 0, 0, 0, 0
   return count
@@ -23,7 +25,7 @@ end
 function closing.close_if_allowed(channel, request)
   local state = channel.state
   if request.if_unused and state.consumers > 0 then return end
-  if request.if_empty and channels.ready(channel) + state.delayed > 0 then return end
+  if request.if_empty and channels.ready(channel) + state.blocked + state.delayed > 0 then return end
   if state.closed == 0 then state.closed = 'deleted' end
 end
 
@@ -45,7 +47,7 @@ function closing.wipe(op)
   local channel = channels.open(op.key)
   if channel.state.generation > op.generation then return {cjson.encode({gone = true})} end
   closing.purge(channel)
-  call('UNLINK', channel.hash, channel.dedupe, channel.outbox)
+  call('UNLINK', channel.hash, channel.dedupe, channel.outbox, channel.groups, channel.working)
   for _, reader in ipairs(op.readers or {}) do
     call('UNLINK', unpack(KEYS, reader.key, reader.key + HELD_LISTS - 1))
     call('HDEL', channel.readers, reader.id)

@@ -8,7 +8,7 @@ local limits = {}
 
 function limits.lacks_room(channel, count, bytes)
   local options, state = channel.options, channel.state
-  local waiting, size = channels.ready(channel), state.bytes
+  local waiting, size = channels.ready(channel) + state.blocked, state.bytes + state.blocked_bytes
   if not options.ignores_delayed then waiting, size = waiting + state.delayed, size + state.delayed_bytes end
   return (options.max_length and waiting + count > options.max_length)
     or (options.max_bytes and size + bytes > options.max_bytes)
@@ -24,7 +24,9 @@ function limits.drop_overflow(channel, op)
       return
     end
     local item
-    if channels.ready(channel) > 0 then
+    if channel.state.blocked > 0 and require('blocked').is_oldest(channel, (require('ready').find_oldest(channel))) then
+      item = require('blocked').remove(channel, require('blocked').oldest(channel))
+    elseif channels.ready(channel) > 0 then
       item = require('ready').remove(channel, require('ready').find_oldest(channel))
     elseif channel.state.delayed > 0 and not channel.options.ignores_delayed then
       item = require('delayed').remove_first(channel, (require('delayed').at(channel, 0)))

@@ -1,4 +1,4 @@
--- A page of a channel's messages in delivery order, with delayed ones after the ready ones. Changes nothing.
+-- A page of a channel's messages in delivery order, then those behind their groups, then delayed ones. Changes nothing.
 --
 -- KEYS    the channel's keys
 -- ARGV    how many messages to skip; the most to return; the bytes after which to stop
@@ -25,7 +25,7 @@ local function add(item)
   page[#page + 1], index, budget = item, index + 1, budget - #item
 end
 
-while #page < count and budget > 0 and index < channels.ready(channel) + state.delayed do
+while #page < count and budget > 0 and index < channels.ready(channel) + state.blocked + state.delayed do
   local member, plain = ranked_at(rank), index - rank
   local run = (member and ready.plain_ahead(channel, member) or channel.length) - plain
   if run > 0 then
@@ -34,8 +34,10 @@ while #page < count and budget > 0 and index < channels.ready(channel) + state.d
   elseif member then
     add(string.sub(member, ready.REF + 1))
     rank = rank + 1
+  elseif index < channels.ready(channel) + state.blocked then
+    for _, item in ipairs((require('blocked').page(channel, index - channels.ready(channel), count - #page, budget))) do add(item) end
   else
-    add((delayed.at(channel, index - channels.ready(channel))))
+    add((delayed.at(channel, index - channels.ready(channel) - state.blocked)))
   end
 end
 return page
