@@ -171,8 +171,9 @@ class Permissions:
             raise Locked(f"channel {record.name!r} is private to another connection")
         return record
 
-    def require_send(self, exchange: str, key: str) -> None:
-        if exchange not in NAMING_EXCHANGES:
+    def require_send(self, exchange: str, key: str, *, amqp: bool = False) -> None:
+        """To `amqp` senders, an exchange that was declared as `channel` or `broadcast` is one like any other."""
+        if exchange not in NAMING_EXCHANGES or (amqp and self._is_redeclared(exchange)):
             self.require("write", exchange, "exchange")
             self.require_key("write", exchange, key)
         elif exchange or not self.may("write", DEFAULT_EXCHANGE):
@@ -208,6 +209,10 @@ class Permissions:
         """A sender must not make a more trusted replier write to a channel that is none of its business."""
         if name in self.vhost.channels and not self.may_use("read", name):
             self.require("write", name, "channel")
+
+    def _is_redeclared(self, exchange: str) -> bool:
+        record = self.vhost.exchange(exchange)
+        return bool(exchange and record and record.handler != exchange)
 
     def _pattern(self, right: Right) -> str:
         grant = self.vhost.grants.get(self.user)

@@ -9,8 +9,8 @@ from redmq_server.model.records import Change, Record, UserRecord
 from redmq_server.topology.sync import Decide, Topology
 from redmq_server.topology.validation import place_records
 
-# The name under which the server itself administers, as it does at start-up. No user can have it.
-SERVER = ""
+# The name under which the server itself administers, as it does at start-up. It is not UTF-8, so no user can have it.
+SERVER = "\ud800server"
 _SERVER_ACCOUNT = UserRecord(SERVER, "", tags=(ADMINISTRATOR,))
 
 # Raises unless the user may make the change.
