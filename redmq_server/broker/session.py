@@ -16,6 +16,7 @@ from redmq_server.broker.catalog import MakeCatalog
 from redmq_server.broker.channels import Channels
 from redmq_server.broker.declarations import GRACE_SECONDS, Declarations
 from redmq_server.broker.explaining import visible_part
+from redmq_server.broker.jobs import MakeJobs
 from redmq_server.broker.listeners import Listeners
 from redmq_server.broker.login import Login
 from redmq_server.broker.maintenance.deletion import Deleter
@@ -63,6 +64,7 @@ class Session:
         login: Login,
         peer: Peer | None,
         patient: bool,
+        make_jobs: MakeJobs | None = None,
     ) -> None:
         self._topology = topology
         self._channels = channels
@@ -104,6 +106,9 @@ class Session:
         self.delete_exchange = declarations.delete_exchange
         self.bind = declarations.bind
         self.unbind = declarations.unbind
+        if make_jobs:
+            self.jobs = make_jobs(vhost, permissions)
+        self.readers = subscriptions.readers
         self.read = subscriptions.read
         self.listen = subscriptions.listen
         self.flush_settles = subscriptions.flush_settles
