@@ -20,6 +20,8 @@ from redmq_server.broker.commit.stager import Stager
 from redmq_server.broker.connection_limits import ConnectionLimits
 from redmq_server.broker.gateway import Ticket
 from redmq_server.broker.history import History
+from redmq_server.broker.holdings import Holdings
+from redmq_server.broker.jobs import Jobs, suspend_readers
 from redmq_server.broker.listeners import Listeners
 from redmq_server.broker.maintenance.dead_letters import DeadLetters
 from redmq_server.broker.maintenance.deletion import Deleter
@@ -124,14 +126,18 @@ class Broker:
             partial(Catalog, link, topology, timeout),
             partial(Replay, link, make_sender, timeout),
         )
+        make_jobs = partial(Jobs, link, topology, queues, rpc, timeout)
         services = (topology, channels, Exchanges(topology, limits), listeners, deleter)
-        make_session = partial(Session, *services, make_sender, make_catalog, make_replay, limits, tasks)
+        make_session = partial(
+            Session, *services, make_sender, make_catalog, make_replay, limits, tasks, make_jobs=make_jobs
+        )
         connection_limits = ConnectionLimits(node, cache, rpc, tasks)
         self._sessions = sessions = Sessions(
             node, make_session, topology, connection_limits, lease, notices, rpc, clock
         )
         beat = limits.lease_seconds / BEATS_PER_LEASE
         self.history = History(link, node, cache, queues, counters, lease, rpc, timeout, redis_clock, tasks, beat)
+        Holdings(sessions, rpc)
         reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
@@ -225,6 +231,8 @@ class Broker:
         # Sends that were accepted get their confirms before their connections go, unless more keep coming.
         flushes = [self.tasks.spawn(source.flush()) for source in self.pending.sources]
         await self.clock.wait(asyncio.gather(*flushes, return_exceptions=True), DRAIN_SECONDS / 4)
+        with contextlib.suppress(TimeoutError):
+            await self.clock.wait_for(suspend_readers(self.queues), DRAIN_SECONDS / 4)
         self._sessions.disconnect_all(Unavailable("the broker is shutting down"))
         while self._sessions or not self.commits.idle:
             await self.clock.sleep(0.005)
