@@ -31,7 +31,11 @@ async def workers(
 
     The parent keeps the sockets open, so connections wait in the backlog while a worker is replaced.
     """
-    pool = [_Worker(number, settings, group, redis_url, clock) for number, group in enumerate(groups, 1)]
+    later = settings.without_first_contents()
+    pool = [
+        _Worker(number, later if number > 1 else settings, group, redis_url, clock)
+        for number, group in enumerate(groups, 1)
+    ]
     try:
         # One goes ahead. It meets any mistake by itself, and on the private Redis knows that all others are dead.
         summary = await pool[0].start(alone=settings.redis_url is None)
@@ -63,6 +67,7 @@ class _Worker:
 
     async def start(self, *, alone: bool = False) -> Summary:
         process = await self._launch(alone=alone)
+        self._job = dataclasses.replace(self._job, settings=self._job.settings.without_first_contents())
         self._supervisor = asyncio.create_task(keep_running(self._name, process, self._launch, self._clock))
         return self._summary
 

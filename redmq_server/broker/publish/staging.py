@@ -146,7 +146,11 @@ class StagedSends:
         # Broadcasts share one record for each sender, which could not tell apart the parts of a split send.
         if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
             append.sender = f"sender:{numbering.origin.hex()}"
-        append.dead_letters, append.force, append.grouped = batch.dead_letters, batch.overfills, batch.grouped
+        append.dead_letters, append.force, append.grouped = (
+            batch.dead_letters or batch.remembered,
+            batch.overfills,
+            batch.grouped,
+        )
         self._answers.add()
         queue.add(append, own, functools.partial(self._answered, name, picks))
         self._reached.append(queue)
