@@ -22,6 +22,7 @@ _BCC_KEY, _FIRST_KEY_AT = b"\xa3bcc", 52
 # A group goes ahead even of that, and scripts read it there. Its length takes one byte, until a script widens it.
 _GROUP_KEY, _GROUP_LENGTH_AT = b"\xa5group", 59
 _IN_GROUP = _GROUP_KEY + b"\xd9"
+_MAP_16 = 0xDE
 _BYTES = [bytes([value]) for value in range(256)]
 
 decode_element = msgspec.msgpack.Decoder(Element).decode
@@ -42,8 +43,9 @@ def encode_elements(origin: bytes, first: int, stored: int, priority: int, conte
 def _encode_grouped(head: bytes, content: Content) -> bytes:
     group, content = (content.group or "").encode(), msgspec.structs.replace(content, group=None)
     rest = _encode_large(b"", content) if content.bcc or len(content.body) >= LARGE_BYTES else _encode(content)
-    # No message has every key, so the size of the map stays within its first byte.
-    return b"".join([head, _BYTES[rest[0] + 1], _IN_GROUP, _BYTES[len(group)], group, rest[1:]])
+    # The encoder may spend three bytes on the size of the map. No message has so many keys that it needs two.
+    size, start = (0x80 + rest[2], 3) if rest[0] == _MAP_16 else (rest[0], 1)
+    return b"".join([head, _BYTES[size + 1], _IN_GROUP, _BYTES[len(group)], group, rest[start:]])
 
 
 def groups_of(elements: list[bytes], first: int) -> dict[int, str]:
