@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from redmq_client.protocol.errors import Invalid, NotFound, RedMQError
-from redmq_server.broker import Credit, Session
+from redmq_client.protocol.errors import DeadlinePassed, DeliveryLost, Invalid, NotFound, RedMQError
+from redmq_server.broker import Credit, Reader, Session
 from redmq_server.model.amqp.replies import AmqpError, Reply
+from redmq_server.model.arguments import channel_options
 from redmq_server.model.elements import decode_element
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
 from redmq_server.protocols.amqp.codec.frames import method_frame
@@ -93,11 +94,15 @@ class Consumers:
         tag, priority = consumer_tag or new_name("amq.ctag-"), _priority(arguments)
         if tag in self._by_tag:
             raise AmqpError(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
+        timeout = _timeout(arguments)
         if is_direct := queue == REPLY_TO:
             queue = await self._declare_reply_queue(no_ack)
         receiver = self._new_reader(tag, no_ack)
         shared = self._share_of(receiver)
-        await self._open(receiver, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
+        reader = await self._open(receiver, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
+        reader.starts = "in_turn"
+        if timeout:
+            reader.limit_time(timeout)
         self._by_tag[tag] = receiver
         if is_direct:
             self._publisher.reply_queue = queue
@@ -187,11 +192,24 @@ class Consumers:
             self._retire(self._getters.pop(next(iter(self._getters))))
         return receiver
 
-    async def _open(self, receiver: QueueReader, queue: str, **settings: Any) -> None:
-        receiver.reader = await self._session.read(queue, receiver, **settings)
+    async def _open(self, receiver: QueueReader, queue: str, **settings: Any) -> Reader:
+        receiver.reader = reader = await self._session.read(queue, receiver, **settings)
+        reader.revoked.connect(lambda _, error: self._revoked(reader, error))
+        self._add(receiver)
+        return reader
+
+    def _add(self, receiver: QueueReader) -> None:
         if receiver.error:
             raise receiver.error
         self._receivers[receiver] = None
+
+    def _revoked(self, reader: Reader, error: DeliveryLost) -> None:
+        """AMQP cannot take back one delivery, so the channel closes, as RabbitMQ's does when an ack is overdue."""
+        # At once, or the message could come back to this very consumer. The rest return at no cost in attempts.
+        reader.leave()
+        what = "timed out" if isinstance(error, DeadlinePassed) else "is no longer awaited"
+        text = f"delivery acknowledgement on channel {self._number} {what}: {error}"
+        self._fail(AmqpError(Reply.PRECONDITION_FAILED, text))
 
     async def _declare_reply_queue(self, no_ack: bool) -> str:
         if self._publisher.reply_queue:
@@ -237,6 +255,11 @@ class Consumers:
         if not receiver.held:
             receiver.reader.leave()
             self._receivers.pop(receiver, None)
+
+
+def _timeout(arguments: dict[str, Any]) -> float | None:
+    given = {name: value for name, value in arguments.items() if name == "x-consumer-timeout"}
+    return channel_options(given).get("ack_timeout")
 
 
 def _priority(arguments: dict[str, Any]) -> int:
