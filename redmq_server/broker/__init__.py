@@ -15,9 +15,13 @@ from redmq_server.broker.publish.intake import Arrivals
 from redmq_server.broker.queues.credit import Credit
 from redmq_server.broker.queues.reader import MAX_ERROR_LENGTH, Reader
 from redmq_server.broker.queues.receiver import Polling, Receiver
+from redmq_server.broker.queues.streams.reader import StreamReader
 from redmq_server.broker.replay import Progress
 from redmq_server.broker.session import Session
+from redmq_server.broker.stream_replay import StreamProgress
+from redmq_server.broker.streams import Start
 from redmq_server.cluster.rpc import BrokerGone, Method
+from redmq_server.store.streams.log import CursorStatus
 
 __all__ = [
     "MAX_ERROR_LENGTH",
@@ -30,6 +34,7 @@ __all__ = [
     "ChannelInfo",
     "ChannelStatus",
     "Credit",
+    "CursorStatus",
     "Gateway",
     "Listener",
     "Method",
@@ -39,5 +44,8 @@ __all__ = [
     "Reader",
     "Receiver",
     "Session",
+    "Start",
+    "StreamProgress",
+    "StreamReader",
     "Ticket",
 ]

@@ -14,6 +14,7 @@ from redmq_server.store import keys
 from redmq_server.store.browse import STATS_PAGE, measure, read_stats
 from redmq_server.store.heads import read_heads
 from redmq_server.store.redis import Link
+from redmq_server.store.streams.log import CursorStatus, StreamLog
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.topology.sync import Topology
 from redmq_server.topology.vhost import Vhost
@@ -106,6 +107,10 @@ class Catalog:
                 policy = vhost.policy(record)
                 found.append(ChannelStatus(record, vhost.options(record), policy.name if policy else None, stats))
         return found
+
+    async def cursors(self, record: ChannelRecord) -> list[CursorStatus]:
+        """A stream's, by name."""
+        return await self._timeout.run(StreamLog(self._link, None, record).cursors())
 
     async def heads(self, records: Sequence[ChannelRecord]) -> list[bytes]:
         """Each channel's oldest ready element with an empty body, or no bytes at all."""

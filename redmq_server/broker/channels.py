@@ -12,7 +12,8 @@ from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.broker.queues.reader import Reader
 from redmq_server.broker.queues.receiver import Receiver
 from redmq_server.broker.queues.table import Queues
-from redmq_server.model.arguments import check_queue_arguments
+from redmq_server.broker.streams import Streams
+from redmq_server.model.arguments import check_queue_arguments, is_stream
 from redmq_server.model.checks import check_arguments
 from redmq_server.model.limits import Limits
 from redmq_server.model.options import parse_options
@@ -57,6 +58,7 @@ class Channels:
         self._limits = limits
         self._timeout = timeout
         self._counters = counters
+        self.streams = Streams(topology, queues, self._reader_ids, limits, timeout, counters)
 
     async def declare(self, vhost: Vhost, permissions: Permissions, wanted: Declaration) -> ChannelInfo:
         check_name(wanted.name, "channel name")
@@ -102,18 +104,20 @@ class Channels:
     async def purge(self, vhost: Vhost, permissions: Permissions, name: str) -> int:
         await self._topology.sync()
         permissions.require_channel("read", name)
-        return (await self._timeout.wait(self._queues.open(vhost, name).request(Purge()))).purged
+        return (await self._timeout.wait(self._queues.open_any(vhost, name).request(Purge()))).purged
 
     async def delete(self, vhost: Vhost, permissions: Permissions, name: str, if_unused: bool, if_empty: bool) -> int:
         await self._topology.sync()
         permissions.require_channel("configure", name)
-        return await self._deleter.delete(self._queues.open(vhost, name), if_unused, if_empty)
+        return await self._deleter.delete(self._queues.open_any(vhost, name), if_unused, if_empty)
 
     async def peek(self, vhost: Vhost, permissions: Permissions, name: str, start: int, count: int) -> list[bytes]:
         if not (0 <= start < 2**53 and count >= 0):
             raise Invalid("the start and the count cannot be negative")
         await self._topology.sync()
-        permissions.require_channel("read", name)
+        record = permissions.require_channel("read", name)
+        if is_stream(record):
+            return await self.streams.peek(vhost, permissions, name, start, count)
         return await self._timeout.run(browse.peek(self._link, keys.tag(vhost.name, name), start, count))
 
     def open_reader(
@@ -129,7 +133,8 @@ class Channels:
         consumer: bool,
     ) -> Reader:
         """It has joined the channel once it has been flushed."""
-        permissions.require_channel("read", name)
+        if is_stream(permissions.require_channel("read", name)):
+            raise Invalid(f"{name!r} is a stream, so read it as one: from a start, or with a cursor")
         queue = self._queues.open(vhost, name)
         if exclusive and queue.options.single_active:
             raise InExclusiveUse(f"channel {name!r} has a single active reader, and so cannot have an exclusive one")
@@ -142,7 +147,7 @@ class Channels:
     async def _use(self, vhost: Vhost, name: str) -> ChannelInfo | None:
         """Count the channel, which is a use of it. Returns None if it has been deleted, once that is done."""
         try:
-            queue = self._queues.open(vhost, name)
+            queue = self._queues.open_any(vhost, name)
             result = await self._timeout.wait(queue.request(Use()))
         except NotFound:
             return None

@@ -29,6 +29,8 @@ from redmq_server.broker.publish.validation import ValidatedSends
 from redmq_server.broker.queues.reader import Reader
 from redmq_server.broker.queues.receiver import Polling
 from redmq_server.broker.replay import MakeReplay, Progress
+from redmq_server.broker.stream_replay import StreamProgress, StreamReplay
+from redmq_server.broker.streams import Start
 from redmq_server.broker.subscriptions import Subscriptions
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import Owner
@@ -64,11 +66,12 @@ class Session:
         login: Login,
         peer: Peer | None,
         patient: bool,
-        make_jobs: MakeJobs | None = None,
+        make_jobs: MakeJobs,
     ) -> None:
         self._topology = topology
         self._channels = channels
         self._make_replay = make_replay
+        self._make_sender = make_sender
         self.login = login
         self._sender = make_sender(peer, patient)
         self.limits = limits
@@ -106,10 +109,9 @@ class Session:
         self.delete_exchange = declarations.delete_exchange
         self.bind = declarations.bind
         self.unbind = declarations.unbind
-        if make_jobs:
-            self.jobs = make_jobs(vhost, permissions)
-        self.readers = subscriptions.readers
+        self.jobs = make_jobs(vhost, permissions)
         self.read = subscriptions.read
+        self.read_stream = subscriptions.read_stream
         self.listen = subscriptions.listen
         self.flush_settles = subscriptions.flush_settles
         self.pause_delivery = subscriptions.pause_delivery
@@ -119,6 +121,11 @@ class Session:
     def peer(self) -> Peer | None:
         """None once it is closing."""
         return self._sender.peer
+
+    @property
+    def readers(self) -> list[Reader]:
+        """Those that can hold messages, which a stream's cannot."""
+        return [reader for reader in self._subscriptions.readers if isinstance(reader, Reader)]
 
     def admit_channel(self) -> None:
         """Call just before an AMQP channel opens. Raises `LimitReached` if the user may have no more."""
@@ -186,6 +193,27 @@ class Session:
                 yield progress
         finally:
             await asyncio.shield(self.tasks.spawn(reader.close()))
+
+    async def replay_stream(
+        self, stream: str, to: str, start: Start = "first", again: bool = False
+    ) -> AsyncIterator[StreamProgress]:
+        """It goes on from where the last replay to `to` stopped, unless it is to begin `again`.
+
+        Close the iterator if it is left early.
+        """
+        replay = StreamReplay(self._make_sender(None, False), self.vhost, self._permissions, to)
+        if again:
+            await self.delete_cursor(stream, replay.cursor_name)
+        reader = await self.read_stream(stream, Polling(), start, replay.cursor_name, label="replay")
+        try:
+            async for progress in replay.run(reader):
+                yield progress
+        finally:
+            await asyncio.shield(self.tasks.spawn(reader.close()))
+
+    async def delete_cursor(self, stream: str, cursor: str) -> bool:
+        """Returns whether there was one. Raises `Conflict` while a reader has it."""
+        return await self._channels.streams.delete_cursor(self.vhost, self._permissions, stream, cursor)
 
     def close(self, clean: bool, failed: Mapping[Reader, Container[int]] | None = None) -> asyncio.Task[None]:
         """Return what its readers hold and remove what it owns. Sends that it has accepted are still committed.

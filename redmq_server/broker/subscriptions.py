@@ -13,6 +13,8 @@ from redmq_server.broker.listeners import Callbacks, Listener, Listeners
 from redmq_server.broker.queues.credit import Credit
 from redmq_server.broker.queues.reader import Reader
 from redmq_server.broker.queues.receiver import Receiver
+from redmq_server.broker.queues.streams.reader import StreamReader
+from redmq_server.broker.streams import Start
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import Owner
 from redmq_server.model.reports import ReaderReport
@@ -44,7 +46,7 @@ class Subscriptions:
         self._disconnect = disconnect
         self._delivery_paused = False
         self._closed = False
-        self.readers: dict[Reader, None] = {}
+        self.readers: dict[Reader | StreamReader, None] = {}
         self.listeners: dict[Listener, None] = {}
 
     async def read(
@@ -73,15 +75,26 @@ class Subscriptions:
             exclusive=exclusive,
             consumer=consumer,
         )
-        reader.paused, self.readers[reader] = self._delivery_paused, None
-        reader.closed.add_done_callback(lambda _: self.readers.pop(reader))
-        reader.faulted.connect(self._disconnect)
-        try:
-            await reader.flush()
-        except BaseException:
-            reader.leave()
-            raise
+        await self._join(reader)
         reader.share(shared)
+        return reader
+
+    async def read_stream(
+        self,
+        stream: str,
+        receiver: Receiver,
+        start: Start = "next",
+        cursor: str | None = None,
+        *,
+        lenient: bool = False,
+        label: str = "",
+    ) -> StreamReader:
+        """A reader with no credit yet. One that is `lenient` is never overtaken, and takes any offset as a start."""
+        streams, where = self._channels.streams, (self._vhost, self._permissions, stream)
+        joining = await streams.locate(*where, start, cursor, lenient=lenient)
+        self._require_room()
+        reader = streams.open_reader(*where, joining, receiver, label, lenient=lenient)
+        await self._join(reader)
         return reader
 
     async def listen(
@@ -138,7 +151,7 @@ class Subscriptions:
             for r in self.readers
         ]
 
-    def leave(self, failed: Mapping[Reader, Container[int]]) -> None:
+    def leave(self, failed: Mapping[Any, Container[int]]) -> None:
         """Start to return what the readers hold, and open no more."""
         self._closed = True
         for reader in list(self.readers):
@@ -147,6 +160,16 @@ class Subscriptions:
     async def close(self) -> None:
         closing = [reader.close() for reader in self.readers] + [each.close() for each in self.listeners]
         await asyncio.gather(*closing, return_exceptions=True)
+
+    async def _join(self, reader: Reader | StreamReader) -> None:
+        reader.paused, self.readers[reader] = self._delivery_paused, None
+        reader.closed.add_done_callback(lambda _: self.readers.pop(reader))
+        reader.faulted.connect(self._disconnect)
+        try:
+            await reader.flush()
+        except BaseException:
+            reader.leave()
+            raise
 
     def _set_delivery(self, *, paused: bool) -> None:
         self._delivery_paused = paused

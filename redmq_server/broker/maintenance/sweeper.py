@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker.maintenance.deletion import Deleter
-from redmq_server.broker.queues.table import Queues
+from redmq_server.broker.queues.streams.queue import StreamQueue
+from redmq_server.broker.queues.table import Queues, is_awaited
 from redmq_server.clock import Clock
 from redmq_server.cluster.lease import LeaseKeeper
+from redmq_server.model.arguments import is_stream
 from redmq_server.model.records import BindingRecord, ChannelRecord
 from redmq_server.model.stats import QueueStats
 from redmq_server.store import keys
@@ -92,7 +94,8 @@ class Sweeper:
         page = list(itertools.islice(self._slow_round, STATS_PAGE))
         waiting = list(itertools.islice(self._waiting_round, STATS_PAGE))
         if len(waiting) < STATS_PAGE:
-            self._waiting_round = iter([(q.vhost, q.record.name) for q in self._queues if q.line.with_credit])
+            awaited = filter(is_awaited, self._queues.of_any_kind())
+            self._waiting_round = iter([(queue.vhost, queue.record.name) for queue in awaited])
         if len(page) < STATS_PAGE:
             self._slow_round = self._all_channels()
             await self._sweep_taps()
@@ -111,18 +114,20 @@ class Sweeper:
             if name not in vhost.channels:
                 continue
             if gone := [each for each in stats.readers if _node(each) in dead or self._is_stray(vhost, name, each)]:
-                evictions.append(self._queues.open(vhost, name).evict(gone))
+                evictions.append(self._queues.open_any(vhost, name).evict(gone))
             elif self._needs_commit(vhost, vhost.channels[name], stats):
-                self._queues.open(vhost, name).touch()
+                self._queues.open_any(vhost, name).touch()
         await asyncio.gather(*evictions, return_exceptions=True)
         await self._release_orphans([(vhost, record) for vhost, name in page if (record := vhost.channels.get(name))])
 
     def _is_stray(self, vhost: Vhost, name: str, reader: str) -> bool:
         """One of this broker's that has left, and that Redis has again because a failover lost its leaving."""
-        queue = self._queues.find(vhost.name, name)
+        queue = self._queues.find_any(vhost.name, name)
         return _node(reader) == self._node and (queue is None or reader not in queue.line.members)
 
     def _needs_commit(self, vhost: Vhost, record: ChannelRecord, stats: QueueStats) -> bool:
+        if is_stream(record):
+            return self._stream_needs_commit(vhost, record, stats)
         queue = self._queues.find(vhost.name, record.name)
         if stats.outbox or stats.closed or (stats.ready and queue and queue.line.with_credit):
             return True
@@ -136,6 +141,13 @@ class Sweeper:
             or stats.bytes > (stats.bytes if options.max_bytes is None else options.max_bytes)
         )
         return too_long or (options.ttl is not None and stats.ready > 0) or options.expires is not None
+
+    def _stream_needs_commit(self, vhost: Vhost, record: ChannelRecord, stats: QueueStats) -> bool:
+        queue, options = self._queues.find_any(vhost.name, record.name), vhost.options(record)
+        if stats.closed or stats.timed or (isinstance(queue, StreamQueue) and queue.may_have_missed(stats.next_offset)):
+            return True
+        too_old = options.retain is not None and (stats.age or 0) > options.retain
+        return too_old or (options.retain_bytes is not None and stats.bytes > options.retain_bytes)
 
     async def _sweep_taps(self) -> None:
         taps = [(vhost, tap) for vhost in self._vhosts.values() for tap in vhost.taps.values()]

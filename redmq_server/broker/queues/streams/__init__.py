@@ -1,0 +1,1 @@
+"""Streams: the kind of queue that keeps what is read."""

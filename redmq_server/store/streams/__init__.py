@@ -1,0 +1,1 @@
+"""Streams in Redis. lua/stream.lua describes how they are kept."""

@@ -1,0 +1,3 @@
+from tests.broker.conftest import play, redis
+
+__all__ = ["play", "redis"]
