@@ -195,7 +195,7 @@ class Broker:
         finally:
             self.commits.stop()
             await self.tasks.cancel()
-            for queue in self.queues:
+            for queue in self.queues.of_any_kind():
                 queue.close()
             self._alarms.close()
             self._logins.close()

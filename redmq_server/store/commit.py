@@ -19,6 +19,7 @@ from redmq_server.store.ops import Append, BroadcastOp, ChannelOp, QueueOp, Read
 from redmq_server.store.redis import Command, Link, ScriptCall, SlotMoving
 from redmq_server.store.redis_clock import RedisClock
 from redmq_server.store.results import QueueResult, ReaderResult, ReaderStatus
+from redmq_server.store.streams.ops import StreamOp
 
 # Pushing has a fixed cost for the call, and a smaller one for each channel. These many bytes repay them.
 PUSH_CALL_BYTES, PUSH_OP_BYTES = 8 * 2**10, 2 * 2**10
@@ -31,7 +32,7 @@ Results = dict[QueueKeys, QueueResult]
 
 class Planned(NamedTuple):
     keys: QueueKeys
-    op: QueueOp
+    op: QueueOp | StreamOp
     # The elements of each of its appends. Appends of the same messages to several queues share one list.
     elements: list[list[bytes]]
 
@@ -114,7 +115,7 @@ class Commit:
                 append.first = first
             if isinstance(op, ChannelOp):
                 op.pushed = len(before[-1]) - 2 if pushed else 0
-            for reader in () if isinstance(op, BroadcastOp) else op.readers or ():
+            for reader in () if isinstance(op, BroadcastOp | StreamOp) else op.readers or ():
                 reader.key = len(declared) + 1
                 declared += keys.held(queue.tag, reader.id, max(int(max(reader.lists)), reader.spare or 0) + 1)
                 if reader.spare is not None and isinstance(op, ChannelOp):
@@ -149,7 +150,7 @@ class Commit:
             self.stale = all(remembered) if remembered else bool(reply[0])
 
 
-def _appends(op: QueueOp) -> list[Append]:
+def _appends(op: QueueOp | StreamOp) -> list[Append]:
     return [] if isinstance(op, WipeOp) else op.appends or []
 
 

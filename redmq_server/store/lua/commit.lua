@@ -12,6 +12,7 @@ local channels, clock = require('channel'), require('clock')
 local function apply(op, commit)
   if op.kind == 'channel' then return require('channel_op')(op, commit) end
   if op.kind == 'broadcast' then return require('broadcast_op')(op, commit) end
+  if op.kind == 'stream' then return require('stream_op')(op, commit) end
   return require('closing').wipe(op)
 end
 

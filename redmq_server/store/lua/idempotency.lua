@@ -40,7 +40,7 @@ function idempotency.read_sender(records, append)
 end
 
 function idempotency.write_sender(records, append, highest, runs)
-  local writes, expiry = records.writes, clock.now + (append.dead_letters and OUTBOX_MS or CLIENT_MS)
+  local writes, expiry = records.writes, clock.now + ((append.dead_letters or append.gapless) and OUTBOX_MS or CLIENT_MS)
   local record = string.format('%d %d ', expiry, highest) .. runs
   records.values[append.sender], writes[#writes + 1], writes[#writes + 2] = record, append.sender, record
 end
