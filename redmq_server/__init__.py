@@ -7,10 +7,22 @@ if TYPE_CHECKING:
     from redmq_server.interfaces import ICommand, IRoute
     from redmq_server.model.address import Address
     from redmq_server.model.destinations import Broadcast, Channel, Exchange
-    from redmq_server.model.message import Message
+    from redmq_server.model.message import Message, Reject
+    from redmq_server.plugins.base import Handler
     from redmq_server.plugins.decorators import router
 
-__all__ = ["Address", "Broadcast", "Channel", "Exchange", "ICommand", "IRoute", "Message", "router"]
+__all__ = [
+    "Address",
+    "Broadcast",
+    "Channel",
+    "Exchange",
+    "Handler",
+    "ICommand",
+    "IRoute",
+    "Message",
+    "Reject",
+    "router",
+]
 
 # Imported on first use, so that commands such as `redmq send` do not pay for loading Twisted.
 _HOMES = {
@@ -18,9 +30,11 @@ _HOMES = {
     "Broadcast": "model.destinations",
     "Channel": "model.destinations",
     "Exchange": "model.destinations",
+    "Handler": "plugins.base",
     "ICommand": "interfaces",
     "IRoute": "interfaces",
     "Message": "model.message",
+    "Reject": "model.message",
     "router": "plugins.decorators",
 }
 

@@ -6,13 +6,13 @@ from typing import Any
 from zope.interface import Attribute, Interface
 
 from redmq_server.model.address import Address
-from redmq_server.model.destinations import Binding, Destination
+from redmq_server.model.destinations import Binding, Destination, WithMessage
 from redmq_server.model.message import Message
 
-__all__ = ["Binding", "ICommand", "IRoute", "IRouteHooks", "IRouter", "NearMiss", "Result"]
+__all__ = ["Binding", "ICommand", "IRoute", "IRouteHooks", "IRouter", "IStartable", "NearMiss", "Result"]
 
 # What `route` returns: each address that receivers should see, with the destinations that get it.
-Result = Mapping[Any, Iterable[Destination]]
+Result = Mapping[Any, Iterable[Destination | WithMessage]]
 # What `explain` gives: a binding that did not match, or None for a remark on the message itself, and the reason.
 NearMiss = tuple[Binding | None, str]
 
@@ -26,14 +26,14 @@ class IRoute(Interface):
     - `self.router`, an `IRouter`;
     - `self.redis`, a blocking redis-py client, and `self.async_redis`, an asyncio one.
 
-    Only `route` is required. The hooks of `IRouteHooks` are optional.
+    Only `route` is required. The hooks of `IRouteHooks` and `IStartable` are optional.
     """
 
     def route(address: Address, message: Message) -> Result:
         """Map addresses to lists of `Channel`, `Broadcast` or `Exchange`. `{}` means unroutable.
 
         It may be a plain method, which runs in threads and may block, or `async`. It may run more than once for a
-        message, or with no send at all, so it should change nothing.
+        message, or with no send at all, so it should change nothing. It raises `Reject` to refuse the message.
         """
 
 
@@ -54,6 +54,16 @@ class IRouteHooks(Interface):
 
     def explain(address: Address, message: Message) -> Iterable[NearMiss]:
         """Give the bindings that nearly matched, nearest first, each with the reason why it did not."""
+
+
+class IStartable(Interface):
+    """What a handler or a command may add. Each is `async`, or a plain method, which runs in a thread and may block."""
+
+    def start() -> None:
+        """Open what the instance needs. It serves only after this, and at a reload, before the old one stops."""
+
+    def stop() -> None:
+        """Close what `start` opened. The instance's last call has ended."""
 
 
 class IRouter(Interface):

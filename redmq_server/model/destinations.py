@@ -8,14 +8,15 @@ from msgspec import Struct
 
 from redmq_client.protocol.errors import Invalid
 from redmq_server.model.address import Address
-from redmq_server.model.message import ReadOnlyDict
+from redmq_server.model.message import Message, ReadOnlyDict
 from redmq_server.model.records import BindingRecord, DestinationKind
 
 # "bound" came from a binding. A "loose" name may still begin with the prefix that is being routed.
 Naming = Literal["bound", "exact", "loose"]
 # A destination as a plain value, which hashes at C's speed: its kind, its name, how it was named, the key that an
-# exchange goes on with, and the address that receivers see. None leaves either of the last two as it is.
-DestinationSpec = tuple[DestinationKind, str, Naming, str | None, tuple[str, str] | None]
+# exchange goes on with, the address that receivers see, and the number of its changed copy among those in the
+# handler's result. None and 0 leave those as they are.
+DestinationSpec = tuple[DestinationKind, str, Naming, str | None, tuple[str, str] | None, int]
 
 _NO_ARGUMENTS = ReadOnlyDict()
 
@@ -41,6 +42,10 @@ class Destination:
     def name(self) -> str:
         return self.spec[1]
 
+    def with_message(self, message: Message) -> "WithMessage":
+        """This destination, to be given a copy from `message.replace` in place of the message."""
+        return WithMessage(self, message)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Destination):
             return NotImplemented
@@ -54,6 +59,20 @@ class Destination:
         return f"{type(self).__name__}({(self.name if key is None else (self.name, key))!r})"
 
 
+class WithMessage(Struct, frozen=True, gc=False):
+    """A destination and the changed copy that it gets."""
+
+    destination: Destination
+    message: Message
+
+    @property
+    def name(self) -> str:
+        return self.destination.name
+
+    def with_message(self, message: Message) -> "WithMessage":
+        return WithMessage(self.destination, message)
+
+
 class _Endpoint(Destination):
     __slots__ = ()
 
@@ -61,15 +80,15 @@ class _Endpoint(Destination):
         kind = self.kind
         if type(name) is not str:
             if isinstance(name, Address):
-                self.spec = (kind, name.key, "exact", None, None)
+                self.spec = (kind, name.key, "exact", None, None, 0)
                 return
             name = _text(name, kind)
         if "@" not in name:
-            self.spec = (kind, name, "exact", None, None)
+            self.spec = (kind, name, "exact", None, None, 0)
         elif name.startswith(f"{kind}@"):
-            self.spec = (kind, name[len(kind) + 1 :], "exact", None, None)
+            self.spec = (kind, name[len(kind) + 1 :], "exact", None, None, 0)
         else:
-            self.spec = (kind, name, "loose", None, None)
+            self.spec = (kind, name, "loose", None, None, 0)
 
 
 class Channel(_Endpoint):
@@ -100,10 +119,10 @@ class Exchange(Destination):
         if isinstance(address, Address):
             address = (address.exchange, address.key)
         if isinstance(address, tuple) and len(address) == 2:
-            self.spec = ("exchange", _text(address[0], "destination"), "exact", _text(address[1], "key"), None)
+            self.spec = ("exchange", _text(address[0], "destination"), "exact", _text(address[1], "key"), None, 0)
         else:
             name, at, key = _text(address, "destination").partition("@")
-            self.spec = ("exchange", name, "exact", key if at else None, None)
+            self.spec = ("exchange", name, "exact", key if at else None, None, 0)
 
 
 _CLASSES: dict[str, type[Destination]] = {"channel": Channel, "broadcast": Broadcast, "exchange": Exchange}
@@ -120,7 +139,7 @@ class Binding(Struct, frozen=True, eq=False, gc=False):
     @classmethod
     def of(cls, record: BindingRecord) -> "Binding":
         destination = object.__new__(_CLASSES[record.kind])
-        destination.spec = (record.kind, record.destination, "bound", None, None)
+        destination.spec = (record.kind, record.destination, "bound", None, None, 0)
         destination.record = record
         return cls(record.exchange, record.key, read_only(record.arguments), destination)
 

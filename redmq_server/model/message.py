@@ -6,9 +6,15 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Raw, Struct
 
-from redmq_client.protocol.envelope import Kind, Send, decode_body, decode_headers, message_id
+from redmq_client.protocol.envelope import NO_HEADERS, Kind, Send, decode_body, decode_headers, message_id
+from redmq_server.model.sending import Copy
 
-_UNREAD: Any = object()
+_ABSENT: Any = object()
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Reject(Exception):
+    """Raise it in `route` to refuse the message. The sender is given the reason, and the handler counts no error."""
 
 
 class ReadOnlyDict(dict[str, Any]):
@@ -35,9 +41,13 @@ class Message(Struct, eq=False, gc=False):
     _user: str
     _origin: bytes
     _number: int
+    # What a handler put in place of the send's body and headers.
+    _copy: Copy | None = None
     # Whether the handler looked at anything here, so that its answer may not hold for the next message.
     _seen: bool = False
-    _body: Any = _UNREAD
+    # Whether the handler holds a body that can be changed in place, and has made no copy with another.
+    _lent: bool = False
+    _body: Any = _ABSENT
     _headers: ReadOnlyDict | None = None
 
     @classmethod
@@ -45,23 +55,34 @@ class Message(Struct, eq=False, gc=False):
         cls, body: Any = b"", headers: Mapping[str, Any] | None = None, sender: str | None = None, user: str = "guest"
     ) -> "Message":
         """A message with which to call a handler in a unit test."""
-        kind: Kind = "bytes" if isinstance(body, bytes) else "text" if isinstance(body, str) else "json"
-        data = body if kind == "bytes" else body.encode() if kind == "text" else msgspec.json.encode(body)
-        return cls(Send("", "", data, kind, sender, Raw(msgspec.msgpack.encode(headers or {}))), user, bytes(8), 1)
+        return cls(Send("", "", *_encode_body(body), sender, _encode_headers(headers)), user, bytes(8), 1)
+
+    def replace(self, *, body: Any = _ABSENT, headers: Mapping[str, Any] | None = _ABSENT) -> "Message":
+        """A copy with another body, or other headers in place of all of these. Give it to `with_message`."""
+        self._seen = True
+        old = self._copy or self._send
+        packed = old.headers if headers is _ABSENT else _encode_headers(headers)
+        if body is _ABSENT:
+            copy = Copy(old.body, old.kind, packed)
+        else:
+            self._lent = False
+            copy = Copy(_encode_json(body), "json", packed) if type(body) is dict else Copy(*_encode_body(body), packed)
+        return Message(self._send, self._user, self._origin, self._number, copy)
 
     @property
     def body(self) -> Any:
         """Bytes, text or a JSON value, as the sender gave it."""
-        self._seen = True
-        if self._body is _UNREAD:
-            self._body = decode_body(self._send.body, self._send.kind)
-        return self._body
+        if (body := self._body) is _ABSENT:
+            content = self._copy or self._send
+            self._seen, self._lent = True, content.kind == "json"
+            body = self._body = decode_body(content.body, content.kind)
+        return body
 
     @property
     def headers(self) -> Mapping[str, Any]:
         self._seen = True
         if self._headers is None:
-            self._headers = ReadOnlyDict(decode_headers(self._send.headers))
+            self._headers = ReadOnlyDict(decode_headers((self._copy or self._send).headers))
         return self._headers
 
     @property
@@ -91,5 +112,34 @@ class Message(Struct, eq=False, gc=False):
         self._seen = True
         return self._send.extras.reply_to if self._send.extras else None
 
+    @property
+    def group(self) -> str | None:
+        self._seen = True
+        return self._send.extras.group if self._send.extras else None
+
     def __repr__(self) -> str:
-        return f"<Message {self.id} of {len(self._send.body)} bytes>"
+        return f"<Message {self.id} of {len((self._copy or self._send).body)} bytes>"
+
+
+def changed_in_place(message: Message) -> bool:
+    """Whether the JSON body that it gave out is no longer what was sent."""
+    sent = (message._copy or message._send).body
+    try:
+        # Encoding is the cheaper test, and settles it for every sender that writes compact JSON.
+        return _encode_json(message._body) != sent and decode_body(sent, "json") != message._body
+    except (TypeError, ValueError, RecursionError):
+        return True
+
+
+def _encode_body(body: Any) -> tuple[bytes, Kind]:
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body), "bytes"
+    return (body.encode(), "text") if isinstance(body, str) else (_encode_json(body), "json")
+
+
+def _encode_headers(headers: Mapping[str, Any] | None) -> Raw:
+    if not headers:
+        return NO_HEADERS
+    if not all(isinstance(name, str) for name in headers):
+        raise TypeError("the names of headers must be text")
+    return Raw(msgspec.msgpack.encode(dict(headers)))

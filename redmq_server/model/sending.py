@@ -3,10 +3,10 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from redmq_client.protocol.envelope import Extras
-from redmq_client.protocol.errors import RedMQError
+from redmq_client.protocol.envelope import Extras, Kind, Send
+from redmq_client.protocol.errors import RedMQError, TooLarge
 
 
 class AmqpExtras(Extras, frozen=True):
@@ -15,6 +15,10 @@ class AmqpExtras(Extras, frozen=True):
     properties: bytes | None = None
     cc: tuple[str, ...] = ()
     bcc: tuple[str, ...] = ()
+
+
+def is_amqp(send: Send) -> bool:
+    return type(send.extras) is AmqpExtras and send.extras.properties is not None
 
 
 class SendMode(Enum):
@@ -38,6 +42,8 @@ class Target(NamedTuple):
     create: bool = False
     # The exchange and key that receivers see, where they are not the send's own.
     address: tuple[str, str] | None = None
+    # Which of the send's changed copies it gets, counting from 1.
+    copy: int = 0
 
 
 class Route(Struct, frozen=True, eq=False, gc=False):
@@ -49,6 +55,25 @@ class Route(Struct, frozen=True, eq=False, gc=False):
     taps: tuple[Target, ...] = ()
     # Exchanges that a handler named with no binding, so that the sender needs permission for them.
     exchanges: tuple[str, ...] = ()
+
+
+class Copy(Struct, frozen=True, eq=False, gc=False):
+    """All that a handler can change in a message."""
+
+    body: bytes
+    kind: Kind
+    headers: Raw
+
+
+class Changed(Struct, eq=False, gc=False):
+    """The route of a send that handlers changed for some of its targets. The route itself is still shared."""
+
+    route: Route
+    copies: tuple[Copy, ...]
+
+
+class CopyTooLarge(TooLarge):
+    """A changed copy is past a limit, which is no mistake of the sender's."""
 
 
 class Receipt(Struct, gc=False):

@@ -22,6 +22,7 @@ from redmq_server.interfaces import ICommand, IRoute
 from redmq_server.model.errors import StartupError
 from redmq_server.plugins.decorators import collecting
 from redmq_server.plugins.errors import describe, error_text
+from redmq_server.plugins.sources import Sources, module_name
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _package_numbers = count(1)
 _added_folders: set[str] = set()
 
 
-def installed_plugins() -> list[type]:
+def installed_plugins(sources: Sources) -> list[type]:
     """The plugins in every twisted/plugins on sys.path."""
     found = []
     own = Path(twisted.plugins.__file__).parent.resolve()
@@ -51,15 +52,16 @@ def installed_plugins() -> list[type]:
             if folder == own and file.name.startswith(_TWISTEDS_OWN) and not _mentions_redmq(file):
                 continue
             try:
-                found += _run(file, "twisted.plugins")
+                found += _run(file, "twisted.plugins", sources)
             except BaseException as error:
                 if any(map(_mentions_redmq, [file, *(path for path, _ in _places(error))])):
                     raise _failure(file, error) from error
                 log.warning("skipped %r, which seems not to be for RedMQ: %s", str(file), describe(error))
+    sources.add_plugins(found)
     return found
 
 
-def plugins_under(text: str) -> list[type]:
+def plugins_under(text: str, sources: Sources) -> list[type]:
     """The plugins in one file or folder that was given to --plugins."""
     path = Path(text).expanduser().absolute()
     try:
@@ -71,18 +73,20 @@ def plugins_under(text: str) -> list[type]:
         else:
             folder, files = path.parent, [path]
         package = _open_folder(folder)
+        sources.add_folder(folder, package)
     except OSError as error:
         raise StartupError(f"--plugins {text!r}: {error.strerror}") from None
     found = []
     for file in files:
         try:
-            found += _run(file, package)
+            found += _run(file, package, sources)
         except BaseException as error:
             raise _failure(file, error) from error
     if not found and not path.is_dir():
         raise StartupError(f"{path} holds no plugin: put @router.route or @router.command above the class")
     if not found:
         log.warning("found no plugins in %r", str(path))
+    sources.add_plugins(found)
     return found
 
 
@@ -93,10 +97,6 @@ def _files(folder: Path) -> list[Path]:
     entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(_NEVER_PLUGINS)]
     modules = [entry for entry in entries if entry.suffix == ".py" and not entry.is_dir()]
     return modules + [file for entry in entries if (file := entry / "__init__.py").is_file()]
-
-
-def _module_name(file: Path) -> str:
-    return (file.parent.name if file.name == "__init__.py" else file.stem).replace(".", "_")
 
 
 def _open_folder(folder: Path) -> str:
@@ -126,14 +126,15 @@ def _is_under(module: ModuleType, folder: Path, name: str) -> bool:
     return file == folder / f"{name}.py" or file.is_relative_to(folder / name)
 
 
-def _run(file: Path, package: str) -> list[type]:
+def _run(file: Path, package: str, sources: Sources) -> list[type]:
     """Run one file as a module of `package`, and return its plugins."""
-    name = f"{package}.{_module_name(file)}"
+    name = f"{package}.{module_name(file)}"
     if name in sys.modules:
         name = f"{name}_{next(_package_numbers)}"
     spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
     assert spec
     module = sys.modules[name] = module_from_spec(spec)
+    sources.add_module(module)
     try:
         with collecting() as found:
             # Compiled afresh: a .pyc can be stale, and the folder is not ours to write in.

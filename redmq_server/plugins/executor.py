@@ -1,5 +1,6 @@
 """Where and for how long a plugin's code runs, be it a handler's `route` or a command's `run`."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -72,3 +73,18 @@ class Executor:
         if call.error is not None:
             raise call.error
         return call.result
+
+
+async def run_once(
+    name: str, function: Callable[[], Any], seconds: float, clock: Clock
+) -> tuple[Any, BaseException | None]:
+    """The result or the error of a call that may block, which has a thread only for as long as it runs."""
+    executor = Executor(name, mode_of(function, pure=False), seconds, clock, interrupts=True)
+    try:
+        return await executor.run(function), None
+    except BaseException as error:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return None, error
+    finally:
+        executor.close()

@@ -1,10 +1,23 @@
-"""Making a plugin's instance, with the attributes that the broker gives it."""
+"""A plugin's instance: making it with the attributes that the broker gives it, and its `start` and `stop` hooks."""
 
+import asyncio
+import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
+from redmq_server.clock import Clock
+from redmq_server.plugins.executor import run_once
+
+log = logging.getLogger(__name__)
+
 # What makes each Redis client, by the name of the attribute that holds it.
 Clients = dict[str, Callable[[], Any]]
+
+START_SECONDS = 30.0
+STOP_SECONDS = 5.0
+# After a failed start, what needs the instance fails at once for this long.
+RETRY_SECONDS = 1.0
 
 
 class _Supplied:
@@ -23,3 +36,54 @@ def instantiate(cls: type, router: object, clients: Clients) -> Any:
     supplied = {name: _Supplied(name, fetch) for name, fetch in clients.items() if getattr(cls, name, None) is None}
     names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "router": router, **supplied}
     return type(cls)(cls.__name__, (cls,), names)()
+
+
+class Instance:
+    """It serves only once it is `ready`, which one with no `start` hook is from the first."""
+
+    def __init__(self, cls: type, plugin: Any, clock: Clock) -> None:
+        self.cls = cls
+        self.plugin = plugin
+        self._clock = clock
+        self._started = self.ready = not callable(getattr(cls, "start", None))
+        # What `start` raised, the last time that it was tried.
+        self.failure: BaseException | None = None
+        self._failed_at = -math.inf
+        self._preparing: asyncio.Task[None] | None = None
+
+    def begin(self) -> None:
+        """Set about making it ready."""
+        if not (self.ready or self._preparing) and self._clock.monotonic() - self._failed_at > RETRY_SECONDS:
+            self._preparing = asyncio.get_running_loop().create_task(self._prepare())
+
+    async def prepare(self) -> None:
+        """Return once it is `ready`, or has a `failure`."""
+        self.begin()
+        if self._preparing:
+            await asyncio.shield(self._preparing)
+
+    async def stop(self) -> None:
+        if self._preparing and not await self._clock.wait(preparing := self._preparing, STOP_SECONDS):
+            preparing.cancel()
+        started, self._started, self.ready, self._failed_at = self._started, False, False, math.inf
+        if started and callable(getattr(self.cls, "stop", None)):
+            _, error = await run_once(f"stop-{self.cls.__name__}", self.plugin.stop, STOP_SECONDS, self._clock)
+            if error:
+                log.error("the plugin %s failed to stop", self.cls.__name__, exc_info=error)
+
+    async def _prepare(self) -> None:
+        try:
+            if not self._started:
+                name = f"start-{self.cls.__name__}"
+                _, self.failure = await run_once(name, self.plugin.start, START_SECONDS, self._clock)
+                if self.failure:
+                    self._failed_at = self._clock.monotonic()
+                    return
+                self._started = True
+            await self._catch_up()
+            self.ready = True
+        finally:
+            self._preparing = None
+
+    async def _catch_up(self) -> None:
+        """Whatever must happen between `start` and serving."""

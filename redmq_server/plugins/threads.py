@@ -57,6 +57,10 @@ class Interrupted(BaseException):
     """Raised within a call that ran out of time, so that an endless loop lets go of the interpreter."""
 
 
+def interrupt(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupted))
+
+
 class _Batch:
     def __init__(self, calls: Sequence[PluginCall]) -> None:
         self.calls = calls
@@ -125,7 +129,7 @@ class _Worker(threading.Thread):
 
     def interrupt(self) -> None:
         if self.is_alive():
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(Interrupted))
+            interrupt(self.ident or 0)
 
 
 class ThreadPool:

@@ -15,12 +15,10 @@ Bindings = Mapping[Identity, BindingRecord]
 class BindingSet:
     """Bindings in the order in which they came. Only the reactor changes it, and any thread may take a snapshot."""
 
-    __slots__ = ("_snapshot", "_version", "broken", "members")
+    __slots__ = ("_snapshot", "_version", "members")
 
     def __init__(self) -> None:
         self.members: dict[Identity, Binding] = {}
-        # Bindings that the handler failed to take in, with the error. Routing without them would lose messages.
-        self.broken: dict[Binding, str] = {}
         self._version = 0
         self._snapshot: tuple[int, tuple[Binding, ...]] = (0, ())
 

@@ -12,7 +12,18 @@ from redmq_server.routing.calls import Decision
 class ExchangeState:
     """With no `record`, it only keeps the bindings of an exchange that this broker does not have."""
 
-    __slots__ = ("arguments", "bindings", "by_decision", "by_key", "name", "prefix", "record", "taps", "vhost")
+    __slots__ = (
+        "arguments",
+        "bindings",
+        "by_decision",
+        "by_key",
+        "handler",
+        "name",
+        "prefix",
+        "record",
+        "taps",
+        "vhost",
+    )
 
     def __init__(self, vhost: str, name: str) -> None:
         self.vhost = vhost
@@ -27,6 +38,8 @@ class ExchangeState:
 
     def describe(self, record: ExchangeRecord | None) -> None:
         self.record = record
+        # Only a handler's own exchange has bindings and no stored record.
+        self.handler = record.handler if record else self.name
         self.arguments = read_only(record.declared.arguments if record and record.declared else {})
 
     def address(self, key: str) -> Address:

@@ -4,83 +4,36 @@ Each send stops at the first of three stages that can answer: its key is cached;
 a `Traversal` works the route out. The traversal holds the rules, and the caches repeat what it finds.
 """
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import RedMQError
-from redmq_server.clock import Clock
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
-from redmq_server.model.records import ExchangeRecord
-from redmq_server.model.sending import Route, Target
+from redmq_server.model.sending import Changed, Route, Target, is_amqp
 from redmq_server.plugins.instances import Clients
 from redmq_server.routing.calls import Decision, RouteCall
+from redmq_server.routing.driver import Batches, Driver, complete, run_batches
 from redmq_server.routing.exchange import ExchangeState
 from redmq_server.routing.explain import Explanation, explanation, nearest_miss
+from redmq_server.routing.instances import Instances
 from redmq_server.routing.loaded_handler import LoadedHandler
 from redmq_server.routing.table import RoutingTable
-from redmq_server.routing.traversal import PendingCall, Traversal, keys_of
+from redmq_server.routing.traversal import Traversal, keys_of
+from redmq_server.routing.version import Version
 
-Routed = Route | RedMQError | None
+Routed = Route | Changed | RedMQError | None
 
 NO_ORIGIN = bytes(8)
 
 
-class _Driver:
-    """Runs a traversal's calls. It has stopped at `pending` while that is set, and has failed if `error` is."""
-
-    def __init__(self, traversal: Traversal, start: ExchangeState, first: RouteCall | None = None) -> None:
-        self.traversal = traversal
-        self.start = start
-        self.first = first
-        self.pending: PendingCall | None = None
-        self.error: RedMQError | None = None
-        self._steps = traversal.steps(start, first)
-
-    def advance(self) -> bool:
-        """Go as far as inline handlers take it, and say whether it now waits for a pool."""
-        try:
-            for handler, call in self._steps:
-                if not handler.inline:
-                    self.pending = (handler, call)
-                    return True
-                handler.run_inline(call)
-        except RedMQError as error:
-            self.error = error.with_traceback(None)
-        self.pending = None
-        return False
-
-
-async def _run(batches: dict[LoadedHandler, list[RouteCall]]) -> None:
-    if len(batches) == 1:
-        # The usual case, and it needs no task.
-        [(handler, calls)] = batches.items()
-        await handler.run_pooled(calls)
-    else:
-        await asyncio.gather(*(handler.run_pooled(calls) for handler, calls in batches.items()))
-
-
-async def _complete(drivers: list[_Driver]) -> None:
-    """Take drivers that wait for a pool to their ends, in step, so that each handler gets a batch at a time."""
-    while drivers:
-        batches: dict[LoadedHandler, list[RouteCall]] = {}
-        for driver in drivers:
-            assert driver.pending
-            batches.setdefault(driver.pending[0], []).append(driver.pending[1])
-        await _run(batches)
-        drivers = [driver for driver in drivers if driver.advance()]
-
-
 class VhostRouter(RoutingTable):
-    """The caller has checked that each send's exchange and keys are good names."""
+    """The caller has checked that each send's exchange and keys are good names. A batch is all AMQP's, or none is."""
 
-    def __init__(
-        self, vhost: str, handlers: dict[str, LoadedHandler], clients: Clients, limits: Limits, clock: Clock
-    ) -> None:
-        super().__init__(vhost, handlers, clients, clock)
-        self._limits = limits
+    def __init__(self, vhost: str, version: Version, clients: Clients, limits: Limits) -> None:
+        super().__init__(vhost, version, clients)
+        self.limits = limits
 
     def route(self, sends: list[Send], user: str, origin: bytes, first: int) -> list[Routed]:
         """Route what needs no I/O. None is left where a blocking or async handler is on the way."""
@@ -89,75 +42,80 @@ class VhostRouter(RoutingTable):
         for send in sends:
             if send.exchange != name:
                 try:
-                    exchange, handler, decide = self._open(send.exchange)
+                    exchange, handler, decide = self._open(send, self.code)
                 except RedMQError as error:
                     routes.append(error.with_traceback(None))
                     continue
-                name, by_key = send.exchange, exchange.by_key
+                name, by_key, address = send.exchange, exchange.by_key, None
             key = send.key
             one_key = send.extras is None or len(keys_of(send)) == 1
             route: Routed = by_key.get(key) if one_key else None
-            if route is None and handler.inline:
+            if route is None and decide and handler.inline:
                 number = first + len(routes)
                 message = Message(send, user, origin, number)
-                call = RouteCall(decide, exchange.address(key), message)
-                handler.run_inline(call)
+                if address is None or address.key != key:
+                    address = exchange.address(key)
+                call = RouteCall(decide, address, message)
+                handler.run_inline(call, handler.tally)
                 if one_key and call.error is None:
                     route = exchange.by_decision.get(call.decision) or self._bound_route(exchange, call.decision)
                 if route is None:
-                    driver = _Driver(Traversal(self, self._limits, send, user, origin, number), exchange, call)
+                    driver = self._driver(self.code, exchange, message, call)
                     route = None if driver.advance() else self._finish(driver)
+                elif call.copies:
+                    route = Changed(route, call.copies)
                 elif handler.cache and not message._seen:
                     self.cache.put_key(exchange, key, route)
             routes.append(route)
         return routes
 
     async def route_rest(self, sends: list[Send], user: str, origin: bytes, first: int, routes: list[Routed]) -> None:
-        """Fill in each None that `route` left."""
-        generation = self.cache.generation
-        begun: list[tuple[int, ExchangeState, RouteCall]] = []
-        batches: dict[LoadedHandler, list[RouteCall]] = {}
+        """Fill in each None that `route` left. Each send starts again, so one version routes it all the way."""
+        code, generation = self.code, self.cache.generation
+        begun: list[tuple[int, ExchangeState, Message, RouteCall | None]] = []
+        batches: Batches = {}
         name = None
         for index, send in enumerate(sends):
             if routes[index] is not None:
                 continue
             if send.exchange != name:
                 try:
-                    exchange, handler, decide = self._open(send.exchange)
+                    exchange, handler, decide = self._open(send, code)
                 except RedMQError as error:
                     routes[index] = error.with_traceback(None)
                     continue
-                name, batch = send.exchange, None if handler.inline else batches.setdefault(handler, [])
-            call = RouteCall(decide, exchange.address(send.key), Message(send, user, origin, first + index))
-            begun.append((index, exchange, call))
-            if batch is None:
-                handler.run_inline(call)
-            else:
+                name, batch = send.exchange, batches.setdefault(handler, []) if decide else []
+            message = Message(send, user, origin, first + index)
+            if call := RouteCall(decide, exchange.address(send.key), message) if decide else None:
                 batch.append(call)
-        await _run(batches)
+            begun.append((index, exchange, message, call))
 
-        unfinished: dict[int, _Driver] = {}
-        for index, exchange, call in begun:
-            send = sends[index]
-            if call.error is None and (send.extras is None or len(keys_of(send)) == 1):
-                routes[index] = route = exchange.by_decision.get(call.decision)
-                if route is not None:
-                    continue
-            driver = _Driver(Traversal(self, self._limits, send, user, origin, first + index), exchange, call)
-            if driver.advance():
-                unfinished[index] = driver
-            else:
-                routes[index] = self._finish(driver, keep=generation == self.cache.generation)
-        await _complete(list(unfinished.values()))
+        with code.version.in_use():
+            await run_batches(batches)
+            unfinished: dict[int, Driver] = {}
+            for index, exchange, message, call in begun:
+                send = sends[index]
+                simple = call and call.error is None and (send.extras is None or len(keys_of(send)) == 1)
+                if call and simple and (route := exchange.by_decision.get(call.decision)):
+                    routes[index] = Changed(route, call.copies) if call.copies else route
+                elif (driver := self._driver(code, exchange, message, call)).advance():
+                    unfinished[index] = driver
+                else:
+                    routes[index] = self._finish(driver, keep=generation == self.cache.generation)
+            await complete(list(unfinished.values()))
         for index, driver in unfinished.items():
             routes[index] = self._finish(driver, keep=False)
 
-    async def explain(self, send: Send, user: str) -> Explanation:
-        """Run the real handlers, and send nothing. Raises only `UnknownExchange`."""
+    async def trace(self, send: Send, user: str) -> tuple[Route | Changed | RedMQError, Explanation]:
+        """Route it with the real handlers, counting nothing, and tell how. Raises only if it has no exchange."""
         driver = self._trace(send, user)
-        if driver.advance():
-            await _complete([driver])
-        return explanation(self, driver.traversal, driver.error)
+        with self.code.version.in_use():
+            if driver.advance():
+                await complete([driver], counted=False)
+            return self._finish(driver, keep=False), explanation(self, driver.traversal, driver.error)
+
+    async def explain(self, send: Send, user: str) -> Explanation:
+        return (await self.trace(send, user))[1]
 
     def nearest_miss(self, send: Send, user: str = "") -> str | None:
         """Why an unroutable send went nowhere, as far as can be told with no I/O."""
@@ -165,36 +123,44 @@ class VhostRouter(RoutingTable):
         def find() -> str | None:
             driver = self._trace(send, user)
             driver.advance()
-            return nearest_miss(self, driver.traversal)
+            return nearest_miss(driver.traversal)
 
         return self._hints.hint(find) if self.exchange(send.exchange) else None
 
-    def _open(self, name: str) -> tuple[ExchangeState, LoadedHandler, Callable[..., Any]]:
-        state = self.states.get(name)
-        if state and not state.record and state.bindings.members:
-            # Only a handler's own exchange has bindings and no stored record.
-            self.handler(ExchangeRecord(self.vhost, name, name))
-        handler = self.handler(self.require_exchange(name))
-        return self.states[name], handler, self.plugin(handler).route
+    def _open(self, send: Send, code: Instances) -> tuple[ExchangeState, LoadedHandler, Callable[..., Any] | None]:
+        """The send's exchange, its handler, and the handler's `route` unless that has yet to start."""
+        state = self.states.get(send.exchange)
+        if state is None or state.record is None or self.set_aside:
+            state = self.state(send.exchange, amqp=is_amqp(send))
+        handler = code.handlers.get(state.handler) or self.handler(state.handler, state.name)
+        instance = code.made.get((state.handler, False)) or self._instance(handler)
+        if instance.broken:
+            instance.require_whole(state.name)
+        return state, handler, instance.plugin.route if instance.ready else None
+
+    def _driver(self, code: Instances, start: ExchangeState, message: Message, first: RouteCall | None) -> Driver:
+        identity = (message._user, message._origin, message._number)
+        return Driver(Traversal(self, code, self.limits, message._send, *identity), start, first)
 
     def _bound_route(self, exchange: ExchangeState, decision: Decision) -> Route | None:
         """The route, if bindings alone give it. With very many bindings, most decisions are new and of this kind."""
-        if not decision or exchange.taps.members or exchange.bindings.broken:
+        if not decision or exchange.taps.members:
             return None
         targets = {}
-        for kind, name, naming, _, address in decision:
+        for kind, name, naming, _, address, copy in decision:
             if naming != "bound" or kind == "exchange" or address:
                 return None
-            targets[kind, name] = Target(name, kind == "broadcast")
+            if (kind, name) not in targets:
+                targets[kind, name] = Target(name, kind == "broadcast", copy=copy)
         route = Route(tuple(targets.values()))
         self.cache.put_route(exchange, route, decision)
         return route
 
-    def _trace(self, send: Send, user: str) -> _Driver:
-        self.require_exchange(send.exchange)
-        return _Driver(Traversal(self, self._limits, send, user, NO_ORIGIN, 0, trace=True), self.states[send.exchange])
+    def _trace(self, send: Send, user: str) -> Driver:
+        start = self.state(send.exchange, amqp=is_amqp(send))
+        return Driver(Traversal(self, self.code, self.limits, send, user, NO_ORIGIN, 0, trace=True), start)
 
-    def _finish(self, driver: _Driver, keep: bool = True) -> Route | RedMQError:
+    def _finish(self, driver: Driver, keep: bool = True) -> Route | Changed | RedMQError:
         """The outcome. It is cached if `keep` says that the topology stood still meanwhile."""
         if driver.error:
             return driver.error
@@ -205,4 +171,4 @@ class VhostRouter(RoutingTable):
             self.cache.knows_channels |= traversal.knows_channels
             if traversal.follows_key:
                 self.cache.put_key(driver.start, traversal.send.key, route)
-        return route
+        return Changed(route, tuple(traversal.copies)) if traversal.copies else route

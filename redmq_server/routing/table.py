@@ -1,24 +1,23 @@
 """The exchanges and bindings of one virtual host, and the plugin instances that are told of them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from zope.interface import implementer
-
-from redmq_client.protocol.errors import Conflict, Invalid, RouteError, UnknownExchange, UnknownHandler
-from redmq_server.clock import Clock
-from redmq_server.interfaces import IRouter
+from redmq_client.protocol.errors import Conflict, Invalid, UnknownExchange, UnknownHandler
 from redmq_server.model.destinations import Binding, read_only
 from redmq_server.model.records import BindingRecord, ExchangeRecord
 from redmq_server.plugins.errors import error_text
-from redmq_server.plugins.instances import Clients, instantiate
+from redmq_server.plugins.instances import Clients
+from redmq_server.plugins.loading import BUILT_IN, source
 from redmq_server.routing.bindings import BindingIndex
 from redmq_server.routing.cache import RouteCache
 from redmq_server.routing.exchange import ExchangeState
 from redmq_server.routing.hints import HintLimiter
+from redmq_server.routing.instances import HandlerInstance, Instances
 from redmq_server.routing.loaded_handler import LoadedHandler
+from redmq_server.routing.version import Version
 
 AMQP_EXCHANGES = {
     "": "channel",
@@ -28,51 +27,28 @@ AMQP_EXCHANGES = {
     "amq.headers": "headers",
     "amq.match": "headers",
 }
+# AMQP may declare exchanges with these names, and for everyone else they still mean what they always do.
+NATIVE_EXCHANGES = ("channel", "broadcast")
 MAX_NAMES_COMPARED = 200
-
-
-@implementer(IRouter)
-class RouterView:
-    """A plugin's `self.router`. One that is `watching` shows the taps in place of the bindings."""
-
-    def __init__(
-        self,
-        vhost: str,
-        states: Mapping[str, ExchangeState],
-        handler: LoadedHandler | None = None,
-        watching: bool = False,
-    ) -> None:
-        self.vhost = vhost
-        self._states = states
-        self._handler = handler
-        self._watching = watching
-
-    def bindings(self, exchange: str) -> Sequence[Binding]:
-        if self._handler and self._handler.binding_use is None:
-            self._handler.binding_use = "each"
-        state = self._states.get(exchange)
-        return (state.taps if self._watching else state.bindings).snapshot() if state else ()
-
-    def arguments(self, exchange: str) -> Mapping[str, Any]:
-        state = self._states.get(exchange)
-        return state.arguments if state else read_only({})
 
 
 class RoutingTable:
     """Changes arrive as records that are already stored, so applying one never raises."""
 
-    def __init__(self, vhost: str, handlers: dict[str, LoadedHandler], clients: Clients, clock: Clock) -> None:
+    def __init__(self, vhost: str, version: Version, clients: Clients) -> None:
         self.vhost = vhost
-        self.handlers = handlers
         self.states: dict[str, ExchangeState] = {}
+        # Those of `NATIVE_EXCHANGES` whose place in `states` a declared exchange has taken.
+        self.set_aside: dict[str, ExchangeState] = {}
         self.index = BindingIndex()
         self.cache = RouteCache()
         self.has_channel: Callable[[str], bool] = lambda name: False
-        self._hints = HintLimiter(clock)
+        self._hints = HintLimiter(version.clock)
         self._clients = clients
-        self._plugins: dict[tuple[str, bool], Any] = {}
-        self._commands: dict[type, Any] = {}
-        implicit = {name: name for name in handlers} | AMQP_EXCHANGES
+        self.code = Instances(vhost, self.states, version, clients)
+        # During a reload, the version that is being made ready. It hears of bindings too.
+        self.incoming: Instances | None = None
+        implicit = {name: name for name in version.handlers} | AMQP_EXCHANGES
         self.built_in = {name: ExchangeRecord(vhost, name, handler) for name, handler in implicit.items()}
         for record in self.built_in.values():
             self.put_exchange(record)
@@ -91,45 +67,50 @@ class RoutingTable:
         hint = self._hints.hint(lambda: _suggest(name, self._names_like(name))) or ""
         raise UnknownExchange(f"no exchange is named {name!r:.300} in virtual host {self.vhost!r}{hint}")
 
-    def handler(self, record: ExchangeRecord) -> LoadedHandler:
-        if handler := self.handlers.get(record.handler):
+    def state(self, name: str, *, amqp: bool) -> ExchangeState:
+        """The exchange that AMQP, or anyone else, means by a name."""
+        state = (not amqp and self.set_aside.get(name)) or self.states.get(name)
+        if state and state.record:
+            return state
+        if state and state.bindings.members:
+            self.handler(state.handler, name)
+        self.require_exchange(name)
+        return self.states[name]
+
+    def handler(self, name: str, exchange: str, code: Instances | None = None) -> LoadedHandler:
+        handlers = (code or self.code).handlers
+        if handler := handlers.get(name):
             return handler
         raise UnknownHandler(
-            f"the exchange {record.name!r} needs the handler {record.handler!r}, which this broker has not loaded"
-            + _suggest(record.handler, self.handlers)
+            f"the exchange {exchange!r} needs the handler {name!r}, which this broker has not loaded"
+            + _suggest(name, handlers)
         )
-
-    def plugin(self, handler: LoadedHandler, watching: bool = False) -> Any:
-        """The handler's instance for this virtual host, or the one for its taps."""
-        plugin = self._plugins.get((handler.name, watching))
-        if plugin is None:
-            try:
-                plugin = self.make_plugin(handler, watching)
-            except BaseException as error:
-                raise handler.report(error, "__init__") from error
-        return plugin
-
-    def make_plugin(self, handler: LoadedHandler, watching: bool = False) -> Any:
-        plugin = instantiate(handler.cls, RouterView(self.vhost, self.states, handler, watching), self._clients)
-        self._plugins[handler.name, watching] = plugin
-        return plugin
 
     def command(self, cls: type) -> Any:
         """The command's instance for this virtual host."""
-        if cls not in self._commands:
-            self._commands[cls] = instantiate(cls, RouterView(self.vhost, self.states), self._clients)
-        return self._commands[cls]
+        return self.code.command(cls).plugin
+
+    def may_hide(self, record: ExchangeRecord) -> bool:
+        """Whether AMQP is declaring an exchange that has a built-in handler's name, which is no name of its own."""
+        owner = self.code.handlers.get(record.name)
+        is_native = record.name == record.handler and record.name in NATIVE_EXCHANGES
+        return bool(owner and record.declared and source(owner.cls) == BUILT_IN and not is_native)
 
     def check_exchange(self, record: ExchangeRecord) -> None:
-        handler = self.handler(record)
-        if record.name in self.handlers and record.name != record.handler:
-            raise Conflict(f"the exchange {record.name!r} belongs to the handler of that name, not {record.handler!r}")
+        name, handler = record.name, self.handler(record.handler, record.name)
+        if name in self.code.handlers and self.states[name].handler == name != record.handler:
+            if not self.may_hide(record):
+                raise Conflict(f"the exchange {name!r} belongs to the handler of that name, not {record.handler!r}")
+            if self.states[name].bindings.members or ("exchange", name) in self.index.by_destination:
+                raise Conflict(f"the exchange {name!r} is in use with the handler {name!r}, not {record.handler!r}")
         arguments = read_only(record.declared.arguments if record.declared else {})
-        self._check(handler, "check_exchange", f"the exchange {record.name!r}", record.name, arguments)
+        self._check(handler, "check_exchange", f"the exchange {name!r}", name, arguments)
 
     def check_binding(self, record: BindingRecord, exchange: ExchangeRecord | None = None) -> None:
         """`exchange` stands in for one that is about to be declared."""
-        handler = self.handler(exchange or self.require_exchange(record.exchange))
+        if record.owner and record.exchange in NATIVE_EXCHANGES:
+            return
+        handler = self.handler((exchange or self.require_exchange(record.exchange)).handler, record.exchange)
         if handler.binding_use == "none" and not record.owner:
             raise Invalid(
                 f"the exchange {record.exchange!r} takes no bindings, since the handler {handler.name!r} names "
@@ -137,6 +118,49 @@ class RoutingTable:
             )
         if handler.binding_use == "each" or not record.owner:
             self._check(handler, "check_binding", f"the binding to {record.exchange!r}", Binding.of(record))
+
+    def receive(self, version: Version) -> Instances:
+        """Begin to tell a new version of every binding that comes or goes."""
+        self.incoming = Instances(self.vhost, self.states, version, self._clients)
+        self.incoming.serving = False
+        return self.incoming
+
+    def switch(self) -> Instances:
+        """Serve with the incoming version. Returns the instances that it replaces."""
+        old, new = self.code, self.incoming
+        assert new
+        self.code, self.incoming = new, None
+        new.made |= {place: each for place, each in old.made.items() if new.handlers.get(place[0]) is each.handler}
+        new.serving = True
+        for instance in new.made.values():
+            instance.serving = True
+        for name in new.handlers.keys() - self.built_in.keys():
+            self.built_in[name] = record = ExchangeRecord(self.vhost, name, name)
+            if not self._state(name).record:
+                self.states[name].describe(record)
+        for name in old.handlers.keys() - new.handlers.keys() - AMQP_EXCHANGES.keys():
+            del self.built_in[name]
+            if (state := self.states[name]).handler == name:
+                state.describe(None)
+                self._prune(state)
+        self.cache.clear()
+        return old
+
+    def users_of(self, handler: str) -> list[str]:
+        """The exchanges that need a handler. Its own does once anything was declared on it or leads to it."""
+        names = [name for name, state in self.states.items() if state.handler == handler and name != handler]
+        own = self.states.get(handler)
+        if own and own.handler == handler:
+            led_to = ("exchange", handler) in self.index.by_destination
+            is_alternate = any(record.alternate == handler for record in self.exchanges())
+            if own.bindings.members or led_to or is_alternate or (own.record and own.record.declared):
+                names.append(handler)
+        return names
+
+    async def start_handler(self, name: str) -> None:
+        """So that its checks can use what its `start` opens."""
+        if handler := self.code.handlers.get(name):
+            await self._instance(handler).prepare()
 
     def put_exchange(self, record: ExchangeRecord) -> None:
         self._describe(self._state(record.name), record)
@@ -152,13 +176,13 @@ class RoutingTable:
         state = self._state(record.exchange)
         if binding := self.index.add(record, state.bindings, state.taps):
             self.cache.clear()
-            self._tell(state, "binding_added", binding)
+            self._tell(state, binding, added=True)
 
     def remove_binding(self, record: BindingRecord) -> None:
         if binding := self.index.remove(record):
             state = self.states[record.exchange]
             self.cache.clear()
-            self._tell(state, "binding_removed", binding)
+            self._tell(state, binding, added=False)
             self._prune(state)
 
     def channels_changed(self) -> None:
@@ -182,38 +206,43 @@ class RoutingTable:
 
     def _describe(self, state: ExchangeState, record: ExchangeRecord | None) -> None:
         self.cache.clear()
-        same_handler = state.record and record and state.record.handler == record.handler
+        same_handler = state.handler == (record.handler if record else state.name)
         moved = () if same_handler else (*state.bindings.snapshot(), *state.taps.snapshot())
         for binding in moved:
-            self._tell(state, "binding_removed", binding)
+            self._tell(state, binding, added=False)
         state.describe(record)
         for binding in moved:
-            self._tell(state, "binding_added", binding)
+            self._tell(state, binding, added=True)
+        if state.name in NATIVE_EXCHANGES and state.handler != state.name:
+            native = self.set_aside[state.name] = ExchangeState(self.vhost, state.name)
+            native.describe(self.built_in[state.name])
+            native.taps = state.taps
+        else:
+            self.set_aside.pop(state.name, None)
 
-    def _tell(self, state: ExchangeState, hook: str, binding: Binding) -> None:
-        handler = self.handlers.get(state.record.handler) if state.record else None
-        watching = binding.destination.record.owner is not None
-        broken = (state.taps if watching else state.bindings).broken
-        if broken.pop(binding, None) or not handler or not hasattr(handler.cls, hook):
+    def _tell(self, state: ExchangeState, binding: Binding, *, added: bool) -> None:
+        if binding.destination.record.owner and state.name in NATIVE_EXCHANGES:
             return
-        if watching and handler.binding_use != "each":
-            return
-        try:
-            getattr(self.plugin(handler, watching), hook)(binding)
-        except BaseException as error:
-            failure = error if isinstance(error, RouteError) else handler.report(error, hook)
-            if hook == "binding_added":
-                broken[binding] = f"{failure}; remove the binding with the key {binding.key!r} or mend the handler"
+        if handler := self.code.handlers.get(state.handler):
+            self.code.tell(handler, binding, added=added)
+        if self.incoming and (handler := self.incoming.version.new_handlers.get(state.handler)):
+            self.incoming.tell(handler, binding, added=added)
 
     def _check(self, handler: LoadedHandler, hook: str, subject: str, *arguments: Any) -> None:
         if hasattr(handler.cls, hook):
-            plugin = self.plugin(handler)
+            instance = self._instance(handler)
             try:
-                getattr(plugin, hook)(*arguments)
+                instance.call(hook, *arguments)
             except ValueError as error:
-                raise Invalid(f"the handler {handler.name!r} refuses {subject}: {error_text(error)}") from None
+                raise Invalid(f"{handler.title} refuses {subject}: {error_text(error)}") from None
             except BaseException as error:
                 raise handler.report(error, hook) from None
+
+    def _instance(self, handler: LoadedHandler) -> HandlerInstance:
+        try:
+            return self.code.of(handler)
+        except BaseException as error:
+            raise handler.report(error, "__init__") from error
 
 
 def _suggest(name: str, names: Iterable[str]) -> str:

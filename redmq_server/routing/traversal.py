@@ -7,16 +7,17 @@ from typing import Literal
 from msgspec import Struct
 
 from redmq_client.protocol.envelope import Send
-from redmq_client.protocol.errors import Invalid, RouteError, UnknownExchange, UnknownHandler
+from redmq_client.protocol.errors import Invalid, Rejected, RouteError, UnknownExchange, UnknownHandler
 from redmq_client.protocol.names import PRIVATE_PREFIX, check_name
 from redmq_server.model.destinations import DestinationSpec
 from redmq_server.model.limits import Limits
-from redmq_server.model.message import Message
+from redmq_server.model.message import Message, Reject
 from redmq_server.model.records import BindingRecord
-from redmq_server.model.sending import AmqpExtras, Route, Target
-from redmq_server.plugins.errors import PluginFault, timed_out
+from redmq_server.model.sending import AmqpExtras, Copy, Route, Target
+from redmq_server.plugins.errors import PluginFault, error_text, timed_out
 from redmq_server.routing.calls import Decision, RouteCall
 from redmq_server.routing.exchange import ExchangeState
+from redmq_server.routing.instances import HandlerInstance, Instances
 from redmq_server.routing.loaded_handler import LoadedHandler
 from redmq_server.routing.table import RoutingTable
 
@@ -29,8 +30,9 @@ CALL_WORK = 20
 NEVER_CREATED = (PRIVATE_PREFIX, "amq.")
 
 Via = Literal["send", "binding", "handler", "alternate"]
-PendingCall = tuple[LoadedHandler, RouteCall]
-Steps = Generator[PendingCall, None, None]
+# A call to run, or an instance to wait for, since it has not started yet.
+Pending = tuple[LoadedHandler, RouteCall] | HandlerInstance
+Steps = Generator[Pending, None, None]
 
 
 class Visit(Struct, eq=False):
@@ -42,6 +44,8 @@ class Visit(Struct, eq=False):
     via: Via = "send"
     source: "Visit | None" = None
     depth: int = 1
+    # The number of the changed copy that came here in place of the send.
+    copy: int = 0
 
 
 class Trace(Struct):
@@ -66,6 +70,7 @@ class Traversal:
     def __init__(
         self,
         table: RoutingTable,
+        code: Instances,
         limits: Limits,
         send: Send,
         user: str,
@@ -74,15 +79,20 @@ class Traversal:
         trace: bool = False,
     ) -> None:
         self._table = table
+        # One version routes the whole way, whatever is reloaded meanwhile.
+        self.code = code
         self._limits = limits
         self.send = send
         self._identity = (user, origin, number)
         self.traces: dict[Visit, Trace] | None = {} if trace else None
         self.targets: dict[tuple[str, bool], Target] = {}
+        self.copies: list[Copy] = []
+        # What the handler raised, if that is why the send fails.
+        self.fault: BaseException | None = None
         self._taps: dict[str, Target] = {}
         self._named_exchanges: dict[str, None] = {}
         self._waiting: deque[Visit] = deque()
-        self._visited: set[tuple[str, str, int]] = set()
+        self._visited: set[tuple[ExchangeState, str, int, int]] = set()
         self._invented = 0
         self._work = 0
         self._spent: dict[LoadedHandler, float] = {}
@@ -91,8 +101,8 @@ class Traversal:
         self.follows_decision = True
         self.knows_channels = False
 
-    def message(self) -> Message:
-        return Message(self.send, *self._identity)
+    def message(self, visit: Visit) -> Message:
+        return Message(self.send, *self._identity, self.copies[visit.copy - 1] if visit.copy else None)
 
     def route(self) -> Route:
         return Route(tuple(self.targets.values()), tuple(self._taps.values()), tuple(self._named_exchanges))
@@ -107,35 +117,55 @@ class Traversal:
             exchange = visit.exchange
             trace = None if self.traces is None else self.traces.setdefault(visit, Trace())
             record = exchange.record or self._table.require_exchange(exchange.name)
-            handler = self._table.handler(record)
-            if exchange.bindings.broken:
-                raise RouteError(next(iter(exchange.bindings.broken.values())))
+            handler = self._table.handler(record.handler, record.name, self.code)
+            if not (instance := self._instance(handler)).ready:
+                yield from self._wait_for(instance)
+            if instance.broken:
+                instance.require_whole(exchange.name)
             routed, previous = False, None
             for key in self._keys(visit, handler):
                 call, first = first, None
                 if call is None:
-                    plugin = self._table.plugin(handler)
-                    call = RouteCall(
-                        plugin.route, exchange.address(key), self.message(), trace.matched if trace else None
-                    )
+                    matched = trace.matched if trace else None
+                    call = RouteCall(instance.plugin.route, exchange.address(key), self.message(visit), matched)
                     yield handler, call
                 self._note(handler, call)
                 try:
                     decision = self._decision(handler, call)
                     if decision != previous:
+                        earlier = len(self.copies)
+                        self.copies += call.copies
                         for spec in decision:
-                            routed |= self._follow(visit, key, spec, trace)
+                            routed |= self._follow(visit, key, spec, spec[5] + earlier if spec[5] else 0, trace)
                     previous = decision
+                except Rejected:
+                    raise
                 except Invalid as error:
-                    raise handler.report(PluginFault(f"returned a bad name: {error}")) from None
+                    raise self._failure(handler, PluginFault(f"returned a bad name: {error}")) from None
                 except PluginFault as fault:
-                    raise handler.report(fault) from None
-            if exchange.taps.members and trace is None:
+                    raise self._failure(handler, fault) from None
+            if exchange.taps.members and trace is None and self._table.set_aside.get(record.name, exchange) is exchange:
                 yield from self._watch(visit, handler)
             if trace:
                 trace.routed = routed
             if not routed and record.alternate is not None:
-                self._take_alternate(visit, record.alternate, trace)
+                self._take_alternate(visit, record.alternate, record.declared is not None, trace)
+
+    def _instance(self, handler: LoadedHandler, watching: bool = False) -> HandlerInstance:
+        try:
+            return self.code.of(handler, watching)
+        except BaseException as error:
+            raise self._failure(handler, error, "__init__") from None
+
+    def _wait_for(self, instance: HandlerInstance) -> Steps:
+        yield instance
+        if not instance.ready:
+            raise self._failure(instance.handler, instance.failure or PluginFault("has been stopped"), "start")
+
+    def _failure(self, handler: LoadedHandler, error: BaseException, hook: str = "") -> RouteError:
+        """A traced traversal sends nothing, so it counts nothing against the handler."""
+        self.fault = error
+        return handler.report(error, hook) if self.traces is None else handler.failure(error, hook)
 
     def _keys(self, visit: Visit, handler: LoadedHandler) -> Iterator[str]:
         """The keys to ask the handler about, for as long as the message may cost any more."""
@@ -147,32 +177,37 @@ class Traversal:
 
     def _note(self, handler: LoadedHandler, call: RouteCall) -> None:
         self._work += CALL_WORK + len(call.decision)
-        if not handler.cache or call.message._seen or call.error is not None:
+        if not handler.cache or call.message._seen or call.copies or call.error is not None:
             self.follows_key = False
 
     def _decision(self, handler: LoadedHandler, call: RouteCall) -> Decision:
+        if isinstance(call.error, Reject):
+            handler.tally.rejected += self.traces is None
+            raise Rejected(error_text(call.error) or f"{handler.title} rejected the message")
         if call.error is not None:
-            raise handler.report(call.error)
+            raise self._failure(handler, call.error)
         if call.seconds:
             self._spent[handler] = spent = self._spent.get(handler, 0.0) + call.seconds
             if spent > self._limits.route_seconds:
                 raise timed_out(self._limits.route_seconds)
         return call.decision
 
-    def _follow(self, visit: Visit, key: str, spec: DestinationSpec, trace: Trace | None) -> bool:
-        """Take up one destination, and say whether it counts as one."""
-        kind, name, naming, next_key, address = spec
+    def _follow(self, visit: Visit, key: str, spec: DestinationSpec, copy: int, trace: Trace | None) -> bool:
+        """Take up one destination, with the number of any changed copy, and say whether it counts as one."""
+        kind, name, naming, next_key, address, _ = spec
         named = naming != "bound"
         shown = self._shown(visit, address)
         if kind == "exchange":
             if next_key is None:
                 next_key = address[1] if address else key
-            if named or next_key != key:
+            if named or copy or next_key != key:
                 self._invent(next_key)
             # As in RabbitMQ, a message goes on with all of its keys, whichever of them matched.
             keys = visit.keys if next_key == key else (next_key,)
             via: Via = "handler" if named else "binding"
-            onward = Visit(self._next_exchange(name, named), keys, shown, via, visit, visit.depth + 1)
+            onward = Visit(
+                self._next_exchange(name, named), keys, shown, via, visit, visit.depth + 1, copy or visit.copy
+            )
             if self._enter(onward, trace) and named:
                 self._named_exchanges[name] = None
             return True
@@ -188,11 +223,11 @@ class Traversal:
                     return False
         earlier = self.targets.get((name, live))
         if earlier is None:
-            self.targets[name, live] = Target(name, live, named, create, shown)
+            self.targets[name, live] = Target(name, live, named, create, shown, copy or visit.copy)
             if trace:
                 trace.reached.append((name, live))
         elif earlier.named and not named:
-            self.targets[name, live] = Target(name, live, False, False, earlier.address)
+            self.targets[name, live] = Target(name, live, False, False, earlier.address, earlier.copy)
         return True
 
     def _shown(self, visit: Visit, address: tuple[str, str] | None) -> tuple[str, str] | None:
@@ -214,15 +249,15 @@ class Traversal:
                 raise PluginFault(f"routed on, but {error}") from None
             # Deleting an exchange deletes the bindings to it, so this is a handler's own, known to other brokers.
             raise UnknownHandler(f"a binding leads to the handler {name!r}, which this broker has not loaded") from None
-        return self._table.states[name]
+        return self._table.state(name, amqp=not named)
 
     def _enter(self, visit: Visit, trace: Trace | None = None) -> bool:
         """Queue the visit unless the message has been there with the same keys, which is what cuts loops."""
         name, source = visit.exchange.name, visit.source
         self.follows_decision &= source is None
         # The keys travel together, so the first stands for them all.
-        place = (name, visit.keys[0], len(visit.keys))
-        if place in self._visited:
+        place = (visit.exchange, visit.keys[0], len(visit.keys), visit.copy)
+        if place in self._visited or (visit.copy and _is_loop(visit)):
             if trace:
                 trace.remarks.append(f"the message has been to {name!r} already, and does not go there again")
             return False
@@ -236,10 +271,10 @@ class Traversal:
         self._waiting.append(visit)
         return True
 
-    def _take_alternate(self, visit: Visit, name: str, trace: Trace | None) -> None:
+    def _take_alternate(self, visit: Visit, name: str, amqp: bool, trace: Trace | None) -> None:
         if self._table.exchange(name):
-            state = self._table.states[name]
-            self._enter(Visit(state, visit.keys, visit.shown, "alternate", visit, visit.depth + 1), trace)
+            state = self._table.state(name, amqp=amqp)
+            self._enter(Visit(state, visit.keys, visit.shown, "alternate", visit, visit.depth + 1, visit.copy), trace)
         elif trace:
             trace.remarks.append(f"the alternate exchange {name!r} does not exist")
 
@@ -253,20 +288,34 @@ class Traversal:
             self._tap(visit, [tap.destination.spec for key in (*visit.keys, "#") for tap in taps.by_key.get(key, ())])
         else:
             try:
-                plugin = self._table.plugin(handler, watching=True)
+                if not (instance := self._instance(handler, watching=True)).ready:
+                    yield from self._wait_for(instance)
             except RouteError:
                 self.follows_key = False
                 return
             for key in self._keys(visit, handler):
-                call = RouteCall(plugin.route, visit.exchange.address(key), self.message())
+                call = RouteCall(instance.plugin.route, visit.exchange.address(key), self.message(visit))
                 yield handler, call
                 self._note(handler, call)
                 if call.error is not None:
-                    handler.report(call.error, "a call for taps")
+                    if not isinstance(call.error, Reject):
+                        handler.report(call.error, "a call for taps")
                     return
-                self._tap(visit, call.decision)
+                self._tap(visit, call.decision, call.copies)
 
-    def _tap(self, visit: Visit, specs: Iterable[DestinationSpec]) -> None:
-        for kind, name, naming, _, address in specs:
+    def _tap(self, visit: Visit, specs: Iterable[DestinationSpec], copies: tuple[Copy, ...] = ()) -> None:
+        """A tap gets the copy that a binding in its place would."""
+        earlier = len(self.copies)
+        self.copies += copies
+        for kind, name, naming, _, address, copy in specs:
             if kind == "broadcast" and naming == "bound" and name not in self._taps:
-                self._taps[name] = Target(name, live=True, address=self._shown(visit, address))
+                number = earlier + copy if copy else visit.copy
+                self._taps[name] = Target(name, live=True, address=self._shown(visit, address), copy=number)
+
+
+def _is_loop(visit: Visit) -> bool:
+    """Different copies may each cross an exchange, but changing a message does not let it come round again."""
+    before = visit.source
+    while before and (before.exchange, before.keys) != (visit.exchange, visit.keys):
+        before = before.source
+    return before is not None

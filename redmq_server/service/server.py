@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 from redmq_server.clock import Clock
 from redmq_server.service import machine, tls
+from redmq_server.service.hangups import keep_hangups
 from redmq_server.service.private_redis import private_redis
 from redmq_server.service.reactor import ContextService, install_reactor
 from redmq_server.service.settings import Settings, Summary
@@ -21,6 +22,7 @@ LABELS = {"native": "Native", "amqp": "AMQP", "http": "Console"}
 
 def make_service(settings: Settings) -> ContextService[list[tuple[str, str]]]:
     """Take the ports now, and do the rest when the service starts. Both steps raise StartupError."""
+    keep_hangups()
     if settings.node.certificates:
         tls.check(settings.node.certificates)
     groups = open_listeners(settings.host, settings.endpoints, settings.workers)

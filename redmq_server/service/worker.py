@@ -10,6 +10,7 @@ import threading
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
+from redmq_server.service.hangups import keep_hangups
 from redmq_server.service.node import node_on_redis
 from redmq_server.service.reactor import ContextService, install_reactor
 from redmq_server.service.settings import Summary, WorkerJob
@@ -17,6 +18,7 @@ from redmq_server.service.sockets import Listener
 
 
 def main() -> int:
+    keep_hangups()
     parent = socket.socket(fileno=int(sys.argv[1]))
     with parent.makefile("rb") as stream:
         job: WorkerJob = pickle.load(stream)

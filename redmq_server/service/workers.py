@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from collections.abc import AsyncIterator, Sequence
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service import logs
+from redmq_server.service.hangups import on_hangup
 from redmq_server.service.settings import Settings, Summary, WorkerJob
 from redmq_server.service.sockets import Listener
 from redmq_server.service.supervision import cancel, describe_exit, end, keep_running
@@ -36,13 +38,19 @@ async def workers(
         _Worker(number, later if number > 1 else settings, group, redis_url, clock)
         for number, group in enumerate(groups, 1)
     ]
+
+    def reload() -> None:
+        for worker in pool:
+            worker.reload()
+
     try:
         # One goes ahead. It meets any mistake by itself, and on the private Redis knows that all others are dead.
         summary = await pool[0].start(alone=settings.redis_url is None)
         for outcome in await asyncio.gather(*(worker.start() for worker in pool[1:]), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        yield summary
+        with on_hangup(reload):
+            yield summary
     finally:
         await asyncio.gather(*(worker.stop() for worker in pool))
 
@@ -61,6 +69,7 @@ class _Worker:
             settings, redis_url, [(endpoint, listening.fileno()) for endpoint, listening in listeners]
         )
         self._process: Process | None = None
+        self._serving = self._owes_reload = False
         self._job_socket: asyncio.StreamWriter | None = None
         self._relay: asyncio.Task[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
@@ -71,6 +80,13 @@ class _Worker:
         self._supervisor = asyncio.create_task(keep_running(self._name, process, self._launch, self._clock))
         return self._summary
 
+    def reload(self) -> None:
+        """One that is starting cannot take the signal yet, and may have read the old files already."""
+        self._owes_reload = not self._serving
+        if self._serving and self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.send_signal(signal.SIGHUP)
+
     async def stop(self) -> None:
         if self._supervisor:
             await cancel(self._supervisor)
@@ -79,6 +95,7 @@ class _Worker:
         await self._end_process()
 
     async def _launch(self, *, alone: bool = False) -> Process:
+        self._serving = False
         await self._end_process()
         ours, theirs = socket.socketpair()
         reader, self._job_socket = await asyncio.open_connection(sock=ours)
@@ -104,7 +121,9 @@ class _Worker:
             raise StartupError(f"{self._name} {describe_exit(await process.wait())} while starting.") from None
         if isinstance(answer, StartupError):
             raise answer
-        self._summary = answer
+        self._summary, self._serving = answer, True
+        if self._owes_reload:
+            self.reload()
         return process
 
     async def _end_process(self) -> None:

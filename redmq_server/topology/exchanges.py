@@ -36,23 +36,25 @@ class Exchanges:
             check_arguments(wanted.declared.arguments, self._limits)
         if arguments:
             check_arguments(arguments, self._limits)
+        await vhost.router.start_handler(wanted.handler)
 
         def decide() -> Change | None:
             self._topology.cache.require_current(vhost)
             permissions.require("configure", wanted.name, "exchange")
             if wanted.alternate is not None:
                 permissions.require("read", wanted.name, "exchange")
-                if check_name(wanted.alternate, "alternate", may_be_empty=True) not in NAMING_EXCHANGES:
+                check_name(wanted.alternate, "alternate", may_be_empty=True)
+                if wanted.alternate not in NAMING_EXCHANGES or wanted.alternate in vhost.router.set_aside:
                     permissions.require("write", wanted.alternate, "exchange")
-                elif wanted.alternate != "broadcast":
+                if wanted.alternate in ("", "channel"):
                     permissions.require_sending_by_name()
             old = vhost.exchange(wanted.name)
-            if old is None:
+            if old is None or (wanted.name not in vhost.exchanges and vhost.router.may_hide(wanted)):
                 if wanted.name.startswith("amq."):
                     raise AccessDenied(f"exchange name {wanted.name!r} contains reserved prefix 'amq.*'")
                 new = wanted
             else:
-                vhost.router.handler(wanted)
+                vhost.router.handler(wanted.handler, wanted.name)
                 check_same_exchange(old, wanted)
                 # Like a channel's options, an alternate that is given replaces the old one, and one left out stays.
                 new = old if wanted.alternate is None else replace(old, alternate=wanted.alternate)
@@ -67,18 +69,24 @@ class Exchanges:
     async def delete(self, vhost: Vhost, permissions: Permissions, name: str, if_unused: bool) -> None:
         def decide() -> Change | None:
             permissions.require("configure", name, "exchange")
-            if name in vhost.built_in or name.startswith("amq."):
+            if (name in vhost.built_in and name not in vhost.exchanges) or name.startswith("amq."):
                 raise AccessDenied(f"the built-in exchange {name!r} cannot be deleted")
             permissions.refuse_if_unknown(name)
             vhost.router.require_exchange(name)
             if if_unused and has_bindings(vhost, name):
                 raise Conflict(f"exchange {name!r} is in use")
-            return removal(vhost, [vhost.exchanges[name]])
+            change = removal(vhost, [vhost.exchanges[name]])
+            if change and name in NAMING_EXCHANGES:
+                # The taps under that name watch the built-in one, which stays.
+                change.remove = [each for each in change.remove if not (isinstance(each, BindingRecord) and each.owner)]
+            return change
 
         await self._topology.change(decide)
 
     async def bind(self, vhost: Vhost, permissions: Permissions, record: BindingRecord) -> None:
         binding = self._checked(vhost, record)
+        if source := vhost.exchange(binding.exchange):
+            await vhost.router.start_handler(source.handler)
 
         def decide() -> Change | None:
             self._require_permissions(vhost, permissions, binding)

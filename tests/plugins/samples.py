@@ -37,7 +37,6 @@ class lookup:
 @router.route(pure=True)
 class spread:
     def route(self, address, message):
-        message.body["seen"] = True
         key = address.key
         return {
             f"first@{message.user}": [Channel(f"{key}.a"), Broadcast(address)],

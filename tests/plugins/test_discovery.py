@@ -147,7 +147,7 @@ def test_a_name_used_twice_names_both_places(tmp_path):
 
 def test_command_names_ignore_case():
     lower, upper = (router.command(type(name, (), {"run": print})) for name in ("whoami", "WhoAmI"))
-    assert load_plugins([], [lower]).commands == {"WHOAMI": lower}
+    assert load_plugins([], [lower]).commands["WHOAMI"] is lower
     with pytest.raises(StartupError, match="two commands are named WHOAMI"):
         load_plugins([], [lower, upper])
 

@@ -63,10 +63,9 @@ def test_a_handler_sees_the_address_and_the_message(plugin):
         message.headers["h"] = 2
 
 
-def test_changing_a_decoded_body_or_header_reaches_no_other_handler(plugin):
+def test_changing_a_decoded_header_reaches_no_other_handler(plugin):
     def decide(address, message):
         found = Channel(f"{message.body}{message.headers}")
-        message.body.append(2)
         message.headers["h"].append(2)
         return {address: [found, Exchange("p@again")]}
 

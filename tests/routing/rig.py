@@ -97,7 +97,7 @@ class Rig:
         return sorted(tap.name for tap in self.route(address, headers=headers).taps)
 
     def explain(self, address, body=b"", headers=None):
-        return self.run(self.router.explain(make_send(address, body, headers), "ann"))
+        return self.run(self.router.trace(make_send(address, body, headers), "ann"))[1]
 
     def statistics(self, name):
         return next(row for row in self.routers.statistics() if row["name"] == name)

@@ -129,9 +129,10 @@ def test_an_unknown_exchange_suggests_near_names_and_fails_alone(rig):
     assert names(first) + names(last) == ["a", "b"]
 
 
-def test_a_handlers_name_is_kept_for_its_own_exchange(rig):
+def test_a_handlers_name_is_kept_for_its_own_exchange_while_that_is_in_use(rig):
     rig.declare("topic", "topic")
-    with pytest.raises(Conflict):
+    rig.bind("topic@#", "q")
+    with pytest.raises(Conflict, match="in use"):
         rig.declare("topic", "direct")
     with pytest.raises(UnknownHandler, match="did you mean 'fanout'"):
         rig.declare("x", "fanaut")

@@ -11,7 +11,7 @@ from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import RedMQError, Unavailable
 from redmq_server.auth.permissions import Permissions
 from redmq_server.model.records import UNROUTABLE
-from redmq_server.model.sending import Outcome, Route, Target
+from redmq_server.model.sending import Changed, Copy, Outcome, Route, Target
 from redmq_server.model.stats import Counters
 from redmq_server.store.results import Unstored
 from redmq_server.topology.vhost import Vhost
@@ -30,7 +30,7 @@ MAX_REROUTES = 3
 
 _body, _headers = attrgetter("body"), attrgetter("headers")
 
-Found = list[Route | RedMQError | None]
+Found = list[Route | Changed | RedMQError | None]
 
 
 class Numbering(NamedTuple):
@@ -81,6 +81,11 @@ class Batch(ABC):
         self.width = 1
         # Where all its sends simply go to one channel, that channel.
         self.only_channel = ""
+        # The sends that handlers changed, and how many bytes more than those sends their copies may take.
+        self.changed: dict[int, Changed] = {}
+        self.growth = 0
+        # Where `only_channel` gets a changed copy of every send, those copies.
+        self.only_copies: list[Copy] | None = None
         # Outcomes that need no commit, and of those, the ones from before the batch was routed again.
         self.decided: dict[int, Outcome] = {}
         self.earlier: dict[int, Outcome] = {}
@@ -114,6 +119,9 @@ class Batch(ABC):
         assert self.routes is not None
         self.routes[at], self.decided[at] = NOWHERE, error
 
+    def copy_for(self, at: int, target: Target) -> Copy | None:
+        return self.changed[at].copies[target.copy - 1] if target.copy else None
+
     def start_again(self) -> bool:
         """Once it is complete, make it ready to route those sends again that met only closed channels, if any did."""
         if self.deletions is None or not self.may_reroute:
@@ -124,6 +132,9 @@ class Batch(ABC):
 
     def forget_routes(self, epoch: int) -> None:
         self.epoch, self.routes, self.only_channel, self._prepared = epoch, None, "", None
+        if self.changed:
+            self.changed = {at: each for at, each in self.changed.items() if at in self.earlier}
+            self.growth, self.only_copies = 0, None
 
     def prepare(self, now: int) -> None:
         """Encode it now, while Redis is busy with an earlier commit."""
@@ -152,5 +163,5 @@ class Batch(ABC):
     def encode(self, start: int, stop: int, stored: int) -> list[bytes]: ...
 
     @abstractmethod
-    def element(self, at: int, stored: int, address: tuple[str, str] | None = None) -> bytes:
-        """One send's element, under another address if it is given one."""
+    def element(self, at: int, stored: int, address: tuple[str, str] | None = None, copy: Copy | None = None) -> bytes:
+        """One send's element, with another address or a changed copy if it is given those."""

@@ -5,17 +5,17 @@ import secrets
 from msgspec.structs import replace
 
 from redmq_client.protocol.envelope import Death, Element, Reason
-from redmq_client.protocol.errors import Full, RedMQError, RouteError, Unavailable, UnknownHandler
+from redmq_client.protocol.errors import Full, RedMQError, Rejected, RouteError, Unavailable, UnknownHandler
 from redmq_server.broker.publish.batch import Batch, Numbering
 from redmq_server.broker.publish.resends import Letter, Resends, was_stored
 from redmq_server.broker.queues.reader import MAX_ERROR_LENGTH
 from redmq_server.model.elements import decode_element
 from redmq_server.model.options import FAILED
-from redmq_server.model.sending import Outcome, Route, Target
+from redmq_server.model.sending import CopyTooLarge, Outcome, Route, Target
 from redmq_server.model.stats import Counters
 
-# The same send may work later. Any other error is the sender's own mistake, which closes its way in.
-PASSING_ERRORS = (Full, RouteError, Unavailable, UnknownHandler)
+# The same send may work later, or with another plugin. Any other error is a misuse, which closes the sender's way in.
+PASSING_ERRORS = (Full, RouteError, Unavailable, UnknownHandler, Rejected, CopyTooLarge)
 
 _TO_FAILED = Route((Target(FAILED, create=True),))
 
@@ -25,9 +25,9 @@ def keep_failures(batch: Batch, counters: Counters, now: int) -> Batch | None:
     outcomes, places, letters = batch.outcomes, [], []
     for at, error in enumerate(outcomes):
         if isinstance(error, PASSING_ERRORS):
-            element = decode_element(batch.element(at, 0))
             channels = _unasked_refusals(batch, error, counters) if isinstance(error, Full) and error.refused else [""]
-            letters += [Letter(_with_cause(element, name, error, now / 1000), _TO_FAILED) for name in channels]
+            causes = [_with_cause(_element(batch, at, name), name, error, now / 1000) for name in channels]
+            letters += [Letter(element, _TO_FAILED) for element in causes]
             places += [(at, error)] * len(channels)
             outcomes[at] = 0
     if not letters:
@@ -56,6 +56,13 @@ def _unasked_refusals(batch: Batch, error: Full, counters: Counters) -> list[str
         else:
             names.append(record.name)
     return names
+
+
+def _element(batch: Batch, at: int, channel: str) -> Element:
+    """A replay to a full channel passes no handler, so it must be the copy that was meant for there."""
+    targets = batch.changed[at].route.targets if at in batch.changed else ()
+    target = next((each for each in targets if each.name == channel and not each.live), None)
+    return decode_element(batch.element(at, 0, None, batch.copy_for(at, target) if target else None))
 
 
 def _with_cause(element: Element, channel: str, error: RedMQError, time: float) -> Element:

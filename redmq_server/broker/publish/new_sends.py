@@ -3,16 +3,20 @@
 from collections.abc import Callable
 
 from redmq_client.protocol.envelope import Content, Extras, Send
+from redmq_client.protocol.errors import RedMQError
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.publish.batch import BROKEN, Batch, Found, Numbering
+from redmq_server.broker.publish.copies import changed_content
 from redmq_server.broker.publish.counting import count_outcomes, count_stored
 from redmq_server.broker.publish.failures import keep_failures
 from redmq_server.broker.publish.validation import PLACEHOLDER, ValidatedSends
 from redmq_server.model.elements import encode_elements
 from redmq_server.model.limits import Limits
-from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
+from redmq_server.model.sending import AmqpExtras, Copy, Outcome, SendMode
 from redmq_server.model.stats import Counters
 from redmq_server.topology.vhost import Vhost
+
+_NO_EXTRAS = Extras()
 
 
 class NewSends(Batch):
@@ -34,10 +38,14 @@ class NewSends(Batch):
         self._mode = mode
         self.atomic = mode is SendMode.TRANSACTION
 
-    def find_routes(self) -> Found:
+    def validate(self) -> dict[int, RedMQError]:
+        """Make the sends ready for routing. Returns the refusals by position."""
         validated = ValidatedSends(self._given, self.vhost, self.permissions, self._limits)
         self.sends, self.has_options, self.grouped = validated.sends, validated.has_options, validated.grouped
-        refusals = validated.refusals | dict.fromkeys(self.earlier, BROKEN)
+        return validated.refusals
+
+    def find_routes(self) -> Found:
+        refusals = self.validate() | dict.fromkeys(self.earlier, BROKEN)
         for at in self.earlier:
             self.sends[at] = PLACEHOLDER
         found = self.vhost.router.route(self.sends, self.permissions.user, self.numbering.origin, self.numbering.first)
@@ -51,22 +59,32 @@ class NewSends(Batch):
 
     def encode(self, start: int, stop: int, stored: int) -> list[bytes]:
         user = self.permissions.user
-        contents = [
-            Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)
-            if send.extras is None
-            else _content(send, send.extras, user)
-            for send in self.sends[start:stop]
-        ]
+        if self.only_copies:
+            contents = [
+                Content(send.exchange, send.key, copy.body, copy.kind, send.sender, copy.headers, user)
+                if send.extras is None
+                else changed_content(_content(send, send.extras, user), copy)
+                for send, copy in zip(self.sends[start:stop], self.only_copies[start:stop], strict=True)
+            ]
+        else:
+            contents = [
+                Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)
+                if send.extras is None
+                else _content(send, send.extras, user)
+                for send in self.sends[start:stop]
+            ]
         elements = encode_elements(self.numbering.origin, self.numbering.first + start, stored, 0, contents)
         for at in range(start, stop) if self.has_options else ():
             if (extras := self.sends[at].extras) and extras.priority:
                 elements[at - start] = self.element(at, stored)
         return elements
 
-    def element(self, at: int, stored: int, address: tuple[str, str] | None = None) -> bytes:
+    def element(self, at: int, stored: int, address: tuple[str, str] | None = None, copy: Copy | None = None) -> bytes:
         send = self._given[at]
-        extras = send.extras or Extras()
+        extras = send.extras or _NO_EXTRAS
         content = _content(send, extras, self.permissions.user)
+        if copy:
+            content = changed_content(content, copy)
         if address:
             content.exchange, content.key = address
         origin, number = self.numbering.origin, self.numbering.first + at

@@ -27,9 +27,10 @@ class Part(NamedTuple):
 
 def next_part(batch: Batch, budget: float, capacity: Capacity, *, may_wait: bool) -> Part | RedMQError:
     """At least one send, or the reason why the next must wait. One that may not wait is refused instead."""
-    start, cost = len(batch.outcomes), batch.size * batch.width
+    start, cost = len(batch.outcomes), (batch.size + batch.growth) * batch.width
     is_small = cost <= budget and batch.width <= MAX_COPIES and not start and not batch.reached
-    if is_small and not (batch.atomic and batch.decided) and capacity.takes_all(2 * batch.size + ELEMENT_MARGIN_BYTES):
+    largest = 2 * (batch.size + batch.growth) + ELEMENT_MARGIN_BYTES
+    if is_small and not (batch.atomic and batch.decided) and capacity.takes_all(largest):
         return Part(len(batch.sends), cost)
     if batch.atomic:
         return _whole_transaction(batch, capacity, may_wait)
@@ -95,7 +96,11 @@ def _with_reached(batch: Batch, error: RedMQError, left: tuple[Target, ...]) -> 
 
 
 def _size(batch: Batch, at: int) -> int:
-    return len(batch.sends[at].body) + len(batch.sends[at].headers) + OVERHEAD_BYTES
+    """Of the send, or of its largest changed copy."""
+    size = len(batch.sends[at].body) + len(batch.sends[at].headers)
+    if changed := batch.changed.get(at):
+        size = max(size, *(len(copy.body) + len(copy.headers) for copy in changed.copies))
+    return size + OVERHEAD_BYTES
 
 
 def _targets(batch: Batch, at: int) -> tuple[Target, ...]:

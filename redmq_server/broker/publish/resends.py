@@ -9,8 +9,9 @@ from redmq_client.protocol.envelope import Content, Element, Send
 from redmq_client.protocol.errors import Full, RedMQError, Unroutable
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.publish.batch import Batch, Found, Numbering
+from redmq_server.broker.publish.copies import changed_content
 from redmq_server.model.elements import encode_element
-from redmq_server.model.sending import AmqpExtras, Outcome, Receipt, Route
+from redmq_server.model.sending import AmqpExtras, Changed, Copy, Outcome, Receipt, Route
 from redmq_server.topology.vhost import Vhost
 
 _PASSED_OVER = Unroutable("it has no address")
@@ -20,7 +21,9 @@ class Letter(NamedTuple):
     # As it is to be stored.
     element: Element
     # An exchange and key to route it by, or the route itself. With neither, it only keeps its number from the next.
-    destination: tuple[str, str] | Route | None
+    destination: tuple[str, str] | Route | Changed | None
+    # Whether AMQP gave that exchange, so that `channel` or `broadcast` may be one that it declared.
+    amqp: bool = False
 
 
 class Resends(Batch):
@@ -41,7 +44,7 @@ class Resends(Batch):
         self.routed = len(letters)
 
     def find_routes(self) -> Found:
-        found: Found = [None if isinstance(to, tuple) else to or _PASSED_OVER for _, to in self._letters]
+        found: Found = [None if isinstance(to, tuple) else to or _PASSED_OVER for _, to, _ in self._letters]
         for at, route in enumerate(found):
             if at in self.earlier or (isinstance(route, Route) and not route.targets + route.taps):
                 found[at] = _PASSED_OVER
@@ -54,16 +57,23 @@ class Resends(Batch):
                 self.routed = min(self.routed, at + 1)
 
     def encode(self, start: int, stop: int, stored: int) -> list[bytes]:
-        return [self.element(at, stored) for at in range(start, stop)]
+        copies = self.only_copies
+        return [self.element(at, stored, None, copies[at] if copies else None) for at in range(start, stop)]
 
-    def element(self, at: int, stored: int, address: tuple[str, str] | None = None) -> bytes:
+    def element(self, at: int, stored: int, address: tuple[str, str] | None = None, copy: Copy | None = None) -> bytes:
         element = self._letters[at].element
         content = replace(element.content, exchange=address[0], key=address[1]) if address else element.content
-        return encode_element(element.id, stored, element.priority, content)
+        return encode_element(element.id, stored, element.priority, changed_content(content, copy) if copy else content)
 
-    async def _route_one(self, at: int) -> Route | RedMQError | None:
+    async def _route_one(self, at: int) -> Route | Changed | RedMQError | None:
         """One at a time, so that handlers see each message's own id and user."""
         element, sends, router = self._letters[at].element, [self.sends[at]], self.vhost.router
+        name = sends[0].exchange
+        if self.permissions and self._letters[at].amqp and name in router.set_aside:
+            try:
+                self.permissions.require("write", name, "exchange")
+            except RedMQError as error:
+                return error
         identity = (element.content.user or "", element.id[:8], int.from_bytes(element.id[8:]))
         found = router.route(sends, *identity)
         if found[0] is None:
@@ -85,7 +95,9 @@ def _send(letter: Letter) -> Send:
     keeps_keys = address == own
     extras = AmqpExtras(
         correlation_id=content.correlation_id,
+        reply_to=content.reply_to,
         group=content.group,
+        properties=b"" if letter.amqp else None,
         cc=content.cc * keeps_keys,
         bcc=content.bcc * keeps_keys,
     )

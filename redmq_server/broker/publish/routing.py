@@ -8,6 +8,7 @@ from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import Invalid, RedMQError, Unroutable
 from redmq_client.protocol.names import join_address
 from redmq_server.broker.publish.batch import BROKEN, KEEP, MAX_REROUTES, NOWHERE, Batch
+from redmq_server.broker.publish.copies import take_copies
 from redmq_server.clock import Clock
 from redmq_server.model.records import UNROUTABLE, Change, ChannelRecord
 from redmq_server.model.sending import Route
@@ -37,7 +38,7 @@ class BatchRouter:
             return False
         try:
             self._find(batch)
-            return _accept_plain(batch) or (None not in batch.found and not _accept_routes(batch))
+            return _accept_plain(batch) or (None not in batch.found and not accept(batch))
         except Exception as fault:
             _refuse_all(batch, fault)
             return True
@@ -50,7 +51,7 @@ class BatchRouter:
                 self._find(batch)
             if None in batch.found:
                 await batch.find_other_routes()
-            while missing := not _accept_plain(batch) and _accept_routes(batch):
+            while missing := not _accept_plain(batch) and accept(batch):
                 await self._create(batch, missing)
         except Exception as fault:
             _refuse_all(batch, fault)
@@ -97,17 +98,23 @@ def _accept_plain(batch: Batch) -> bool:
     found, route = batch.found, batch.found[0]
     if not isinstance(route, Route) or len(route.targets) != 1 or route.taps or found.count(route) != len(found):
         return False
-    name, live, _, _, address = route.targets[0]
+    name, live, _, _, address, copy = route.targets[0]
     if live or address or batch.has_options or batch.dead_letters or batch.created or name not in batch.vhost.channels:
         return False
     if batch.permissions and not batch.permissions.sends_anywhere:
         return False
     batch.routes, batch.decided, batch.only_channel = cast(list[Route], found), {}, name
+    if copy:
+        batch.only_copies = [changed.copies[copy - 1] for changed in batch.changed.values()]
     return True
 
 
-def _accept_routes(batch: Batch) -> Missing:
+def accept(batch: Batch) -> Missing:
     """Turn what handlers found into routes and refusals, unless channels must be created first."""
+    return {} if take_copies(batch) and _accept_plain(batch) else _accept_routes(batch)
+
+
+def _accept_routes(batch: Batch) -> Missing:
     restricted = batch.permissions is not None and not batch.permissions.sends_anywhere
     distinct = dict.fromkeys(batch.found)
     batch.decided = {}
@@ -139,7 +146,7 @@ def _accept(batch: Batch, at: int, restricted: bool, misses: dict[tuple[str, str
     send, found = batch.sends[at], batch.found[at]
     try:
         if not isinstance(found, Route):
-            raise found or BROKEN
+            raise found if isinstance(found, RedMQError) else BROKEN
         if restricted and batch.permissions:
             batch.permissions.require_route(found, send.exchange)
         if send.extras and (send.extras.delay or send.extras.at) and any(target.live for target in found.targets):

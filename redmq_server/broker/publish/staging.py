@@ -46,6 +46,8 @@ class PlainSends:
         append = Append(count, first, first + count - 1, answered, batch.body_bytes, max(map(len, elements)))
         append.sender = f"sender:{origin.hex()}" if repeats else None
         append.grouped = batch.grouped
+        if batch.only_copies:
+            append.bytes = sum([len(copy.body) for copy in batch.only_copies])
         answers.add()
         queue.add(append, elements, self._answered)
 
@@ -58,7 +60,7 @@ class PlainSends:
         batch.outcomes = [1] * len(batch.sends)
         counters.stored += len(batch.sends) - len(self._left_out)
         for at, why in self._left_out:
-            batch.outcomes[at] = _outcome(route, {route.targets[0].name: why}, ())
+            batch.outcomes[at] = outcome_of(route, {route.targets[0].name: why}, ())
         if self._left_out:
             _reroute_if_closed(batch, batch.outcomes, [self._queue])
 
@@ -82,6 +84,8 @@ class StagedSends:
         self._sizes = [len(send.body) for send in sends]
         self._largest = max(map(len, self._elements))
         self._options = [_options(send.extras) for send in sends] if batch.has_options else None
+        # The elements that differ from those, which many targets may share.
+        self._others: dict[tuple[int, tuple[str, str] | None, int], bytes] = {}
         self._reached: list[Queue] = []
         self._exceptions: Exceptions = defaultdict(dict)
         self._by_route = self._group()
@@ -119,24 +123,32 @@ class StagedSends:
             for at in picks:
                 self._exceptions[at][name] = Unstored.CLOSED
             return
-        if any(target.address for _, target in shares):
+        if any(target.address or target.copy for _, target in shares):
             targets = {at: target for places, target in shares for at in places}
             own = [self._element(at, targets[at]) for at in picks]
         append = self._add(self._queues.open(vhost, name), name, picks, own)
+        if own and self._batch.changed:
+            copies = [(at, self._batch.copy_for(self._start + at, targets[at])) for at in picks]
+            append.bytes = sum([len(copy.body) if copy else self._sizes[at] for at, copy in copies])
         if self._options and name != UNROUTABLE:
             append.options = [self._options[at] for at in picks]
         self._capacity.charge(vhost.name, name, append.bytes + OVERHEAD_BYTES * append.count)
 
     def _element(self, at: int, target: Target) -> bytes:
-        if target.address is None:
+        if target.address is None and not target.copy:
             return self._elements[at]
-        return self._batch.element(self._start + at, self._time, target.address)
+        if (element := self._others.get(which := (at, target.address, target.copy))) is None:
+            batch, at = self._batch, self._start + at
+            element = self._others[which] = batch.element(at, self._time, target.address, batch.copy_for(at, target))
+        return element
 
     def _add(self, queue: Queue, name: str, picks: Picks, own: list[bytes] | None) -> Append:
         """An append of the staged elements at `picks`, or of its `own` in their place."""
         batch, numbering = self._batch, self._batch.numbering
         base = numbering.first + self._start
         append = Append(len(picks), base, base + picks[-1], numbering.answered, 0, self._largest)
+        if own:
+            append.largest = max(map(len, own))
         if own is None and len(picks) == len(self._elements):
             append.bytes, own = sum(self._sizes), self._elements
         else:
@@ -172,7 +184,7 @@ class StagedSends:
                 outcomes[at - start] = Receipt(len(_channels(self._routes[at - start])), names)
         for at, reasons in self._exceptions.items():
             counters.stored -= len(reasons.keys() - {_BROADCASTS, KEEP.name})
-            outcomes[at] = _outcome(self._routes[at], reasons, batch.created.get(start + at, ()))
+            outcomes[at] = outcome_of(self._routes[at], reasons, batch.created.get(start + at, ()))
         for at, outcome in batch.decided.items():
             if 0 <= at - start < len(outcomes):
                 outcomes[at - start] = outcome
@@ -222,7 +234,7 @@ def _channels(route: Route) -> list[str]:
     return [target.name for target in route.targets if not target.live and target is not KEEP]
 
 
-def _outcome(route: Route, reasons: dict[str, Unstored], created: tuple[str, ...]) -> Outcome:
+def outcome_of(route: Route, reasons: dict[str, Unstored], created: tuple[str, ...]) -> Outcome:
     if Unstored.FAILED in reasons.values():
         return COMMIT_FAILED
     if Unstored.OVERTAKEN in reasons.values():

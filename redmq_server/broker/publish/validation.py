@@ -12,7 +12,7 @@ from redmq_client.protocol.names import MAX_NAME_BYTES, check_name
 from redmq_server.auth.permissions import Permissions
 from redmq_server.model.checks import check_headers, check_seconds
 from redmq_server.model.limits import Limits
-from redmq_server.model.sending import AmqpExtras
+from redmq_server.model.sending import AmqpExtras, is_amqp
 from redmq_server.topology.vhost import Vhost
 
 # No character takes more than four bytes, so a key this short needs no closer look.
@@ -68,7 +68,7 @@ class ValidatedSends:
                 self.refusals[at], self.sends[at] = error, PLACEHOLDER
 
     def _require_keys(self, send: Send) -> None:
-        self._permissions.require_send(send.exchange, send.key)
+        self._permissions.require_send(send.exchange, send.key, amqp=is_amqp(send))
         if isinstance(send.extras, AmqpExtras):
             for key in (*send.extras.cc, *send.extras.bcc):
                 self._permissions.require_key("write", send.exchange, key)
@@ -76,6 +76,8 @@ class ValidatedSends:
     def _validate_exchange(self, send: Send) -> bool:
         """Returns whether it delays messages by their header."""
         name = send.exchange
+        if name in self._vhost.router.set_aside and not is_amqp(send):
+            return False
         record = self._vhost.router.exchange(check_name(name, "exchange", may_be_empty=True))
         if record is None:
             self._permissions.require_send(name, send.key)
