@@ -53,6 +53,8 @@ class Batch(ABC):
     overfills = False
     # Whether it may be repeated days later, so that its idempotency record must last as an outbox's does.
     remembered = False
+    # See `Append.gapless`.
+    gapless = False
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ from redmq_server.store.results import Unstored
 from redmq_server.tasks import Countdown
 
 COMMIT_FAILED = Unavailable("the commit failed, and the broker's log has the cause")
+OUT_OF_TURN = Unavailable("this send was repeated after later ones were stored, so it was not stored everywhere")
 _NO_OPTIONS = MessageOptions()
 # Stands for every broadcast among the names of channels, none of which is empty.
 _BROADCASTS = ""
@@ -45,7 +46,7 @@ class PlainSends:
         elements = batch.elements(0, count := len(batch.sends), write.time)
         append = Append(count, first, first + count - 1, answered, batch.body_bytes, max(map(len, elements)))
         append.sender = f"sender:{origin.hex()}" if repeats else None
-        append.grouped = batch.grouped
+        append.grouped, append.gapless = batch.grouped, batch.gapless
         if batch.only_copies:
             append.bytes = sum([len(copy.body) for copy in batch.only_copies])
         answers.add()
@@ -117,7 +118,7 @@ class StagedSends:
             append.broadcasts = [queue.pubsub_name(self._batch.vhost.name, target.name) for _, target in live]
 
     def _pack_channel(self, name: str, shares: list[tuple[Picks, Target]]) -> None:
-        vhost, own = self._batch.vhost, None
+        vhost, own, size = self._batch.vhost, None, None
         picks = shares[0][0] if len(shares) == 1 else sorted(itertools.chain.from_iterable(p for p, _ in shares))
         if name not in vhost.channels:
             for at in picks:
@@ -126,10 +127,9 @@ class StagedSends:
         if any(target.address or target.copy for _, target in shares):
             targets = {at: target for places, target in shares for at in places}
             own = [self._element(at, targets[at]) for at in picks]
-        append = self._add(self._queues.open(vhost, name), name, picks, own)
-        if own and self._batch.changed:
             copies = [(at, self._batch.copy_for(self._start + at, targets[at])) for at in picks]
-            append.bytes = sum([len(copy.body) if copy else self._sizes[at] for at, copy in copies])
+            size = sum([len(copy.body) if copy else self._sizes[at] for at, copy in copies])
+        append = self._add(self._queues.open_any(vhost, name), name, picks, own, size)
         if self._options and name != UNROUTABLE:
             append.options = [self._options[at] for at in picks]
         self._capacity.charge(vhost.name, name, append.bytes + OVERHEAD_BYTES * append.count)
@@ -142,8 +142,8 @@ class StagedSends:
             element = self._others[which] = batch.element(at, self._time, target.address, batch.copy_for(at, target))
         return element
 
-    def _add(self, queue: Queue, name: str, picks: Picks, own: list[bytes] | None) -> Append:
-        """An append of the staged elements at `picks`, or of its `own` in their place."""
+    def _add(self, queue: Queue, name: str, picks: Picks, own: list[bytes] | None, size: int | None = None) -> Append:
+        """An append of the staged elements at `picks`, or of its `own` in their place, with bodies of `size`."""
         batch, numbering = self._batch, self._batch.numbering
         base = numbering.first + self._start
         append = Append(len(picks), base, base + picks[-1], numbering.answered, 0, self._largest)
@@ -152,17 +152,14 @@ class StagedSends:
         if own is None and len(picks) == len(self._elements):
             append.bytes, own = sum(self._sizes), self._elements
         else:
-            append.bytes = sum(map(self._sizes.__getitem__, picks))
+            append.bytes = sum(map(self._sizes.__getitem__, picks)) if size is None else size
             append.picks = msgspec.json.encode(list(picks)).decode()
             own = own or list(map(self._elements.__getitem__, picks))
         # Broadcasts share one record for each sender, which could not tell apart the parts of a split send.
         if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
             append.sender = f"sender:{numbering.origin.hex()}"
-        append.dead_letters, append.force, append.grouped = (
-            batch.dead_letters or batch.remembered,
-            batch.overfills,
-            batch.grouped,
-        )
+        append.dead_letters, append.force = batch.dead_letters or batch.remembered, batch.overfills
+        append.grouped, append.gapless = batch.grouped, batch.gapless
         self._answers.add()
         queue.add(append, own, functools.partial(self._answered, name, picks))
         self._reached.append(queue)
@@ -219,7 +216,7 @@ def stage(
     name = batch.only_channel
     whole = part.stop == len(batch.sends) and not (batch.outcomes or batch.decided or capacity.sizes is not None)
     if whole and name in batch.vhost.channels:
-        return PlainSends(write, batch, queues.open(batch.vhost, name), answers)
+        return PlainSends(write, batch, queues.open_any(batch.vhost, name), answers)
     return StagedSends(write, batch, part, queues, capacity, answers)
 
 
@@ -238,7 +235,7 @@ def outcome_of(route: Route, reasons: dict[str, Unstored], created: tuple[str, .
     if Unstored.FAILED in reasons.values():
         return COMMIT_FAILED
     if Unstored.OVERTAKEN in reasons.values():
-        return Unavailable("this send was repeated after later ones were stored, so it was not stored everywhere")
+        return OUT_OF_TURN
     if all(not target.live and reasons.get(target.name) is Unstored.CLOSED for target in route.targets):
         return CLOSED
     # A channel that was being deleted counts as gone before the send came.
