@@ -9,7 +9,7 @@ from redmq_client.protocol.errors import Conflict, Invalid
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.queues.channel import ChannelQueue
 from redmq_server.broker.queues.holder import Unsettled
-from redmq_server.broker.queues.table import Queues
+from redmq_server.broker.queues.table import AnyQueue, Queues
 from redmq_server.cluster.rpc import Method, Rpc
 from redmq_server.model.elements import decode_element
 from redmq_server.model.jobs import Delayed, HeldUpGroup, InFlight
@@ -94,7 +94,7 @@ class Jobs:
 
     async def cancel(self, channel: str, identity: str) -> bool:
         """Withdraw a message that is delayed, or waiting to be retried. Returns whether there was one."""
-        return await self._end_delay(await self._open("read", channel), EndDelay(_check_id(identity), cancel=True))
+        return await self._end_delay(await self._open_any(channel), EndDelay(_check_id(identity), cancel=True))
 
     async def release(self, channel: str, identity: str) -> bool:
         """Make a delayed or in-flight message ready now, at no cost in attempts. Returns whether there was one."""
@@ -126,7 +126,7 @@ class Jobs:
 
     async def delayed(self, channel: str, start: int, count: int) -> list[Delayed]:
         """By due time. A page may be short; only an empty one is the end."""
-        queue = await self._open("read", channel)
+        queue = await self._open_any(channel)
         return await self._timeout.run(peek_delayed(self._link, queue.keys.tag, _check_page(start, count), count))
 
     async def groups(self, channel: str, count: int) -> list[HeldUpGroup]:
@@ -140,7 +140,13 @@ class Jobs:
         self._permissions.require_channel(right, channel)
         return self._queues.open(self._vhost, channel)
 
-    async def _end_delay(self, queue: ChannelQueue, request: EndDelay) -> bool:
+    async def _open_any(self, channel: str) -> AnyQueue:
+        """A stream has delayed messages too."""
+        await self._topology.sync()
+        self._permissions.require_channel("read", channel)
+        return self._queues.open_any(self._vhost, channel)
+
+    async def _end_delay(self, queue: AnyQueue, request: EndDelay) -> bool:
         while (result := await self._timeout.wait(queue.request(request))).indexing:
             pass
         # Two callers can share one request, and only one of them did it.

@@ -49,6 +49,8 @@ class Append(Struct, omit_defaults=True, gc=False):
     broadcasts: list[str] | None = None
     # The sender is an outbox. What the channel does with each number is final, a refusal too.
     dead_letters: bool = False
+    # The sender may repeat them days later, and can fill no gap: a channel that refuses one refuses those behind it.
+    gapless: bool = False
     # Store them even in a full channel.
     force: bool = False
     # The place of its first element among the script's arguments, unless they were pushed.

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from redmq_server.store.streams.ops import StreamResult
+
 
 class Unstored(Enum):
     """Why a queue did not store a message."""
@@ -94,4 +96,5 @@ class QueueResult(Struct, gc=False):
     routes: str | None = None
     # After a wipe, the readers whose held lists remain.
     unwiped: list[str] = []
+    stream: StreamResult | None = None
     error: str | None = None

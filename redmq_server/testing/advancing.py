@@ -33,7 +33,9 @@ async def _settle(broker: Broker) -> list[QueueResult]:
         before = broker.topology.version, broker.counters.dead_lettered
         for _ in range(TURNS):
             await asyncio.sleep(0)
-        answers = await asyncio.gather(*(queue.request() for queue in list(broker.queues)), return_exceptions=True)
+        answers = await asyncio.gather(
+            *(queue.request() for queue in broker.queues.of_any_kind()), return_exceptions=True
+        )
         results = [answer for answer in answers if isinstance(answer, QueueResult)]
         # Dead letters that are held up wait for something other than time.
         held_up = "dead_letters" in broker.alarms

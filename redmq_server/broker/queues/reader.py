@@ -61,9 +61,10 @@ class Reader(Holder):
         self.closed = new_future()
         # Its receiver raised, so that connection can be trusted with nothing more.
         self.faulted: Signal[RedMQError] = Signal()
-        # The client that may resume it if this broker stops, and the ticket for that once it has been suspended.
+        # The client that may resume it if this broker stops, and the ticket for that: empty if it held nothing.
         self.resumable_by: str | None = None
         self.suspended: Signal[str] = Signal()
+        self._ticket: str | None = None
         # The op for the suspended reader that this one is to take over.
         self._resuming: ReaderOp | None = None
         self.priority = joining.priority
@@ -184,7 +185,7 @@ class Reader(Holder):
 
     @property
     def needs_suspending(self) -> bool:
-        return bool(self.resumable_by) and (self._state is State.ACTIVE or (self._state in STAYING and self.held > 0))
+        return bool(self.resumable_by) and self._state in STAYING
 
     async def suspend(self) -> None:
         """Take no more, and leave what it holds for its client to resume."""
@@ -287,8 +288,8 @@ class Reader(Holder):
             self._deliver(own.elements, result)
             return
         self._close(DeliveryLost("this reader is closed"))
-        if own.status is ReaderStatus.SUSPENDED:
-            tell(self.suspended.emit, self.id)
+        if self._ticket is not None:
+            tell(self.suspended.emit, self._ticket)
 
     @property
     def _room(self) -> int:
@@ -310,10 +311,7 @@ class Reader(Holder):
     def _plan_suspension(self, op: ReaderOp) -> None:
         if self.held:
             op.suspend, op.owner = self._unacked.save(self._deadlines.extensions()), self.resumable_by
-            self._state = State.RETURNING
-        else:
-            # It has no job to keep, and stays only to confirm its last acks.
-            op.stop, self._state = True, State.STOPPED
+        op.leave, self._state, self._ticket = not self.held, State.RETURNING, self.id if self.held else ""
 
     def _move_on(self, state: State) -> None:
         self._state = state

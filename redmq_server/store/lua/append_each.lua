@@ -45,13 +45,15 @@ return function(channel, append, index, elements, first, highest, runs, op, comm
   local before = append.base <= highest and idempotency.stored_numbers(runs)
   -- A refusal that sends the message elsewhere must stand, or a repeat would make a second copy.
   local refusals_stand = append.dead_letters or channel.options.overflow == 'reject-dead-letter'
+  local stopped = false
   for i = 1, append.count do
     local pick, options, outcome = picks and picks[i] or i - 1, append.options and append.options[i] or NO_OPTIONS, nil
     local number = append.base + pick
     if number <= highest then
       outcome = before[number] and 'stored' or is_duplicate(channel, options) and 'duplicate' or 'overtaken'
     else
-      outcome = store_one(channel, elements[first + i - 1], options, append, op, commit)
+      outcome = stopped and 'full' or store_one(channel, elements[first + i - 1], options, append, op, commit)
+      stopped = append.gapless and outcome == 'full' and not refusals_stand
       if outcome == 'stored' then stored[#stored + 1] = pick end
       if outcome == 'stored' or (outcome == 'full' and refusals_stand) then last = number end
     end

@@ -14,7 +14,7 @@ local function count(at)
     oldest = select(2, require('blocked').oldest(channel))
   end
   local readers = ARGV[1] == '1' and redis.call('HKEYS', channel.readers) or {}
-  return cjson.encode({
+  local stats = {
     ready = channels.ready(channel) + state.blocked, in_flight = state.held, delayed = state.delayed,
     bytes = state.bytes + state.blocked_bytes, groups = state.groups, blocked = state.blocked, paused = state.paused ~= 0,
     consumers = state.consumers, outbox = require('outbox').length(channel),
@@ -23,7 +23,9 @@ local function count(at)
     dead_lettered = state.dead_lettered, dropped = state.dropped,
     timed = state.delayed + state.ranked + state.deduped + state.expiring > 0, closed = state.closed ~= 0,
     readers = #readers > 0 and readers or nil,
-  })
+  }
+  if state.stream ~= 0 then require('stream').count(channel, stats) end
+  return cjson.encode(stats)
 end
 
 local replies = {}
