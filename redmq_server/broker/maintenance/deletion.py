@@ -12,7 +12,7 @@ from typing import Any
 from redmq_client.protocol.errors import Conflict, NotFound, Unavailable
 from redmq_server.broker.maintenance.dead_letters import DeadLetters
 from redmq_server.broker.queues.channel import ChannelQueue
-from redmq_server.broker.queues.table import Queues
+from redmq_server.broker.queues.table import AnyQueue, Queues
 from redmq_server.broker.queues.wipe import Wiper
 from redmq_server.clock import Clock
 from redmq_server.model.records import BindingRecord, Change, ChannelRecord, Owner
@@ -54,8 +54,9 @@ class Deleter:
         self._clock = clock
         self._orphans: set[tuple[str, str, str]] = set()
         queues.needs_care.connect(self._finish_if_closed)
+        queues.stream_closed.connect(self._finish_if_closed)
 
-    async def delete(self, queue: ChannelQueue, if_unused: bool, if_empty: bool) -> int:
+    async def delete(self, queue: AnyQueue, if_unused: bool, if_empty: bool) -> int:
         """Returns how many messages it had."""
         result = await self._timeout.wait(queue.request(Close(if_unused, if_empty)))
         if not result.closed:
@@ -65,7 +66,7 @@ class Deleter:
         await self.wait_for(queue)
         return result.ready + result.delayed
 
-    async def wait_for(self, queue: ChannelQueue) -> None:
+    async def wait_for(self, queue: AnyQueue) -> None:
         """Wait for the deletion that is under way, if any."""
         if deletion := queue.deletion:
             if not await self._timeout.wait(self._clock.wait(deletion, DEAD_LETTERS_SECONDS)):
@@ -108,7 +109,7 @@ class Deleter:
             if len(page) < TOMBSTONES_PER_PASS:
                 return
 
-    def _finish_if_closed(self, queue: ChannelQueue, result: QueueResult) -> None:
+    def _finish_if_closed(self, queue: AnyQueue, result: QueueResult) -> None:
         def forget(_: asyncio.Future[Any]) -> None:
             queue.state.deletion = None
 
@@ -116,9 +117,9 @@ class Deleter:
             queue.state.deletion = self._tasks.spawn(self._remove(queue, result, None))
             queue.state.deletion.add_done_callback(forget)
 
-    async def _remove(self, queue: ChannelQueue, result: QueueResult, owner: Owner | None) -> None:
+    async def _remove(self, queue: AnyQueue, result: QueueResult, owner: Owner | None) -> None:
         """With an `owner`, only while the channel is still theirs."""
-        if result.outbox:
+        if result.outbox and isinstance(queue, ChannelQueue):
             await asyncio.wait([self._dead_letters.forward(queue)])
         record, decided = queue.record, False
 

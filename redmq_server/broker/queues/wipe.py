@@ -12,6 +12,7 @@ from redmq_server.store.keys import QueueKeys
 from redmq_server.store.ops import ALL_LISTS, ReaderOp, WipeOp
 from redmq_server.store.redis import Link
 from redmq_server.store.results import QueueResult
+from redmq_server.store.streams.keys import of_stream
 from redmq_server.tasks import ignore_failure, new_future, resolve
 
 READERS_PER_WIPE = 1000
@@ -24,9 +25,9 @@ class Wiper:
 
     def wipe(self, records: Iterable[ChannelRecord | TombstoneRecord]) -> asyncio.Future[Any]:
         """It starts at once, whether or not anyone waits."""
+        # A tombstone does not say what kind it was, and a stream has every key that a plain channel has.
         wipes = [
-            _Wipe(QueueKeys.of_channel(self._link, each.vhost, each.name), each.generation, self._pending)
-            for each in records
+            _Wipe(of_stream(self._link, each.vhost, each.name), each.generation, self._pending) for each in records
         ]
         done = asyncio.gather(*(wipe.done for wipe in wipes))
         done.add_done_callback(ignore_failure)

@@ -48,6 +48,7 @@ function closing.wipe(op)
   if channel.state.generation > op.generation then return {cjson.encode({gone = true})} end
   closing.purge(channel)
   call('UNLINK', channel.hash, channel.dedupe, channel.outbox, channel.groups, channel.working)
+  require('stream').wipe(op.key)
   for _, reader in ipairs(op.readers or {}) do
     call('UNLINK', unpack(KEYS, reader.key, reader.key + HELD_LISTS - 1))
     call('HDEL', channel.readers, reader.id)
