@@ -33,6 +33,7 @@ from redmq_server.broker.publish.routing import BatchRouter
 from redmq_server.broker.publish.sender import Sender
 from redmq_server.broker.queues.table import Queues
 from redmq_server.broker.queues.wipe import Wiper
+from redmq_server.broker.reloading import Reloader
 from redmq_server.broker.replay import Replay
 from redmq_server.broker.reports import Reports
 from redmq_server.broker.session import Session
@@ -81,7 +82,7 @@ class Broker:
         `clock` times waits for Redis, sockets and other brokers. What happens to messages and channels is timed by
         `message_clock`, which must keep pace with Redis's. A test can move that one on without timing everything out.
         """
-        self.link, self.plugins, self.limits = link, plugins, limits
+        self.link, self.limits = link, limits
         self.node = node = secrets.token_hex(6)
         self.clock = clock = clock or Clock()
         message_clock = message_clock or clock
@@ -138,6 +139,7 @@ class Broker:
         beat = limits.lease_seconds / BEATS_PER_LEASE
         self.history = History(link, node, cache, queues, counters, lease, rpc, timeout, redis_clock, tasks, beat)
         Holdings(sessions, rpc)
+        self.reloader = Reloader(node, self.routers, cache, rpc, lease, tasks)
         reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
@@ -151,6 +153,10 @@ class Broker:
         lease.renewed.connect(self._on_beat)
         lease.lapsed.connect(self._on_lapse)
         topology.emptied.connect(self._on_emptied)
+
+    @property
+    def plugins(self) -> Plugins:
+        return self.routers.plugins
 
     @property
     def not_ready(self) -> str | None:
@@ -171,6 +177,7 @@ class Broker:
 
     async def start(self, *, alone: bool = False) -> None:
         """With `alone`, the caller knows that no other broker is alive on this Redis."""
+        await self.routers.start()
         await migrate(self.link, self.clock, alone=alone)
         await self._timeout.run(self._lease.join(alone=alone))
         self.tasks.spawn(self._lease.keep())
@@ -199,7 +206,7 @@ class Broker:
                 queue.close()
             self._alarms.close()
             self._logins.close()
-            self.routers.close()
+            await self.routers.stop()
 
     def now(self) -> int:
         return self._redis_clock.now()

@@ -6,6 +6,7 @@ from typing import Protocol
 from redmq_client.protocol.errors import LimitReached
 from redmq_server.broker.admin import Admin
 from redmq_server.broker.peer import Peer
+from redmq_server.broker.reloading import Reloader
 from redmq_server.broker.session import Session
 from redmq_server.clock import Clock
 from redmq_server.cluster.rpc import Rpc
@@ -32,13 +33,17 @@ class Ticket:
 class Gateway(Protocol):
     node: str
     limits: Limits
-    plugins: Plugins
     routers: Routers
+    reloader: Reloader
     # For what a front end must ask of its like on another broker.
     rpc: Rpc
     tasks: Tasks
     # For timeouts on sockets.
     clock: Clock
+
+    @property
+    def plugins(self) -> Plugins:
+        """Those that serve now. A reload replaces them."""
 
     @property
     def not_ready(self) -> str | None:

@@ -165,6 +165,10 @@ class Sender:
         self._answer_complete()
 
     @property
+    def capacity(self) -> Capacity:
+        return self._capacity
+
+    @property
     def blocked(self) -> str | None:
         """Why a patient sender's sends wait, in the words that its peer is told."""
         if self._obstacle is None or not self._patient:
