@@ -14,10 +14,10 @@ from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import Conflict, Full, Overtaken, RedMQError, Rejected, TooLarge, Unroutable
 from redmq_client.protocol.names import MAX_NAME_BYTES, split_address
 from redmq_server.auth.permissions import NAMING_EXCHANGES, Permissions
-from redmq_server.broker.publish import staging
 from redmq_server.broker.publish.batch import Numbering
 from redmq_server.broker.publish.resends import Letter, Resends
 from redmq_server.broker.publish.sender import Sender
+from redmq_server.broker.publish.staging import OUT_OF_TURN
 from redmq_server.broker.queues.streams.reader import StreamReader
 from redmq_server.model.elements import decode_element
 from redmq_server.model.sending import Outcome, Route
@@ -155,7 +155,7 @@ class StreamReplay:
         if isinstance(error, Full) and error.refused:
             records = filter(None, map(self._vhost.channels.get, error.refused))
             return all(self._vhost.options(record).overflow == "reject-dead-letter" for record in records)
-        return isinstance(error, Unroutable) or error is staging.OUT_OF_TURN
+        return isinstance(error, Unroutable) or error is OUT_OF_TURN
 
     def _letter(self, element: Element) -> Letter:
         content = element.content

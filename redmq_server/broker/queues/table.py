@@ -81,9 +81,12 @@ class Queues:
             queue = self._open[vhost.name, name] = make(vhost, record)
         return queue
 
-    async def archive_stream(self, record: ChannelRecord, size: int) -> int:
-        """Move about `size` of a stream's oldest bytes from Redis to the archive. Returns how many it moved."""
+    async def archive_stream(self, record: ChannelRecord, size: int) -> int | None:
         return await StreamLog(self._link, self._archive, record).move_out(size)
+
+    async def give_up_stream_segment(self, record: ChannelRecord, name: str) -> int | None:
+        """Returns how many messages it had, or None if the channel is not a stream."""
+        return await StreamLog(self._link, self._archive, record).give_up(name) if is_stream(record) else None
 
     def wake(self, notice: notices.Wake) -> None:
         if queue := self.find_any(notice.vhost, notice.channel):

@@ -3,13 +3,15 @@
 -- KEYS    the stream's keys
 -- ARGV    'claim', the stream's generation, the segment's name, and about how many bytes it is to have
 --         'swap', the same two, the file's size, and the offsets that it starts at and stops before
+--         'give_up' and the first two, for a segment that cannot be read. Readers then find its messages removed.
 -- Result  of a claim: the first offset, then each message's time and element; or nothing, if there is none to move
 --         of a swap: 1 if the segment has taken the place of its messages
+--         of giving up: how many messages the segment had
 
 local channels, segments, streams = require('channel'), require('segments'), require('stream')
 
 local channel, name = streams.open(1), ARGV[3]
-local stream = channel.stream
+local stream, call = channel.stream, redis.call
 local is_current = channel.state.generation == tonumber(ARGV[2]) and channel.state.closed == 0
 -- The last block stays for XREAD, unless a large message has made it larger than this.
 local RECENT_BYTES = 2 ^ 20
@@ -45,13 +47,23 @@ local function swap(size, first, stop)
     merged.oldest, merged.newest = merged.oldest or block.oldest, block.newest
   end
   streams.put_block(channel, merged)
-  redis.call('XTRIM', channel.entries, 'MINID', string.format('%d', stop))
+  call('XTRIM', channel.entries, 'MINID', string.format('%d', stop))
   stream.head, stream.archived_bytes = stop, stream.archived_bytes + merged.bytes
-  redis.call('HSET', channel.hash, 'state', channels.encode_state(channel))
+  call('HSET', channel.hash, 'state', channels.encode_state(channel))
   return 1
 end
 
+local function give_up()
+  local cursor, found = '0', nil
+  repeat
+    cursor, found = unpack(call('ZSCAN', channel.blocks, cursor, 'MATCH', '* ' .. name .. ' *', 'COUNT', 1000))
+  until found[1] or cursor == '0'
+  segments.free(channel.segments, name)
+  return found[1] and streams.block_of(channel, found[2]).count or 0
+end
+
 -- Past maxmemory, Redis lets a script go on only if its first write is one that cannot grow memory.
-redis.call('HDEL', channel.hash, '')
+call('HDEL', channel.hash, '')
 if ARGV[1] == 'claim' then return claim(tonumber(ARGV[4])) end
+if ARGV[1] == 'give_up' then return give_up() end
 return swap(tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]))

@@ -93,8 +93,8 @@ class StreamLog:
             found.append(CursorStatus(name.decode(), int(offset), end - max(first, int(offset)), bool(holder)))
         return sorted(found)
 
-    async def move_out(self, size: int) -> int:
-        """Move about `size` bytes of the oldest messages in Redis to a segment. Returns the bytes that left Redis."""
+    async def move_out(self, size: int) -> int | None:
+        """Move about `size` of the oldest bytes in Redis to a segment. Returns how many, or None if it lost a race."""
         if (archive := self._archive) is None:
             return 0
         name, adopted = archive.new_name(self._tag), False
@@ -111,7 +111,12 @@ class StreamLog:
             raise
         if not adopted:
             await archive.abandon(self._tag, name)
-        return sum(map(len, elements)) if adopted else 0
+        return sum(map(len, elements)) if adopted else None
+
+    async def give_up(self, segment: str) -> int:
+        """Do without a segment that cannot be read. Returns how many messages it had."""
+        count: int = await self._run(_ARCHIVE, "give_up", self._generation, segment, durable=True)
+        return count
 
     async def discard(self, segments: list[str]) -> None:
         if self._archive:
