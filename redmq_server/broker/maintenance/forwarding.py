@@ -86,7 +86,8 @@ class Forwarder:
                 return Progress(count, True, f"Redis is short of room, and {large!r} must be drained first")
 
         elements = [readdress(letter, record.name, pinned.address) for letter in page.letters[:count]]
-        letters = [Letter(element, current[place]) for element, place in zip(elements, pinned.letters, strict=True)]
+        ways = [pin.with_copies(route) for pin, route in zip(pinned.routes, current, strict=True)]
+        letters = [Letter(element, ways[place]) for element, place in zip(elements, pinned.letters, strict=True)]
         outcomes = await self._store(queue, letters, "address", page.first)
         stranded, kept = _sort_out(pinned, outcomes)
         if stranded and await self._is_unforwarded(queue, page.first):
@@ -107,17 +108,18 @@ class Forwarder:
 
     async def _route(self, queue: ChannelQueue, page: OutboxPage) -> str:
         await asyncio.shield(self._topology.request_sync())
-        vhost, name = queue.vhost, queue.record.name
+        vhost, name, amqp = queue.vhost, queue.record.name, queue.record.amqp
         address = queue.options.dead_letter_address(name)
         elements = [readdress(letter, name, address) for letter in page.letters]
-        letters = [Letter(each, address and (each.content.exchange, each.content.key)) for each in elements]
+        letters = [Letter(each, address and (each.content.exchange, each.content.key), amqp) for each in elements]
         batch = Resends(vhost, _permissions(queue, address), letters, Numbering(b"", 0), lambda _: None)
         deadline = self._clock.monotonic() + ROUTING_SECONDS
         batch.has_time = lambda: self._clock.monotonic() < deadline
         if not self._router.route(batch):
             await self._router.route_slowly(batch)
         routes = zip(batch.routes or [NOWHERE], elements[: batch.routed], strict=False)
-        return PinnedPage.of(address, _waits(queue), [PinnedRoute.of(r, e.content, vhost) for r, e in routes]).encode()
+        pins = [PinnedRoute.of(r, e.content, vhost, batch.changed.get(at)) for at, (r, e) in enumerate(routes)]
+        return PinnedPage.of(address, _waits(queue), pins).encode()
 
     async def _store(self, queue: ChannelQueue, letters: list[Letter], purpose: str, first: int) -> list[Outcome]:
         """`purpose` is part of the sender's stored identity, so it never changes."""

@@ -3,11 +3,11 @@
 from typing import Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from redmq_client.protocol.envelope import Content, Death, Element
-from redmq_server.model.sending import Route, Target
+from redmq_client.protocol.envelope import Content, Death, Element, Kind
+from redmq_server.model.sending import Changed, Copy, Route, Target
 from redmq_server.store.browse import DeadLetter
 from redmq_server.topology.vhost import Vhost
 
@@ -25,9 +25,11 @@ class PinnedRoute(Struct, frozen=True, omit_defaults=True):
     stored: bool = False
     # It leads only back to where the letter has died, so waiting would not help.
     loops: bool = False
+    # The body, kind and headers of each copy that handlers changed.
+    copies: tuple[tuple[bytes, Kind, bytes], ...] = ()
 
     @classmethod
-    def of(cls, route: Route, content: Content, vhost: Vhost) -> Self:
+    def of(cls, route: Route, content: Content, vhost: Vhost, changed: Changed | None = None) -> Self:
         """As in RabbitMQ, a letter may not return to a channel that it died in, unless a reader rejected it since."""
         visited = set()
         for death in content.deaths:
@@ -36,7 +38,8 @@ class PinnedRoute(Struct, frozen=True, omit_defaults=True):
             visited.add(death.channel)
         onward = [target for target in route.targets if target.live or target.name not in visited]
         targets = tuple((target._replace(create=False), _generation(vhost, target)) for target in onward)
-        return cls(targets, route.taps, loops=bool(route.targets) and not onward)
+        copies = tuple((each.body, each.kind, bytes(each.headers)) for each in changed.copies) if changed else ()
+        return cls(targets, route.taps, loops=bool(route.targets) and not onward, copies=copies)
 
     def route(self, vhost: Vhost) -> Route:
         """Less the channels that have been deleted since."""
@@ -44,10 +47,13 @@ class PinnedRoute(Struct, frozen=True, omit_defaults=True):
             tuple(each for each, generation in self.targets if _generation(vhost, each) == generation), self.taps
         )
 
+    def with_copies(self, route: Route) -> Route | Changed:
+        copies = tuple(Copy(body, kind, Raw(headers)) for body, kind, headers in self.copies)
+        return Changed(route, copies) if copies and route.targets + route.taps else route
+
     def only(self, channels: list[str]) -> "PinnedRoute":
-        return PinnedRoute(
-            tuple(pair for pair in self.targets if pair[0].name in channels and not pair[0].live), stored=True
-        )
+        targets = tuple(pair for pair in self.targets if pair[0].name in channels and not pair[0].live)
+        return PinnedRoute(targets, stored=True, copies=self.copies)
 
 
 class PinnedPage(Struct, omit_defaults=True):

@@ -171,6 +171,12 @@ class Holder:
         """Take a message from the application, at no cost in attempts. Returns whether it had it."""
         return self._revoke([tag], Settlement("return"), DeliveryLost("the message was released by someone else"))
 
+    def _paced(self, room: int, *, unlimited: bool) -> int:
+        """What a rate leaves of `room`. Read-ahead that cannot be seen is trusted only if the client has limited it."""
+        if self.starts == "when_reported":
+            return min(room, (self.read_ahead or 0) - self._unacked.count_after(self._deadlines.started))
+        return min(room, (self.read_ahead or 0) - self.held) if unlimited else room
+
     def _configure_deadlines(self) -> None:
         self._deadlines.configure(self.ack_timeout if self._state in _SETTLING else None)
         self._start_next()

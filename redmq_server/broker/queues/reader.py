@@ -20,7 +20,6 @@ from redmq_server.tasks import Signal, new_future, resolve, tell
 __all__ = ["MAX_ERROR_LENGTH", "TAKES_PER_OP", "Reader"]
 
 TAKES_PER_OP = 2000
-
 _READER_ID = re.compile(r"[0-9a-f]{1,32}\.[0-9]{1,20}")
 _BUSY = (State.STOPPING, State.SUSPENDING, State.LEAVING, State.RETURNING)
 
@@ -113,10 +112,7 @@ class Reader(Holder):
         return (*taken[0], self._channel.last.ready) if taken else None
 
     async def take(self, count: int, position: Position | None = None) -> list[tuple[int, bytes]]:
-        """Like `get`, for up to `count` messages or the one at `position`, which go to no application.
-
-        So no pause, rate, deadline or limit on what it holds applies.
-        """
+        """Like `get`, for up to `count` messages or the one at `position`, with no pause, rate, deadline or limit."""
         self.starts = "when_reported"
         self._channel.keys.widen()
         return await self._poll(Poll(count, position, unpaced=True))
@@ -294,9 +290,9 @@ class Reader(Holder):
     @property
     def _room(self) -> int:
         room = min(self.credit, self._max_in_flight - self._unacked.count)
-        if self._channel.options.rate and self.starts == "when_reported":
-            return min(room, (self.read_ahead or 0) - self._unacked.count_after(self._deadlines.started))
-        return room
+        if not self._channel.options.rate:
+            return room
+        return self._paced(room, unlimited=self.credit + self.held >= self._max_in_flight and not self._shared)
 
     @property
     def _busy(self) -> bool:
