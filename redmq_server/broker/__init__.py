@@ -16,6 +16,7 @@ from redmq_server.broker.queues.credit import Credit
 from redmq_server.broker.queues.reader import MAX_ERROR_LENGTH, Reader
 from redmq_server.broker.queues.receiver import Polling, Receiver
 from redmq_server.broker.queues.streams.reader import StreamReader
+from redmq_server.broker.reloading import ReloadReport
 from redmq_server.broker.replay import Progress
 from redmq_server.broker.session import Session
 from redmq_server.broker.stream_replay import StreamProgress
@@ -43,6 +44,7 @@ __all__ = [
     "Progress",
     "Reader",
     "Receiver",
+    "ReloadReport",
     "Session",
     "Start",
     "StreamProgress",

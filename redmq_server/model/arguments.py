@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from redmq_client.protocol.errors import Conflict, Invalid, UnknownHandler
 from redmq_client.protocol.names import check_name
-from redmq_server.model.options import MAX_SECONDS, RETENTION_OPTIONS, Given
+from redmq_server.model.options import MAX_RATE, MAX_SECONDS, MIN_RATE, RETENTION_OPTIONS, Given
 from redmq_server.model.records import ChannelRecord, Declared, ExchangeRecord
 
 DELAYED_TYPE = "x-delayed-message"
@@ -50,6 +50,14 @@ def _flag(value: Any) -> bool:
     if not isinstance(value, bool):
         raise Invalid(f"expected true or false, not {value!r:.60}")
     return value
+
+
+def _rate(value: Any) -> float:
+    """It may be text, since some clients' tables have no fractions."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and MIN_RATE <= float(value) <= MAX_RATE:
+            return float(value)
+    raise Invalid(f"expected deliveries a second, from {MIN_RATE:g} to {MAX_RATE:g}, not {value!r:.60}")
 
 
 def _name(value: Any) -> str:
@@ -93,6 +101,8 @@ SETTINGS = {
     "queue-type": Setting(_choice({kind: kind for kind in ("classic", "quorum", "stream")})),
     "max-age": Setting(parse_age, "retain"),
     "consumer-timeout": Setting(_seconds(1), "ack_timeout"),
+    # RedMQ's own.
+    "rate": Setting(_rate, "rate"),
 }
 _NOT_BY_POLICY = {"max-priority", "single-active-consumer", "queue-type"}
 # A stored policy may hold a value for one of these that was never checked, and that has no effect.
