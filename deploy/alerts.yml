@@ -43,6 +43,19 @@ groups:
         annotations:
           summary: The private Redis's disk is nearly full, and sends are refused. Free some room, or drain the channels.
 
+      - alert: RedMQArchiveTroubled
+        expr: max(redmq_alarm{alarm="archive"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The archive is slow, full or away, which delays the messages in it. The log has the cause.
+
+      - alert: RedMQSegmentsLost
+        expr: max(redmq_alarm{alarm="segments"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A segment of the archive is missing or damaged, and holds up its channel. The log names it.
+
       - alert: RedMQRedisUnsafe
         expr: max(redmq_alarm{alarm="unsafe_redis"}) == 1
         labels: {severity: critical}
@@ -87,6 +100,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A message has waited {{ $value | humanizeDuration }} in {{ $labels.channel }}."
+
+      - alert: RedMQMessageStuck
+        expr: max by (vhost, channel) (redmq_channel_oldest_in_flight_seconds) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "A reader has held a message of {{ $labels.channel }} for {{ $value | humanizeDuration }}."
 
       - alert: RedMQDeadLetters
         expr: max by (vhost) (redmq_dead_messages) > 0

@@ -5,6 +5,7 @@ import resource
 import socket
 import sys
 import threading
+from collections.abc import Sized
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,9 +34,11 @@ class Reports:
         capacity: Capacity,
         routers: Routers,
         clock: Clock,
+        tickets: Sized = (),
     ) -> None:
         self._node = node
         self._rpc = rpc
+        self._tickets = tickets
         self._sessions = sessions
         self._counters = counters
         self._alarms = alarms
@@ -49,6 +52,8 @@ class Reports:
         return sorted((await self._rpc.call_all(REPORT, None)).values(), key=lambda report: report.started)
 
     async def _own(self, _: None) -> NodeReport:
+        connections = [report for session in self._sessions if (report := session.report())]
+        opened = self._sessions.opened
         return NodeReport(
             self._node,
             socket.gethostname(),
@@ -58,10 +63,13 @@ class Reports:
             _memory(),
             self._capacity.memory_headroom,
             self._capacity.disk_headroom,
-            replace(self._counters, exchanges={}, connections_opened=self._sessions.opened),
+            replace(
+                self._counters, exchanges={}, connections_opened=opened, connections_closed=opened - len(connections)
+            ),
             dict(self._alarms.active),
             self._routers.statistics(),
-            [report for session in self._sessions if (report := session.report())],
+            connections,
+            len(self._tickets),
             _process(),
             self._capacity.memory.used if self._capacity.memory else None,
         )
@@ -71,7 +79,7 @@ def _process() -> ProcessReport:
     threads = _limit(resource.RLIMIT_NPROC)
     if threads is None and sys.platform == "linux":
         threads = int(Path("/proc/sys/kernel/threads-max").read_text())
-    files = sum(1 for _ in Path("/dev/fd").iterdir())
+    files = len(list(os.scandir("/dev/fd")))
     return ProcessReport(files, _limit(resource.RLIMIT_NOFILE), threading.active_count(), threads, os.cpu_count())
 
 

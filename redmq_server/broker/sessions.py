@@ -81,12 +81,12 @@ class Sessions:
             if len(self._lease.leases) > 1:
                 self._notices.send(EVERYONE, Reconnected(session.client, session.id))
         if peer:
+            self.opened += 1
             try:
                 await self._limits.admit_connection(user.name, found, self._open.values())
             except BaseException:
                 session.close(clean=False)
                 raise
-            self.opened += 1
         return session
 
     async def find_old_logins(self, user: str, *, close: bool, spare: str) -> int:

@@ -58,6 +58,8 @@ class NodeReport(Struct):
     alarms: dict[Alarm, str]
     handlers: list[dict[str, Any]]
     connections: list[ConnectionReport]
+    # All that count towards its limit, those of HTTP too.
+    sockets: int
     process: ProcessReport
     # Bytes of memory that Redis uses, where it says. On a Cluster, its fullest primary.
     redis_memory: int | None

@@ -74,6 +74,7 @@ class Counters(Struct):
     broadcast_gaps: int = 0
     # Logged-in connections, of any protocol but HTTP.
     connections_opened: int = 0
+    connections_closed: int = 0
     # By virtual host and name: the sends to each exchange, and the copies that they made. Reports leave these out.
     exchanges: dict[str, dict[str, list[int]]] = {}
 

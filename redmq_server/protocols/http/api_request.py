@@ -1,13 +1,16 @@
 """One logged-in request, and its way to the broker."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_server.broker import Catalog, Gateway, Session
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http.http import HttpError, Request, Response
+from redmq_server.protocols.http.ports import Port
+from redmq_server.protocols.http.rates import Rates, Sampling
 from redmq_server.protocols.http.survey import Survey
 from redmq_server.protocols.rabbitmq.document import read_object
 from redmq_server.protocols.rabbitmq.entries import convert, storable
@@ -21,14 +24,17 @@ MAX_BODY_BYTES = 2**20
 class ApiRequest:
     """The login has just brought the broker's copy of the topology up to date."""
 
-    def __init__(self, broker: Gateway, survey: Survey, user: UserRecord, request: Request) -> None:
+    def __init__(
+        self, broker: Gateway, survey: Survey, ports: Sequence[Port], user: UserRecord, request: Request
+    ) -> None:
         self.broker = broker
         self.survey = survey
+        self.ports = ports
         self.user = user
         self.request = request
-        self.query = request.query
+        self.query = dict(request.parameters)
         self.admin = broker.admin(user.name)
-        self.admin.require_listing()
+        self._rates: dict[bool, Rates] = {}
 
     def catalogs(self, vhost: str | None = None) -> list[Catalog]:
         """That of `vhost`, or of each that the user may see."""
@@ -47,6 +53,27 @@ class ApiRequest:
 
     def flag(self, name: str, default: bool = False) -> bool:
         return convert(self.query.get(name, default), bool)
+
+    def wants(self, *starts: str) -> bool:
+        """Whether the answer needs statistics whose names start so. `columns` and `disable_stats` spare the work."""
+        if not (columns := self.query.get("columns")):
+            return not self.flag("disable_stats")
+        return any(name.startswith(starts) for name in (*columns.split(","), self.query.get("sort", "")))
+
+    async def rates(self, *, counts: bool = False) -> Rates:
+        """It takes `counts` to get those of exchanges and brokers."""
+        if counts not in self._rates:
+            sampling = convert(self.query, Sampling)
+            self._rates[counts] = Rates(await self.broker.history.read(sampling.seconds, counts=counts), sampling)
+        return self._rates[counts]
+
+    @contextmanager
+    def missing_is_invalid(self) -> Iterator[None]:
+        """For the few requests that RabbitMQ answers with 400 when they name something that is not there."""
+        try:
+            yield
+        except NotFound as error:
+            raise Invalid(str(error)) from None
 
     async def fields(self, most: int = MAX_BODY_BYTES) -> dict[str, Any]:
         data = await self.request.read(most)

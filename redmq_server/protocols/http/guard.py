@@ -19,21 +19,30 @@ SAFETY_HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
+GUESSABLE = ("guest", "admin", "password")
+
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d*)?")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
-def check_host(request: Request, names: Collection[str]) -> None:
-    """A site can point its own name at this address, and the browser then counts us as that site."""
+def host_name(request: Request) -> str:
     match = _HOST.fullmatch(request.headers.get("host", "localhost"))
-    host = (match["ipv6"] or match["name"]).lower().removesuffix(".") if match else ""
-    if host == "localhost" or host in names:
+    return (match["ipv6"] or match["name"]).lower().removesuffix(".") if match else ""
+
+
+def check_host(request: Request, login: tuple[str, str], names: Collection[str]) -> None:
+    """A site can point its own name at this address, and the browser then counts us as that site.
+
+    The browser has no login to add for that name, so the site gains only one that it can guess.
+    """
+    host, (user, password) = host_name(request), login
+    if password.lower() not in (user.lower(), *GUESSABLE) or host == "localhost" or host in names:
         return
     try:
         ipaddress.ip_address(host)
     except ValueError:
-        cure = "to use that name, start it with --http-host-name"
-        raise HttpError(403, f"this broker does not answer to the host name {host!r:.80}; {cure}") from None
+        cure = "log in with a better one, or start the broker with --http-host-name"
+        raise HttpError(403, f"a password that is easy to guess is refused at {host!r:.80}; {cure}") from None
 
 
 def check_origin(request: Request) -> None:
@@ -67,4 +76,6 @@ def login_host(request: Request) -> str:
 def login_refused(request: Request, reason: str) -> HttpError:
     # The console has its own form, and "Basic" would make the browser put another over it.
     scheme = "Console" if request.headers.get("x-requested-with") == "console" else "Basic"
-    return HttpError(401, reason, "not_authorized", {"WWW-Authenticate": f'{scheme} realm="RedMQ", charset="UTF-8"'})
+    # Some monitors, such as Nagios's checks, give their login only to RabbitMQ's realm.
+    challenge = f'{scheme} realm="RabbitMQ Management", charset="UTF-8"'
+    return HttpError(401, reason, "not_authorized", {"WWW-Authenticate": challenge})

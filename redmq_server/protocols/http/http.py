@@ -17,12 +17,16 @@ _encode = msgspec.json.Encoder(enc_hook=repr, decimal_format="number").encode
 class Request:
     method: str
     path: tuple[str, ...]
-    query: Mapping[str, str]
+    parameters: Sequence[tuple[str, str]]
     # By lower-case name. They hold the password, so they stay out of `repr`.
     headers: Mapping[str, str] = field(repr=False)
     peer_host: str
     # The body is not read until this is called, with the most bytes to accept. So no stranger's body is ever held.
     read: Callable[[int], Awaitable[bytes]]
+
+    def values(self, name: str) -> list[str]:
+        """Those of a parameter that may be given many times."""
+        return [value for given, value in self.parameters if given == name]
 
 
 @dataclass
@@ -55,7 +59,7 @@ def text_response(text: str, status: int = 200) -> Response:
     return Response(status, [f"{text}\n".encode()], {"Content-Type": "text/plain; charset=utf-8"})
 
 
-def split_target(target: bytes) -> tuple[tuple[str, ...], dict[str, str]]:
+def split_target(target: bytes) -> tuple[tuple[str, ...], list[tuple[str, str]]]:
     """The segments of a request's path, and its query. A last empty segment is dropped."""
     path, _, query = target.partition(b"?")
     if not path.startswith(b"/"):
@@ -63,6 +67,6 @@ def split_target(target: bytes) -> tuple[tuple[str, ...], dict[str, str]]:
     try:
         segments = path.decode().removesuffix("/").split("/")[1:]
         fields = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
-        return tuple(unquote(segment, errors="strict") for segment in segments), dict(fields)
+        return tuple(unquote(segment, errors="strict") for segment in segments), fields
     except UnicodeDecodeError:
         raise HttpError(400, "the request's target is not UTF-8") from None

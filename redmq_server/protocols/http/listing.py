@@ -1,5 +1,7 @@
 """Lists, with the searching, sorting, paging and choice of columns that RabbitMQ's API offers."""
 
+import math
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -17,8 +19,12 @@ Row = dict[str, Any]
 
 MAX_PAGE_SIZE = 500
 SEARCH_SECONDS = 5.0
+# Enough for a UUID.
+MAX_REPEATS = 10_000
 # Rows that are built, and encoded, in one turn of the reactor.
 BATCH = 500
+
+_BRACES = re.compile(r"\{[^}]*")
 
 
 class Query(Struct):
@@ -67,15 +73,17 @@ def _matcher(query: Query) -> Callable[[str], object]:
         wanted = query.name.casefold()
         return lambda text: wanted in text.casefold()
     # Any user may search, and compiling nested counts takes time and memory without bound.
-    if "{" in query.name:
-        raise Invalid("a search's regular expression cannot have counted repeats")
-    check_pattern(query.name)
+    digits = (re.sub(r"[^\d,]", "", braces).split(",") for braces in _BRACES.findall(query.name))
+    counts = (max(1, *(float(count or 0) for count in each)) for each in digits)
+    if math.prod(counts) > MAX_REPEATS:
+        raise Invalid(f"the counted repeats of a search's regular expression multiply to over {MAX_REPEATS}")
+    check_pattern(pattern := f"(?i){query.name}")
     deadline = time.monotonic() + SEARCH_SECONDS
 
     def search(text: str) -> bool:
         if time.monotonic() > deadline:
             raise Invalid(f"the search took over {SEARCH_SECONDS:g} s; use a simpler regular expression")
-        return matches(query.name, text)
+        return matches(pattern, text)
 
     return search
 

@@ -17,6 +17,9 @@ class Route(NamedTuple):
     segments: tuple[str, ...]
     answer: Answer
 
+    def literals(self) -> int:
+        return sum(not segment.startswith("{") for segment in self.segments)
+
     def match(self, path: tuple[str, ...]) -> dict[str, str] | None:
         if len(path) != len(self.segments):
             return None
@@ -29,8 +32,11 @@ class Route(NamedTuple):
 class Routes:
     """A function returns a `Response`, None for "no content", or a value to send as JSON."""
 
+    table: list[Route]
+
     def __init__(self, *parts: "Routes") -> None:
-        self.table: list[Route] = [route for part in parts for route in part.table]
+        # Where two match, the later wins, so a path such as `users/bulk-delete` goes after `users/{name}`.
+        self.table = sorted((route for part in parts for route in part.table), key=Route.literals)
 
     def __call__(self, method: str, *paths: str) -> Callable[[A], A]:
         def add(answer: A) -> A:

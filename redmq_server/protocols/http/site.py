@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from redmq_client.protocol.errors import AccessDenied, LimitReached, NotFound, RedMQError, Unavailable
 from redmq_server.auth.logins import GUEST
+from redmq_server.auth.tags import may_list
 from redmq_server.broker import Gateway
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http import guard
@@ -12,7 +13,7 @@ from redmq_server.protocols.http.api import ROUTES
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.assets import Assets
 from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
-from redmq_server.protocols.http.metrics import metrics
+from redmq_server.protocols.http.metrics import METRICS_PATHS, metrics
 from redmq_server.protocols.http.ports import Port
 from redmq_server.protocols.http.readiness import readyz
 from redmq_server.protocols.http.survey import Survey
@@ -55,16 +56,19 @@ class Site:
         is_api = request.path[:1] == ("api",)
         if not is_api and request.method not in ("GET", "HEAD"):
             raise HttpError(405, "only GET and HEAD are allowed here", headers={"Allow": "GET, HEAD"})
-        # Probes come under any host name and with no login, so these name no address and no channel.
+        # Probes come with no login, so these name no address and no channel.
         if request.path == ("healthz",):
             return text_response("ok")
         if request.path == ("readyz",):
             return readyz(self._broker)
-        guard.check_host(request, self._host_names)
-        if not is_api and request.path != ("metrics",):
+        if not is_api and request.path not in METRICS_PATHS:
             return await self._assets.serve(request)
         guard.check_origin(request)
-        call = ApiRequest(self._broker, self._survey, await self._log_in(request, guest_by_default=not is_api), request)
+        user = await self._log_in(request, guest_by_default=not is_api)
+        if not may_list(user):
+            # Ansible tells a right password from a wrong one by these very words.
+            raise guard.login_refused(request, "Not management user")
+        call = ApiRequest(self._broker, self._survey, self._ports, user, request)
         return await (ROUTES.answer(call) if is_api else metrics(call))
 
     async def _log_in(self, request: Request, guest_by_default: bool) -> UserRecord:
@@ -74,6 +78,7 @@ class Site:
             login = GUEST, GUEST
         if login is None:
             raise guard.login_refused(request, "log in with basic authentication")
+        guard.check_host(request, login, self._host_names)
         try:
             return await self._broker.authenticate(*login, host)
         except AccessDenied as error:

@@ -62,7 +62,7 @@ def test_each_request_needs_its_rights(api, name, rights):
         assert status < 300 if needed <= rights else status == 401, (method, path, status)
 
 
-@pytest.mark.parametrize("tags", ["", "management,monitoring,policymaker"])
+@pytest.mark.parametrize("tags", ["", "management,monitoring"])
 def test_only_administrators_manage_users_vhosts_policies_and_definitions(api, name, tags):
     user = api.new_user(name, tags, **EVERYTHING)
     body = {"password": "p", "pattern": "", "definition": {}, "queues": [], **EVERYTHING}
@@ -71,6 +71,22 @@ def test_only_administrators_manage_users_vhosts_policies_and_definitions(api, n
         secret = section in ("users", "definitions", "user-limits") or "permissions" in path
         if secret or (section in ("vhosts", "policies", "operator-policies", "vhost-limits") and method != "GET"):
             assert user.request(method, path, body).status == 401, (method, path)
+
+
+def test_a_policymaker_sets_policies_but_not_operator_policies(api, name):
+    user, policy = api.new_user(name, "policymaker", read="^$"), {"pattern": "", "definition": {"max-length": 9}}
+    assert [user.request("PUT", "policies/~/cap", policy).status for _ in range(2)] == [201, 204]
+    assert user.names("policies/~") == ["cap"]
+    assert user.request("PUT", "operator-policies/~/cap", policy).status == 401
+    assert user.request("PUT", "policies/%2F/cap", policy).status == 401
+    assert user.request("DELETE", "policies/~/cap").status == 204
+
+
+def test_only_an_impersonator_publishes_as_another(api, name):
+    body = PUBLISH | {"routing_key": "jobs", "properties": {"user_id": "other"}}
+    assert api.request("POST", "exchanges/~/channel/publish", body).status == 400
+    api.new_user(name, "impersonator", **EVERYTHING).post("exchanges/~/channel/publish", **body)
+    assert api.post("queues/~/jobs/get", ackmode="ack_requeue_false")[0]["properties"]["user_id"] == "other"
 
 
 def test_a_user_sees_only_permitted_names_and_virtual_hosts(api, name, native):
@@ -144,3 +160,15 @@ def test_another_site_cannot_use_a_login_that_the_browser_holds(api, headers):
 @pytest.mark.parametrize("host", ["localhost:15672", "LOCALHOST.", "[::1]:80", "192.0.2.7"])
 def test_addresses_and_localhost_are_always_this_broker(api, host):
     assert api.request("GET", "whoami", Host=host, Origin=f"http://{host}").status == 200
+
+
+def test_any_host_name_serves_a_login_that_a_site_could_not_guess(api, name):
+    user = api.new_user(name, "monitoring")
+    assert [user.request("GET", path, Host="rabbitmq:15672").status for path in ("whoami", "/metrics", "/")] == [
+        200
+    ] * 3
+    challenge = user.request("GET", "whoami", Host="rabbitmq", Authorization=None)
+    assert (challenge.status, 'realm="RabbitMQ Management"' in challenge.headers["WWW-Authenticate"]) == (401, True)
+    assert api.request("GET", "/metrics", Host="rabbitmq", Authorization=None).status == 403
+    api.put(f"users/{name}", password=name)
+    assert Api(api.server, "/", name, name).request("GET", "whoami", Host="rabbitmq").status == 403

@@ -51,7 +51,7 @@ def exchange(server, text):
 
 def test_a_configured_host_name_is_served_and_another_is_told_the_cure(strict):
     assert Api(strict).request("GET", "whoami", Host="mq.example.com:443").status == 200
-    assert "--http-host-name" in Api(strict).request("GET", "/", Host="other.example.com").reason
+    assert "--http-host-name" in Api(strict).request("GET", "whoami", Host="other.example.com").reason
     assert Api(strict).request("GET", "/readyz", Host="other.example.com").status == 200
 
 

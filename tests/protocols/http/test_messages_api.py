@@ -92,7 +92,6 @@ def test_an_unroutable_publish_says_why(api):
         ({"properties": {"expiration": "soon"}}, "expiration"),
         ({"properties": {"user_id": "someone"}}, "user_id"),
         ({"properties": {"message_id": "x" * 256}}, "message_id"),
-        ({"properties": {"header": {}}}, "header"),
         ({"payload": "x" * (16 * 2**20 + 1)}, "limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -102,6 +101,11 @@ def test_a_bad_publish_names_its_cause_and_stores_nothing(api, change, cause):
     assert answer.status == 400
     assert cause in answer.reason
     assert api.get("queues/~") == []
+
+
+def test_an_unknown_property_is_left_out_and_named(api):
+    assert api.publish("channel", "jobs", header={}, type="t") == {"routed": True, "ignored_properties": ["header"]}
+    assert api.post("queues/~/jobs/get", ackmode="ack_requeue_false")[0]["properties"] == {"type": "t"}
 
 
 def test_browsing_pages_and_consumes_nothing(api, native):

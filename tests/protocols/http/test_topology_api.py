@@ -54,7 +54,7 @@ def test_purge_and_conditional_delete(api):
     assert (missing.status, missing.json["error"]) == (404, "Object Not Found")
 
 
-@pytest.mark.parametrize("odd", ["a/b", "a b+c", "100%", "%2F", "ü?#&", "{x}", "..", "a@b", "a\r\nb"])
+@pytest.mark.parametrize("odd", ["a/b", "a b+c", "100%", "%2F", "ü?#&", "{x}", "..", "a@b", "a\tb"])
 def test_any_name_survives_the_path(api, odd):
     part = escape(odd)
     api.put(f"queues/~/{part}")
@@ -64,6 +64,13 @@ def test_any_name_survives_the_path(api, odd):
     assert [(queue["name"], queue["messages"]) for queue in api.get("queues/~")] == [(odd, 1)]
     api.delete(f"bindings/~/e/{part}/q/{created.headers['Location']}")
     assert api.get("bindings/~?implicit=false") == []
+
+
+def test_line_breaks_leave_a_declared_name_as_in_rabbitmq(api):
+    api.put("queues/~/a%0D%0Ab")
+    api.put("exchanges/~/c%0Ad")
+    assert api.names("queues/~") == ["ab"]
+    assert "cd" in api.names("exchanges/~")
 
 
 def test_exchanges_have_rabbitmqs_types_and_the_nameless_one_its_name(api):

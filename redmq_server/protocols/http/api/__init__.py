@@ -1,22 +1,40 @@
 """The HTTP API. It has the paths and shapes of RabbitMQ's management API wherever that has one."""
 
 from redmq_server.protocols.http.api import (
-    access,
     bindings,
     connections,
     definitions,
     exchanges,
-    group,
+    features,
+    grants,
+    handlers,
+    health,
     limits,
     messages,
+    nodes,
+    overview,
     policies,
     queues,
+    users,
+    vhosts,
 )
 from redmq_server.protocols.http.routes import Routes
 
 ROUTES = Routes(
-    *(
-        part.route
-        for part in (access, bindings, connections, definitions, exchanges, group, limits, messages, policies, queues)
-    )
+    bindings.route,
+    connections.route,
+    definitions.route,
+    exchanges.route,
+    features.route,
+    grants.route,
+    handlers.route,
+    health.route,
+    limits.route,
+    messages.route,
+    nodes.route,
+    overview.route,
+    policies.route,
+    queues.route,
+    users.route,
+    vhosts.route,
 )

@@ -1,7 +1,9 @@
 """The connections, AMQP channels and readers of every broker in the group."""
 
+from contextlib import suppress
+
 from redmq_client.protocol.errors import NotFound
-from redmq_server.model.reports import ConnectionReport, NodeReport
+from redmq_server.model.reports import ConnectionReport
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
@@ -9,10 +11,6 @@ from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.rabbitmq.pacing import paced
 
 route = Routes()
-
-
-def node_name(report: NodeReport) -> str:
-    return f"{report.id}@{report.host}"
 
 
 def _name(connection: ConnectionReport) -> str:
@@ -29,7 +27,7 @@ async def _connections(call: ApiRequest, vhost: str | None = None) -> list[tuple
     if vhost is not None:
         call.admin.catalog(vhost)
     reports = await call.admin.reports()
-    return [(node_name(r), each) for r in reports for each in r.connections if vhost in (None, each.vhost)]
+    return [(r.name, each) for r in reports for each in r.connections if vhost in (None, each.vhost)]
 
 
 def _row(node: str, connection: ConnectionReport) -> Row:
@@ -42,6 +40,7 @@ def _row(node: str, connection: ConnectionReport) -> Row:
         "type": "network",
         "state": "blocked" if connection.blocked else "running",
         "connected_at": int(connection.opened * 1000),
+        "user_provided_name": connection.properties.get("connection_name"),
         "client_properties": connection.properties,
         "channels": len(connection.parts),
         "consumers": sum(reader.consumer for reader in connection.readers),
@@ -58,7 +57,10 @@ def _channel_rows(node: str, connection: ConnectionReport) -> list[Row]:
         "state": "running",
         "connection_details": {"name": name, **_peer(connection)},
     }
-    return [{"name": f"{name} ({part['number']})", **shared, **part} for part in connection.parts]
+    return [
+        {"name": f"{name} ({part['number']})", **shared, **{key: part[key] for key in part if key != "consumers"}}
+        for part in connection.parts
+    ]
 
 
 async def _find(call: ApiRequest, name: str) -> tuple[str, ConnectionReport]:
@@ -68,36 +70,75 @@ async def _find(call: ApiRequest, name: str) -> tuple[str, ConnectionReport]:
     raise NotFound(f"no connection {name!r}")
 
 
+def _consumer_rows(node: str, connection: ConnectionReport, channel: str | None = None) -> list[Row]:
+    readers = [reader for reader in connection.readers if reader.consumer and channel in (None, reader.channel)]
+    if not readers:
+        return []
+    name = _name(connection)
+    # A consumer's tag is unique only within its AMQP channel, so several may have one queue and one tag.
+    described: dict[tuple[str, str], list[tuple[int, Row]]] = {}
+    for part in connection.parts:
+        for each in part.get("consumers", ()):
+            described.setdefault((each["queue"], each["consumer_tag"]), []).append((part["number"], each))
+    rows = []
+    for reader in readers:
+        details = {"connection_name": name, "node": node, **_peer(connection)}
+        row: Row = {"ack_required": True}
+        if found := described.get((reader.channel, reader.label)):
+            number, row = found.pop(0)
+            details |= {"name": f"{name} ({number})", "number": number}
+        rows.append(
+            row
+            | {
+                "queue": {"name": reader.channel, "vhost": connection.vhost},
+                "consumer_tag": reader.label,
+                "exclusive": reader.exclusive,
+                "arguments": {"x-priority": reader.priority} if reader.priority else {},
+                "channel_details": details,
+                "messages_unacknowledged": reader.held,
+                "oldest_in_flight_age": reader.oldest_age,
+            }
+        )
+    return rows
+
+
 async def consumer_rows(call: ApiRequest, vhost: str | None = None, channel: str | None = None) -> list[Row]:
-    return [
-        {
-            "queue": {"name": reader.channel, "vhost": connection.vhost},
-            "consumer_tag": reader.label,
-            "exclusive": reader.exclusive,
-            "arguments": {"x-priority": reader.priority} if reader.priority else {},
-            "channel_details": {"connection_name": _name(connection), "node": node, **_peer(connection)},
-            "messages_unacknowledged": reader.held,
-        }
-        async for node, connection in paced(await _connections(call, vhost))
-        for reader in connection.readers
-        if reader.consumer and channel in (None, reader.channel)
-    ]
+    return [row async for found in paced(await _connections(call, vhost)) for row in _consumer_rows(*found, channel)]
 
 
 @route("GET", "connections", "vhosts/{vhost}/connections")
 async def list_connections(call: ApiRequest, vhost: str | None = None) -> Response:
     rows = [_row(*found) async for found in paced(await _connections(call, vhost))]
-    return await list_rows(call.query, rows, "name", "user", "vhost", "protocol")
+    return await list_rows(call.query, rows, "name", "user_provided_name", "user", "vhost", "protocol")
 
 
 @route("GET", "connections/{name}")
 async def get_connection(call: ApiRequest, name: str) -> Row:
-    return _row(*await _find(call, name))
+    node, connection = await _find(call, name)
+    return _row(node, connection) | {"consumer_details": _consumer_rows(node, connection)}
 
 
 @route("DELETE", "connections/{name}")
 async def close_connection(call: ApiRequest, name: str) -> None:
-    _, connection = await _find(call, name)
+    await _close(call, (await _find(call, name))[1])
+
+
+@route("GET", "connections/username/{user}")
+async def list_connections_of(call: ApiRequest, user: str) -> Response:
+    rows = [_row(node, each) async for node, each in paced(await _connections(call)) if each.user == user]
+    return await list_rows(call.query, rows, "name")
+
+
+@route("DELETE", "connections/username/{user}")
+async def close_connections_of(call: ApiRequest, user: str) -> None:
+    for _, connection in await _connections(call):
+        if connection.user == user:
+            # It may have closed by itself meanwhile.
+            with suppress(NotFound):
+                await _close(call, connection)
+
+
+async def _close(call: ApiRequest, connection: ConnectionReport) -> None:
     reason = call.request.headers.get("x-reason", f"closed by {call.user.name!r} through the HTTP API")
     await call.admin.close_connection(connection.id, reason)
 

@@ -9,7 +9,7 @@ from redmq_server.protocols.rabbitmq import MAX_FILE_BYTES, Report, export_defin
 route = Routes()
 
 
-@route("GET", "definitions", "definitions/{vhost}")
+@route("GET", "definitions", "all-configuration", "definitions/{vhost}")
 async def export(call: ApiRequest, vhost: str | None = None) -> Response:
     parts: list[bytes] = []
     for name, value in (await export_definitions(call.admin, vhost)).items():
@@ -18,7 +18,7 @@ async def export(call: ApiRequest, vhost: str | None = None) -> Response:
     return Response(200, [*parts, b"}"], {"Content-Type": JSON})
 
 
-@route("POST", "definitions", "definitions/{vhost}")
+@route("POST", "definitions", "all-configuration", "definitions/{vhost}")
 async def import_(call: ApiRequest, vhost: str | None = None) -> Report:
     """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
     cache = await call.admin.topology()

@@ -1,14 +1,17 @@
 """Exchanges, and the map that they make with their bindings."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 from redmq_client.protocol.errors import UnknownExchange
 from redmq_server.auth.permissions import DEFAULT_EXCHANGE
 from redmq_server.broker import Catalog
 from redmq_server.model.records import BindingRecord, ExchangeRecord
+from redmq_server.protocols.amqp.declarations import clean_name
 from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
-from redmq_server.protocols.http.listing import Row, list_rows
+from redmq_server.protocols.http.listing import Row, list_items
+from redmq_server.protocols.http.rates import OF_EXCHANGES
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.rabbitmq.entries import ExchangeEntry, convert
 from redmq_server.protocols.rabbitmq.exporting import exchange_fields
@@ -31,33 +34,40 @@ def visible_exchange(catalog: Catalog, name: str) -> ExchangeRecord:
     return catalog.as_seen(record)
 
 
-def _row(catalog: Catalog, record: ExchangeRecord) -> Row:
+async def _row(call: ApiRequest, catalog: Catalog, record: ExchangeRecord) -> Row:
     vhost = catalog.vhost
     policy = vhost.policy(record) if record.name else None
-    return exchange_fields(catalog.as_seen(vhost.exchange(record.name) or record)) | {
+    row = exchange_fields(catalog.as_seen(vhost.exchange(record.name) or record)) | {
         "policy": policy and policy.name,
         "handler": record.handler,
         "alternate": record.alternate,
-        "built_in": record.name in vhost.built_in,
+        "built_in": record.name in vhost.built_in and record.name not in vhost.exchanges,
         "bindings": catalog.binding_count(record.name),
     }
+    if call.wants("message_stats"):
+        rates = await call.rates(counts=True)
+        row["message_stats"] = rates.counts(rates.past.exchanges([(vhost.name, record.name)]), OF_EXCHANGES)
+    return row
 
 
 @route("GET", "exchanges", "exchanges/{vhost}")
 async def list_exchanges(call: ApiRequest, vhost: str | None = None) -> Response:
-    rows = [_row(catalog, record) for catalog in call.catalogs(vhost) async for record in paced(catalog.exchanges())]
-    return await list_rows(call.query, rows, "name")
+    async def rows(some: Sequence[tuple[Catalog, ExchangeRecord]]) -> list[Row]:
+        return [await _row(call, *each) for each in some]
+
+    found = [(catalog, record) for catalog in call.catalogs(vhost) for record in catalog.exchanges()]
+    return await list_items(call.query, found, rows, lambda each: each[1].name, {"name": lambda each: each[1].name})
 
 
 @route("GET", "exchanges/{vhost}/{name}")
 async def get_exchange(call: ApiRequest, vhost: str, name: str) -> Row:
     catalog = call.admin.catalog(vhost)
-    return _row(catalog, visible_exchange(catalog, name))
+    return await _row(call, catalog, visible_exchange(catalog, name))
 
 
 @route("PUT", "exchanges/{vhost}/{name}")
 async def put_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
-    fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(name)}
+    fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(clean_name(name))}
     record = convert(fields, ExchangeEntry).record(vhost)
     async with call.session(vhost) as session:
         existed = session.vhost.exchange(record.name) is not None

@@ -1,12 +1,13 @@
 """Sending, explaining, taking, browsing and replaying messages."""
 
 import asyncio
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from redmq_client.protocol.envelope import Element, Send
 from redmq_client.protocol.errors import RedMQError, Unroutable
+from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import Polling, Progress, Session
 from redmq_server.model.elements import decode_element
 from redmq_server.model.sending import Outcome
@@ -51,28 +52,34 @@ async def send_one(session: Session, send: Send) -> Outcome:
     return (await asyncio.shield(done))[0]
 
 
-async def _read_send(call: ApiRequest, exchange: str) -> Send:
-    limits = call.broker.limits
+async def read_publication(call: ApiRequest) -> dict[str, Any]:
     # Base64 or JSON's escapes make the body longer.
-    fields = await call.fields(2 * limits.max_body_bytes + MAX_BODY_BYTES)
-    return convert(fields, Publication).send(own_name(exchange), call.user.name, limits)
+    return await call.fields(2 * call.broker.limits.max_body_bytes + MAX_BODY_BYTES)
+
+
+def as_send(call: ApiRequest, exchange: str, publication: Publication) -> Send:
+    user = None if may_impersonate(call.user) else call.user.name
+    return publication.send(own_name(exchange), user, call.broker.limits)
 
 
 @route("POST", "exchanges/{vhost}/{name}/publish")
 async def publish(call: ApiRequest, vhost: str, name: str) -> Row:
     async with call.session(vhost) as session:
-        outcome = await send_one(session, await _read_send(call, name))
+        publication = convert(await read_publication(call), Publication)
+        outcome = await send_one(session, as_send(call, name, publication))
+    ignored = {"ignored_properties": names} if (names := publication.unknown_properties()) else {}
     if isinstance(outcome, Unroutable):
-        return {"routed": False, "reason": str(outcome)}
+        return {"routed": False, "reason": str(outcome), **ignored}
     if isinstance(outcome, RedMQError):
-        raise outcome
-    return {"routed": True}
+        with call.missing_is_invalid():
+            raise outcome
+    return {"routed": True, **ignored}
 
 
 @route("POST", "exchanges/{vhost}/{name}/explain")
 async def explain(call: ApiRequest, vhost: str, name: str) -> Explanation:
     async with call.session(vhost) as session:
-        return await session.explain(await _read_send(call, name))
+        return await session.explain(as_send(call, name, convert(await read_publication(call), Publication)))
 
 
 @route("POST", "queues/{vhost}/{name}/get")

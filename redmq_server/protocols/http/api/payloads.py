@@ -9,15 +9,15 @@ from msgspec import Meta, Struct, structs
 from redmq_client.protocol.envelope import Element, Send, decode_headers
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name, join_address
+from redmq_server.model.amqp.fields import decode_table, encode_table
+from redmq_server.model.amqp.properties import join_properties, split_properties
+from redmq_server.model.amqp.replies import AmqpError
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import UNROUTABLE
-from redmq_server.protocols.amqp.codec.fields import decode_table, encode_table
-from redmq_server.protocols.amqp.codec.properties import join_properties, split_properties
-from redmq_server.protocols.amqp.codec.replies import AmqpError
 from redmq_server.protocols.amqp.incoming import read_properties
 from redmq_server.protocols.amqp.outgoing import delivery_properties
 from redmq_server.protocols.http.listing import Row
-from redmq_server.protocols.rabbitmq.entries import Table, checked_table
+from redmq_server.protocols.rabbitmq.entries import Table, checked_table, convert
 
 Octet = Annotated[int, Meta(ge=0, le=255)]
 Encoding = Literal["auto", "base64"]
@@ -26,7 +26,7 @@ Encoding = Literal["auto", "base64"]
 ANY_DEPTH = 1000
 
 
-class Properties(Struct, forbid_unknown_fields=True):
+class Properties(Struct):
     content_type: str | None = None
     content_encoding: str | None = None
     headers: Table = None
@@ -58,16 +58,21 @@ class Publication(Struct):
     routing_key: str
     payload: str = ""
     payload_encoding: Literal["string", "base64"] = "string"
-    properties: Properties | tuple[()] = ()
+    properties: Table = None
 
-    def send(self, exchange: str, user: str, limits: Limits) -> Send:
+    def unknown_properties(self) -> list[str]:
+        """RabbitMQ leaves these out and says nothing. Naming them shows a misspelling, and breaks no script."""
+        return [name for name in self.properties or () if name not in Properties.__struct_fields__]
+
+    def send(self, exchange: str, user: str | None, limits: Limits) -> Send:
+        """`user` is the only `user_id` allowed, if any is."""
         try:
             is_text = self.payload_encoding == "string"
             body = self.payload.encode() if is_text else base64.b64decode("".join(self.payload.split()), validate=True)
         except ValueError:
             raise Invalid("the payload is not base64") from None
         try:
-            meaning = read_properties((self.properties or Properties()).encode(), True, user, None, limits)
+            meaning = read_properties(convert(self.properties or {}, Properties).encode(), True, user, None, limits)
         except AmqpError as error:
             raise Invalid(str(error)) from None
         return Send(exchange, self.routing_key, body, meaning.kind, None, meaning.headers, meaning.extras)

@@ -1,7 +1,8 @@
 """Policies and operator policies, whose paths differ only in their first segment."""
 
+from functools import partial
+
 from redmq_client.protocol.errors import NotFound
-from redmq_server.model.arguments import check_policy_keys
 from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
@@ -39,14 +40,12 @@ async def get_policy(call: ApiRequest, vhost: str, name: str) -> Row:
 @route("PUT", *ONE)
 async def put_policy(call: ApiRequest, vhost: str, name: str) -> Response:
     operator = _is_operator(call)
-    existed = name in (await call.admin.topology()).vhost(vhost).policies_of(operator=operator)
-    call.refuse_if_taken(existed, f"the policy {name!r}")
+    call.admin.policies.require_right(vhost, operator=operator)
     record = (await call.body(OperatorPolicyEntry if operator else PolicyEntry, name=name)).record(vhost)
-    check_policy_keys(record.definition, operator=operator)
-    await call.admin.put_policy(record)
-    return stored(existed)
+    refuse = partial(call.refuse_if_taken, True, f"the policy {name!r}")
+    return stored(await call.admin.policies.put(record, on_existing=refuse))
 
 
 @route("DELETE", *ONE)
 async def delete_policy(call: ApiRequest, vhost: str, name: str) -> None:
-    await call.admin.delete_policy(vhost, name, operator=_is_operator(call))
+    await call.admin.policies.delete(vhost, name, operator=_is_operator(call))

@@ -1,23 +1,17 @@
-"""Prometheus metrics for the whole group. No label takes its values from a key, an address or a connection."""
+"""RedMQ's own metrics. No label takes its values from a key, an address or a connection."""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, get_args
 
-from redmq_client.protocol.errors import Unavailable
 from redmq_server.broker import ChannelStatus
 from redmq_server.model.options import FAILED
 from redmq_server.model.reports import NodeReport
 from redmq_server.model.stats import Alarm
 from redmq_server.protocols.http.api_request import ApiRequest
-from redmq_server.protocols.http.http import Response
-from redmq_server.protocols.http.readiness import REDIS_AWAY, cause
-from redmq_server.protocols.http.survey import totals
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
+from redmq_server.protocols.http.metrics.families import Family, Kind, Samples
+from redmq_server.protocols.http.survey import Surveyed, in_flight_ages, totals
 
 MAX_CHANNELS = 200
 
@@ -31,6 +25,7 @@ COUNTERS = {
     "acked": ("messages_acked", "Deliveries that were acked."),
     "returned": ("messages_returned", "Deliveries that were retried or requeued."),
     "rejected": ("messages_rejected", "Deliveries that were rejected."),
+    "timed_out": ("messages_timed_out", "Deliveries that were taken back because their deadline passed."),
     "dead_lettered": ("messages_dead_lettered", "Messages that became dead letters."),
     "dropped": ("messages_dropped", "Messages that were discarded, as a channel's options asked."),
     "failed": ("messages_failed", "Sends that failed and were kept in redmq.failed."),
@@ -50,6 +45,10 @@ CHANNEL_GAUGES = {
     "delayed": ("delayed_messages", "Messages that wait for a delay or a retry."),
     "outbox": ("outbox_messages", "Dead letters that have not reached their new address yet."),
     "age": ("oldest_message_seconds", "How long the oldest ready message has waited."),
+    "archived": ("archived_messages", "Ready messages that are in the archive."),
+    "groups": ("groups", "Groups that have a message."),
+    "blocked": ("behind_group_messages", "Ready messages that wait behind another of their group."),
+    "paused": ("paused", "Whether its deliveries are paused."),
     "consumers": ("readers", "Readers of the channel."),
 }
 # By the key of `totals`.
@@ -57,22 +56,16 @@ VHOST_GAUGES = {
     "messages_ready": ("ready_messages", "Messages that wait for a reader."),
     "messages_unacknowledged": ("in_flight_messages", "Messages that readers hold."),
     "messages_delayed": ("delayed_messages", "Messages that wait for a delay or a retry."),
+    "messages_archived": ("archived_messages", "Ready messages that are in the archive."),
     "messages_dead": ("dead_messages", "Messages that wait in dead-letter channels."),
     "messages_unroutable": ("unroutable_messages", "Messages that are kept in redmq.unroutable."),
 }
 
 
-class Family(NamedTuple):
-    kind: str
-    name: str
-    about: str
-    samples: list[tuple[dict[str, str], float]]
-
-
-def _of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
+def of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
     """Counters stay apart by broker, since a sum would fall, and so look reset, whenever one left."""
 
-    def each(kind: str, name: str, about: str, values: list[Any]) -> Family:
+    def each(kind: Kind, name: str, about: str, values: list[Any]) -> Family:
         return Family(kind, name, about, [({"broker": r.id}, value) for r, value in zip(reports, values, strict=True)])
 
     yield Family("gauge", "brokers", "Brokers that answered.", [({}, len(reports))])
@@ -99,7 +92,11 @@ def _of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
         yield Family("gauge", "disk_headroom_bytes", "Room on disk before sends are refused.", [({}, min(room))])
 
 
-def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
+async def of_channels(call: ApiRequest, surveyed: Surveyed, reports: list[NodeReport]) -> list[Family]:
+    return list(_of_channels({catalog.vhost.name: statuses for catalog, statuses in surveyed}, reports))
+
+
+def _of_channels(by_vhost: dict[str, list[ChannelStatus]], reports: list[NodeReport]) -> Iterator[Family]:
     counts = [({"vhost": vhost}, float(len(statuses))) for vhost, statuses in by_vhost.items()]
     yield Family("gauge", "channels", "Channels in the virtual host.", counts)
     sums = {vhost: totals(statuses) for vhost, statuses in by_vhost.items()}
@@ -113,40 +110,18 @@ def _of_channels(by_vhost: dict[str, list[ChannelStatus]]) -> Iterator[Family]:
     lasting = (status for statuses in by_vhost.values() for status in statuses if not status.record.owner)
     deepest = heapq.nlargest(MAX_CHANNELS, lasting, key=_depth)
     for field, (name, about) in CHANNEL_GAUGES.items():
-        samples = [({"vhost": s.record.vhost, "channel": s.record.name}, getattr(s.stats, field) or 0) for s in deepest]
+        samples = [(_labels(status), getattr(status.stats, field) or 0) for status in deepest]
         yield Family("gauge", f"channel_{name}", about, samples)
+    ages, about = in_flight_ages(reports), "How long a reader has held its oldest unsettled message."
+    oldest: Samples = [({"vhost": vhost}, max(ages.get(vhost, {}).values(), default=0)) for vhost in by_vhost]
+    yield Family("gauge", "oldest_in_flight_seconds", about, oldest)
+    oldest = [(_labels(status), ages.get(status.record.vhost, {}).get(status.record.name, 0)) for status in deepest]
+    yield Family("gauge", "channel_oldest_in_flight_seconds", about, oldest)
+
+
+def _labels(status: ChannelStatus) -> dict[str, str]:
+    return {"vhost": status.record.vhost, "channel": status.record.name}
 
 
 def _depth(status: ChannelStatus) -> int:
     return status.stats.ready + status.stats.in_flight + status.stats.delayed + status.stats.outbox
-
-
-class Collector:
-    def __init__(self, families: list[Family]) -> None:
-        self._families = families
-
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client import Metric
-
-        for kind, name, about, samples in self._families:
-            metric = Metric(f"redmq_{name}", about, kind)
-            for labels, value in samples:
-                metric.add_sample(metric.name + ("_total" if kind == "counter" else ""), labels, value)
-            yield metric
-
-
-async def metrics(call: ApiRequest) -> Response:
-    """With Redis away it still answers, without the figures that only Redis has."""
-    from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-
-    families = list(_of_brokers(await call.admin.reports()))
-    answers = False
-    with suppress(Unavailable):
-        if cause(call.broker) != REDIS_AWAY:
-            families += _of_channels({each.vhost.name: await call.survey.channels(each) for each in call.catalogs()})
-            answers = True
-    families += [
-        Family("gauge", "ready", "Whether this broker passes /readyz.", [({}, answers and not call.broker.not_ready)]),
-        Family("gauge", "redis_up", "Whether Redis answers this broker.", [({}, answers)]),
-    ]
-    return Response(200, [generate_latest(Collector(families))], {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

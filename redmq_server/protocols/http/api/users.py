@@ -1,0 +1,82 @@
+"""Users."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from redmq_server.model.records import UserRecord
+from redmq_server.protocols.http.api_request import ApiRequest
+from redmq_server.protocols.http.http import Response, json_response
+from redmq_server.protocols.http.listing import Row, list_rows
+from redmq_server.protocols.http.routes import Routes
+from redmq_server.protocols.rabbitmq.entries import UserEntry
+from redmq_server.protocols.rabbitmq.exporting import user_fields
+
+route = Routes()
+
+
+class Names(Struct):
+    users: list[str]
+
+
+@route("GET", "whoami")
+async def whoami(call: ApiRequest) -> Row:
+    return {"name": call.user.name, "tags": call.user.tags}
+
+
+@route("GET", "users")
+async def list_users(call: ApiRequest) -> Response:
+    cache = await call.admin.topology()
+    return await list_rows(call.query, [user_fields(user, cache) for user in cache.users.values()], "name")
+
+
+@route("GET", "users/without-permissions")
+async def list_users_with_no_grant(call: ApiRequest) -> Response:
+    cache = await call.admin.topology()
+    names = cache.users.keys() - {name for vhost in cache.vhosts.values() for name in vhost.grants}
+    return await list_rows(call.query, [user_fields(cache.users[name], cache) for name in names], "name")
+
+
+@route("GET", "users/{name}")
+async def get_user(call: ApiRequest, name: str) -> Row:
+    cache = await call.admin.topology()
+    return user_fields(cache.user(name), cache)
+
+
+@route("PUT", "users/{name}")
+async def put_user(call: ApiRequest, name: str) -> Response:
+    """As in RabbitMQ, a user who is given no password is left with none. Tags that are left out stay as they are."""
+    call.admin.require_administrator()
+    entry = await call.body(UserEntry, name=name)
+    given, close = entry.record(""), call.flag("close_connections")
+    if entry.password:
+        given = replace(given, password_hash=await call.admin.users.hash_password(entry.password), hashing="argon2")
+
+    def decide(old: UserRecord | None) -> UserRecord:
+        if old is None:
+            return given
+        call.refuse_if_taken(True, f"the user {name!r}")
+        password = old if entry.redmq.keep_password and not given.password_hash else given
+        tags = old.tags if entry.tags is None else given.tags
+        imported = old.imported if entry.redmq.native is None else given.imported
+        return UserRecord(name, password.password_hash, password.hashing, tags, imported)
+
+    if not await call.admin.users.put(name, decide):
+        return Response(201)
+    count = await call.admin.users.find_old_logins(name, close=close)
+    if "close_connections" in call.query:
+        return json_response({"connections": count, "closed": close})
+    return Response(204, (), {"X-Old-Password-Connections": str(count)})
+
+
+@route("DELETE", "users/{name}")
+async def delete_user(call: ApiRequest, name: str) -> None:
+    await call.admin.users.delete(name)
+
+
+@route("POST", "users/bulk-delete")
+async def delete_users(call: ApiRequest) -> None:
+    cache = await call.admin.topology()
+    names = dict.fromkeys((await call.body(Names)).users)
+    with call.missing_is_invalid():
+        for user in [cache.user(name) for name in names]:
+            await call.admin.users.delete(user.name)
