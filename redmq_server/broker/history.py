@@ -134,7 +134,7 @@ class History:
             log.debug("A sample of rates was not stored: %s", error)
 
     def _take_busy_channels(self) -> list[ChannelRecord]:
-        queues, results = list(self._queues), self._results
+        queues, results = self._queues.of_any_kind(), self._results
         busy = [queue for queue in queues if results.get(queue) is not queue.state.last]
         if len(busy) > MAX_CHANNELS:
             busy = random.sample(busy, MAX_CHANNELS)
