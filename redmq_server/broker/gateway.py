@@ -5,6 +5,7 @@ from typing import Protocol
 
 from redmq_client.protocol.errors import LimitReached
 from redmq_server.broker.admin import Admin
+from redmq_server.broker.history import History
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.reloading import Reloader
 from redmq_server.broker.session import Session
@@ -37,6 +38,7 @@ class Gateway(Protocol):
     reloader: Reloader
     # For what a front end must ask of its like on another broker.
     rpc: Rpc
+    history: History
     tasks: Tasks
     # For timeouts on sockets.
     clock: Clock
@@ -55,6 +57,10 @@ class Gateway(Protocol):
 
     def now(self) -> int:
         """Milliseconds since 1970 on Redis's clock, which the times in elements are on."""
+
+    @property
+    def hosts(self) -> Mapping[str, str]:
+        """The host of each broker in the group, by its id."""
 
     def admit(self) -> Ticket:
         """Raises `LimitReached` if there is no place for another connection."""
