@@ -140,7 +140,7 @@ class Broker:
         self.history = History(link, node, cache, queues, counters, lease, rpc, timeout, redis_clock, tasks, beat)
         Holdings(sessions, rpc)
         self.reloader = Reloader(node, self.routers, cache, rpc, lease, tasks)
-        reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock)
+        reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock, self._tickets)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
             link, node, topology, queues, deleter, lease, sessions.__contains__, listeners.has_tap, message_clock
