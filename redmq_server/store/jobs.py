@@ -35,7 +35,8 @@ async def peek_delayed(link: Link, tag: bytes, start: int, count: int) -> list[D
 
 async def peek_groups(link: Link, tag: bytes, count: int) -> list[HeldUpGroup]:
     call = ScriptCall(_PEEK_GROUPS, keys.channel_keys(tag), [b"%d" % min(count, PAGE_MESSAGES)])
-    return [
+    groups = [
         HeldUpGroup(name.decode(errors="replace"), blocked, age / 1000, bool(in_flight))
         for name, blocked, age, in_flight in await run_one(link, call, lane="browse")
     ]
+    return sorted(groups, key=lambda group: -group.age)

@@ -21,7 +21,9 @@ async def advance(broker: Broker, clock: AdjustableClock, seconds: float) -> Non
         results = await _settle(broker)
         if seconds <= 0:
             return
-        step = min([seconds, *((result.due + 1) / 1000 for result in results if result.due is not None)])
+        dues = [result.due / 1000 for result in results if result.due is not None]
+        dues += [max(0, reader.next_deadline) for queue in broker.queues for reader in queue.line.members.values()]
+        step = min([seconds, *(due + 0.001 for due in dues)])
         clock.advance(step)
         seconds -= step
 

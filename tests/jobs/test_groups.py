@@ -7,7 +7,7 @@ import pytest
 
 from redmq_client import Client, Full, Invalid
 from tests.jobs.helpers import drain, figures, keys_of, receive_all, send_groups
-from tests.support.channels import listed, wait_for_messages, waiting
+from tests.support.channels import listed, take, wait_for_messages, waiting
 from tests.support.wait import wait_until
 
 
@@ -60,6 +60,16 @@ def test_a_deep_group_is_not_in_the_way_of_a_later_one(client, name):
     channel.send_many(((n, name) for n in range(20_000)), group="deep")
     send_groups(channel, "late")
     assert list(receive_all(channel)) == [0, "late"]
+
+
+def test_acks_that_free_more_bytes_than_one_commit_may_move_free_every_group(client, name):
+    channel = client.channel(name)
+    send_groups(channel, *(f"{group}1" for group in "abcdef"))
+    channel.send_many((bytes(3 * 2**20), name, {"group": group}) for group in "abcdef")
+    for message in receive_all(channel).values():
+        message.ack()
+    wait_until(lambda: figures(client, name, "ready", "blocked") == (6, 0))
+    assert [message.group for message in take(channel, 6)] == list("abcdef")
 
 
 def test_a_dead_letter_frees_its_group_and_a_replay_joins_it_at_the_back(client, name):

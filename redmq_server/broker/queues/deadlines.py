@@ -28,7 +28,8 @@ class Deadlines:
         self._runs: list[tuple[int, float]] = []
         self._extended: dict[int, float] = {}
         self._timer: Timer | None = None
-        self._timer_due = math.inf
+        # When the timer is due.
+        self.next_check = math.inf
         self.timeout: float | None = None
         # The application has been given every tag up to this.
         self.started = 0
@@ -80,15 +81,15 @@ class Deadlines:
         self._extended = {tag: self._extended[tag] for tag in self._unacked.among(self._extended)}
 
     def _arm(self, due: float) -> None:
-        if due < self._timer_due:
+        if due < self.next_check:
             self._disarm()
-            self._timer_due = due
+            self.next_check = due
             self._timer = self._clock.call_later(max(0, due - self._clock.monotonic()), self._check)
 
     def _disarm(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer, self._timer_due = None, math.inf
+        self._timer, self.next_check = None, math.inf
 
     def _check(self) -> None:
         assert self.timeout is not None

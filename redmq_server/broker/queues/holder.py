@@ -156,6 +156,11 @@ class Holder:
 
     # What follows is for the broker, not for front ends.
 
+    @property
+    def next_deadline(self) -> float:
+        """No deadline of its passes in fewer seconds than this."""
+        return self._deadlines.next_check - self._channel.clock.monotonic()
+
     def unsettled(self, limit: int, older_than: float = -1) -> list[Unsettled]:
         """The oldest messages that Redis has as held by it, once the commit in flight is done."""
         now, deadlines, unacked = self._channel.clock.monotonic(), self._deadlines, self._unacked

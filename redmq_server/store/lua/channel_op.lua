@@ -124,8 +124,8 @@ return function(op, commit)
 
   channel.options, channel.result = options, {stale = commit.stale, fresh = state.generation == 0 or nil}
   channel.present, channel.dispatched_bytes, channel.satisfied, channel.accepted = {}, 0, 0, 0
-  -- Its broker did not know that the channel needs its extra keys. What could touch them waits for the next op.
-  if not op.wide and (state.groups > 0 or state.indexed ~= 0) then
+  -- Its broker did not know that the channel may need its extra keys. What could touch them waits for the next op.
+  if not op.wide and state.groups + state.delayed > 0 then
     channel.lacks_keys, channel.result.lacks_keys, channel.result.again = true, true, true
   end
   -- A later channel of the same name is not closed by what an earlier one left behind.

@@ -12,6 +12,8 @@ local ready = require('ready')
 local groups = {}
 
 local call_all, group_of = channels.call_all, element.group
+-- A field of `blocked` that is no message's, since theirs start with a number.
+local LEFT_OVER = 'freed'
 
 -- The range of each of these groups, by name, or false for one that has no message.
 local function read_ranges(channel, names)
@@ -78,24 +80,54 @@ local function orphans(channel)
   return redis.call('HRANDFIELD', channel.groups, channels.BATCH)
 end
 
--- Make ready the next message of each group whose first has gone. It goes to the back, so that groups take turns.
-function groups.move_on(channel)
-  local names, state, ttl = distinct(channel.freed or orphans(channel)), channel.state, channel.options.ttl
+-- The groups whose first message has gone, those that the last op left over first.
+local function take_freed(channel)
+  local state, names = channel.state, channel.freed
+  if state.left_over ~= 0 then
+    names = cjson.decode(redis.call('HGET', channel.blocked, LEFT_OVER))
+    for _, name in ipairs(channel.freed or {}) do names[#names + 1] = name end
+    redis.call('HDEL', channel.blocked, LEFT_OVER)
+  end
+  channel.freed, state.left_over = nil, nil
+  return distinct(names or orphans(channel))
+end
+
+-- Returns how many messages became ready, and their bytes.
+local function move_batch_on(channel, names)
   local ranges, going_on, ended, records = read_ranges(channel, names), {}, {}, {}
-  channel.freed = nil
+  local ttl, bytes = channel.options.ttl, 0
   for _, name in ipairs(names) do
     local range = ranges[name]
-    if range then table.insert(range.first < range.after and going_on or ended, name) end
+    local outcome = range and (range.first < range.after and going_on or ended)
+    if outcome then outcome[#outcome + 1] = name end
   end
   call_all('HDEL', channel.groups, ended)
-  state.groups = state.groups - #ended
+  channel.state.groups = channel.state.groups - #ended
   for i, item in ipairs(blocked.take_first(channel, going_on, ranges)) do
     -- The channel's TTL looks only at the front, and this message is older than those ahead of it.
     ready.add(channel, ttl and element.within_ttl(item, ttl) or item)
-    records[2 * i - 1], records[2 * i] = going_on[i], blocked.record(ranges[going_on[i]])
+    records[2 * i - 1], records[2 * i], bytes = going_on[i], blocked.record(ranges[going_on[i]]), bytes + #item
   end
   call_all('HSET', channel.groups, records)
-  return #going_on
+  return #going_on, bytes
+end
+
+-- Make ready the next message of each group whose first has gone, and return how many. They go to the back, so that
+-- groups take turns.
+function groups.move_on(channel)
+  local names, state, done, moved, budget = take_freed(channel), channel.state, 0, 0, channels.BATCH_BYTES
+  while done < math.min(#names, 5 * channels.BATCH) and budget > 0 do
+    local last = math.min(#names, done + math.min(channels.BATCH, math.ceil(budget / (state.largest_blocked + 1))))
+    local count, bytes = move_batch_on(channel, {unpack(names, done + 1, last)})
+    done, moved, budget = last, moved + count, budget - bytes
+  end
+  if done < #names then
+    local rest = {}
+    for i = done + 1, #names do rest[i - done] = names[i] end
+    redis.call('HSET', channel.blocked, LEFT_OVER, cjson.encode(rest))
+    state.left_over, channel.result.again = true, true
+  end
+  return moved
 end
 
 -- The groups that readers are working on stay, so that a later message still waits for them.
@@ -104,7 +136,7 @@ function groups.purge(channel)
   redis.call('UNLINK', channel.groups, channel.blocked, channel.blocked_order, channel.blocked_expiry)
   state.groups, state.blocked, state.blocked_bytes, state.expiring = redis.call('HLEN', channel.working), 0, 0, 0
   if state.groups > 0 then redis.call('COPY', channel.working, channel.groups) end
-  channel.freed = nil
+  channel.freed, state.left_over, state.largest_blocked = nil, nil, nil
 end
 
 return groups
