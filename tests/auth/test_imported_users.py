@@ -86,8 +86,9 @@ def test_an_imported_consumer_only_consumes_even_after_an_export_and_import(owne
 def test_a_native_user_keeps_its_rights_through_an_export_and_import(owner, add_user, name):
     sender = add_user(write="^jobs$")
     exported = owner.export_definitions()
-    # As an export was before it said where users came from.
-    del next(user for user in exported["users"] if user["name"] == name)["redmq"]
+    # As the first release wrote it, with no word of where a user came from.
+    [user] = [user for user in exported["users"] if user["name"] == name]
+    user |= {"password_hash": user.pop("redmq")["password_hash"], "hashing_algorithm": "argon2"}
     owner.delete_user(name)
     owner.import_definitions(json.dumps(exported).encode())
     doors.native(sender, lambda client: client.send("x", "jobs"))

@@ -33,7 +33,7 @@ from redmq_server.topology.sync import RECORDS_PER_WRITE, Topology
 from redmq_server.topology.validation import check_record
 from redmq_server.topology.vhost import Vhost
 
-_UNUSED_HANDLER = {"calls": 0, "errors": 0, "seconds": 0.0, "last_error": None}
+_UNUSED_HANDLER = {"calls": 0, "errors": 0, "seconds": 0.0, "last_error": None, "last_error_time": None, "rejected": 0}
 
 
 class Admin:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from redmq_server.broker import Session
+from redmq_server.clock import Clock
 from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import Command
@@ -43,6 +44,7 @@ class Channel:
         self,
         number: int,
         session: Session,
+        clock: Clock,
         output: Output,
         flow: Flow,
         budget: TransactionBudget,
@@ -50,6 +52,7 @@ class Channel:
         events: ChannelEvents,
     ) -> None:
         self._session = session
+        self._clock = clock
         self._output = output
         self._flow = flow
         self._budget = budget
@@ -180,7 +183,9 @@ class Channel:
         self._session.admit_channel()
         number, session, output, deliveries = self.number, self._session, self._output, Deliveries()
         publisher = Publisher(number, session, output, self._budget, self._fail)
-        consumers = Consumers(number, session, output, deliveries, publisher, self._fail, self._when_answered)
+        consumers = Consumers(
+            number, session, self._clock, output, deliveries, publisher, self._fail, self._when_answered
+        )
         self._open = Operations(number, session, output, publisher, deliveries, consumers)
         self._output.send(self.number, "channel.open-ok")
 

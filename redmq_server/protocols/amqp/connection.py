@@ -179,7 +179,14 @@ class Connection(BaseConnection):
             return None
         if number not in self._channels:
             self._channels[number] = Channel(
-                number, self._session, self._output, self._flow, self._budget, self._waiting, self._events
+                number,
+                self._session,
+                self._broker.clock,
+                self._output,
+                self._flow,
+                self._budget,
+                self._waiting,
+                self._events,
             )
         return self._channels[number]
 

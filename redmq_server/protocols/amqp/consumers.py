@@ -1,26 +1,29 @@
 """A channel's ways to receive: consumers with their prefetch, and `basic.get`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from redmq_client.protocol.errors import DeadlinePassed, DeliveryLost, Invalid, NotFound, RedMQError
 from redmq_server.broker import Credit, Reader, Session
+from redmq_server.clock import Clock
 from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.arguments import channel_options
 from redmq_server.model.elements import decode_element
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Declared
 from redmq_server.protocols.amqp.codec.frames import method_frame
-from redmq_server.protocols.amqp.declarations import MAX_COUNT, new_name
+from redmq_server.protocols.amqp.declarations import MAX_COUNT, is_stream_queue, new_name
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.incoming import REPLY_TO
 from redmq_server.protocols.amqp.outgoing import delivery_properties
 from redmq_server.protocols.amqp.output import Output, State
-from redmq_server.protocols.amqp.prefetch import Uncounted
 from redmq_server.protocols.amqp.publisher import Publisher
 from redmq_server.protocols.amqp.queue_reader import QueueReader
+from redmq_server.protocols.amqp.stream_consumer import OFFSET, StreamConsumer, check_stream_consumer, stream_start
 
 # How many queues keep their reader from one `basic.get` to the next.
 KEPT_GETTERS = 64
+
+R = TypeVar("R", bound=QueueReader)
 
 
 class Consumers:
@@ -30,6 +33,7 @@ class Consumers:
         self,
         number: int,
         session: Session,
+        clock: Clock,
         output: Output,
         deliveries: Deliveries,
         publisher: Publisher,
@@ -38,6 +42,7 @@ class Consumers:
     ) -> None:
         self._number = number
         self._session = session
+        self._clock = clock
         self._output = output
         self._deliveries = deliveries
         self._publisher = publisher
@@ -91,18 +96,24 @@ class Consumers:
         no_wait: bool,
         arguments: dict[str, Any],
     ) -> None:
-        tag, priority = consumer_tag or new_name("amq.ctag-"), _priority(arguments)
+        tag, priority, timeout = consumer_tag or new_name("amq.ctag-"), _priority(arguments), _timeout(arguments)
         if tag in self._by_tag:
             raise AmqpError(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
-        timeout = _timeout(arguments)
         if is_direct := queue == REPLY_TO:
             queue = await self._declare_reply_queue(no_ack)
-        receiver = self._new_reader(tag, no_ack)
-        shared = self._share_of(receiver)
-        reader = await self._open(receiver, queue, priority=priority, exclusive=exclusive, shared=shared, label=tag)
-        reader.starts = "in_turn"
-        if timeout:
-            reader.limit_time(timeout)
+        receiver: QueueReader
+        if await is_stream_queue(self._session, queue):
+            check_stream_consumer(queue, self._prefetch, self._shared_prefetch, no_ack)
+            receiver = await self._open_stream(queue, tag, arguments)
+        else:
+            if OFFSET in arguments and queue in self._session.vhost.channels:
+                raise Invalid(f"invalid arg '{OFFSET}': queue '{queue}' is not a stream")
+            receiver = self._new_reader(QueueReader, tag, no_ack)
+            reader = await self._open(receiver, queue, priority=priority, exclusive=exclusive, label=tag)
+            reader.starts = "in_turn"
+            if timeout:
+                reader.limit_time(timeout)
+        receiver.share(self._shared)
         self._by_tag[tag] = receiver
         if is_direct:
             self._publisher.reply_queue = queue
@@ -150,7 +161,7 @@ class Consumers:
             self._deliveries.add(receiver, reader_tag, 1, no_ack)
 
     def _settled(self, receiver: QueueReader, count: int) -> None:
-        if self._shared and receiver.limited:
+        if self._shared and receiver.counted:
             self._shared.grant(count)
         if receiver.retired:
             self._retire(receiver)
@@ -180,12 +191,14 @@ class Consumers:
         for receiver in list(self._receivers):
             await receiver.reader.close()
 
-    def _new_reader(self, tag: str | None = None, no_ack: bool = False) -> QueueReader:
-        return QueueReader(self._number, self._output, self._deliveries, self._settled, self._ended, tag, no_ack)
+    def _new_reader(self, kind: type[R], tag: str | None = None, no_ack: bool = False) -> R:
+        return kind(self._number, self._output, self._deliveries, self._settled, self._ended, tag, no_ack)
 
     async def _getter(self, queue: str) -> QueueReader:
         if (receiver := self._getters.pop(queue, None)) is None:
-            receiver = self._new_reader()
+            if await is_stream_queue(self._session, queue):
+                raise AmqpError(Reply.NOT_IMPLEMENTED, f"basic.get not supported by stream '{queue}'")
+            receiver = self._new_reader(QueueReader)
             await self._open(receiver, queue, consumer=False)
         self._getters[queue] = receiver
         if len(self._getters) > KEPT_GETTERS:
@@ -197,6 +210,13 @@ class Consumers:
         reader.revoked.connect(lambda _, error: self._revoked(reader, error))
         self._add(receiver)
         return reader
+
+    async def _open_stream(self, stream: str, tag: str, arguments: dict[str, Any]) -> StreamConsumer:
+        start, receiver = stream_start(arguments, self._clock.time()), self._new_reader(StreamConsumer, tag)
+        receiver.first_offset = start if isinstance(start, int) else 0
+        receiver.reader = await self._session.read_stream(stream, receiver, start, lenient=True, label=tag)
+        self._add(receiver)
+        return receiver
 
     def _add(self, receiver: QueueReader) -> None:
         if receiver.error:
@@ -227,16 +247,13 @@ class Consumers:
         else:
             self._shared = shared = Credit() if count else None
             for receiver in self._by_tag.values():
-                receiver.reader.share(self._share_of(receiver))
+                receiver.share(shared)
             if shared:
                 # What a commit in flight is bringing must be counted among what is held.
                 for receiver in self._limited():
                     await receiver.flush()
-                shared.grant(count - sum(receiver.held for receiver in self._receivers if receiver.limited))
+                shared.grant(count - sum(receiver.held for receiver in self._receivers if receiver.counted))
         self._shared_prefetch = count
-
-    def _share_of(self, receiver: QueueReader) -> Credit | None:
-        return self._shared if receiver.limited or self._shared is None else Uncounted(self._shared)
 
     def _limited(self) -> list[QueueReader]:
         return [receiver for receiver in self._by_tag.values() if receiver.limited]
@@ -263,8 +280,6 @@ def _timeout(arguments: dict[str, Any]) -> float | None:
 
 
 def _priority(arguments: dict[str, Any]) -> int:
-    if "x-stream-offset" in arguments:
-        raise Invalid("invalid arg 'x-stream-offset': RedMQ has no streams")
     priority = arguments.get("x-priority", 0)
     if type(priority) is not int:
         raise Invalid(f"invalid arg 'x-priority': expected a whole number, not {priority!r:.60}")

@@ -5,9 +5,10 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from redmq_client.protocol.errors import AccessDenied, Invalid, NotFound
+from redmq_client.protocol.errors import AccessDenied, Invalid, Locked, NotFound
 from redmq_server.broker import Session
-from redmq_server.model.arguments import exchange_record, queue_type
+from redmq_server.model.amqp.replies import AmqpError, Reply
+from redmq_server.model.arguments import exchange_record, is_stream, queue_type
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, BindingRecord, Declared
 from redmq_server.protocols.amqp.incoming import REPLY_TO
 from redmq_server.topology.queue_types import with_default_type
@@ -115,7 +116,18 @@ async def unbind_queue(session: Session, queue: str, exchange: str, routing_key:
     return {}
 
 
+async def is_stream_queue(session: Session, queue: str) -> bool:
+    if queue not in session.vhost.channels:
+        # Another broker may have declared it a moment ago. If not, the method that follows says what is wrong.
+        with contextlib.suppress(NotFound, Locked, Invalid):
+            await session.declare_channel(queue, passive=True, openly=True)
+    record = session.vhost.channels.get(queue)
+    return record is not None and is_stream(record)
+
+
 async def purge_queue(session: Session, queue: str) -> Fields:
+    if await is_stream_queue(session, queue):
+        raise AmqpError(Reply.NOT_IMPLEMENTED, f"queue.purge not supported by stream '{queue}'")
     return {"message_count": min(await session.purge(queue), MAX_COUNT)}
 
 

@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Callable
 
 from redmq_client.protocol.errors import NotFound, RedMQError
-from redmq_server.broker import Reader
+from redmq_server.broker import Credit, Reader, StreamReader
 from redmq_server.model.elements import decode_element
 from redmq_server.protocols.amqp.codec.traffic import DeliveryEncoder
 from redmq_server.protocols.amqp.deliveries import Deliveries, Disposition
 from redmq_server.protocols.amqp.outgoing import delivery_properties
 from redmq_server.protocols.amqp.output import Output, State
+from redmq_server.protocols.amqp.prefetch import Uncounted
 
 
 class QueueReader:
@@ -30,17 +31,24 @@ class QueueReader:
         self._on_settled = on_settled
         self._on_ended = on_ended
         self._encode = DeliveryEncoder(number, tag or "", output.frame_max).encode
-        self.reader: Reader
+        self.reader: Reader | StreamReader
         self.tag = tag
         self.no_ack = no_ack
         # Whether prefetch limits apply to it.
         self.limited = tag is not None and not no_ack
+        # Whether what it holds counts against the global one.
+        self.counted = self.limited
         # How many messages it may hold: now, and when it started.
         self.window = self.first_window = 0
         self.held = 0
         # It takes no more, and goes once what it holds is settled.
         self.retired = False
         self.error: RedMQError | None = None
+
+    def share(self, shared: Credit | None) -> None:
+        """Come under the channel's global prefetch, or with None, leave it."""
+        assert isinstance(self.reader, Reader)
+        self.reader.share(shared if self.limited or shared is None else Uncounted(shared))
 
     def set_window(self, window: int) -> None:
         self.reader.grant(window - self.window)

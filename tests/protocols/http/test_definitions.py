@@ -53,8 +53,8 @@ def test_a_real_export_routes_as_it_did(moved):
     shop.publish("documents", "", headers={"format": "pdf", "version": 2})
     for _ in range(3):
         shop.publish("amq.default", "capped.bücher")
-    expected = {"orders.paid": 1, "audit": 1, "unrouted": 2, "documents.pdf": 1, "capped.bücher": 2, "orders.failed": 1}
-    expected["history"] = 2
+    expected = {"orders.paid": 1, "audit": 1, "unrouted": 1, "documents.pdf": 1, "capped.bücher": 2, "orders.failed": 1}
+    expected |= {"history": 2}
     wait_until(lambda: {q["name"]: q["messages"] for q in shop.get("queues/~") if q["messages"]} == expected)
 
 
