@@ -1,7 +1,7 @@
 """One user's way to all that is beyond a virtual host."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 from redmq_client.protocol.errors import AccessDenied, NotFound
 from redmq_server.auth.logins import Logins
@@ -21,8 +21,6 @@ from redmq_server.broker.sessions import Sessions
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import (
     ExchangeRecord,
-    GrantRecord,
-    PolicyRecord,
     Record,
     UserRecord,
 )
@@ -127,47 +125,6 @@ class Admin:
                 await self._sessions.disconnect(report.id, connection, reason[:200])
                 return
         raise NotFound(f"no connection {connection!r}")
-
-    # Until the front ends have moved to the parts above.
-
-    async def add_user(self, name: str, password: str, tags: Sequence[str] = ()) -> None:
-        await self.users.add(name, password, tags)
-
-    async def set_password(self, name: str, password: str) -> None:
-        await self.users.set_password(name, password)
-
-    async def hash_password(self, password: str) -> str:
-        return await self.users.hash_password(password)
-
-    async def find_old_logins(self, name: str, *, close: bool, spare: str = "") -> int:
-        return await self.users.find_old_logins(name, close=close, spare=spare)
-
-    async def put_user(self, name: str, decide: Callable[[UserRecord | None], UserRecord]) -> None:
-        await self.users.put(name, decide)
-
-    async def remove(self, find: Callable[[TopologyCache], Iterable[Record]], what: str) -> None:
-        await self._editor.remove(lambda: find(self._cache), what)
-
-    async def delete_user(self, name: str) -> None:
-        await self.users.delete(name)
-
-    async def grant(self, record: GrantRecord) -> None:
-        await self.grants.put(record)
-
-    async def revoke(self, vhost: str, user: str) -> None:
-        await self.grants.revoke(vhost, user)
-
-    async def add_vhost(self, name: str, description: str = "") -> None:
-        await self.virtual_hosts.put(name, description=description or None)
-
-    async def delete_vhost(self, name: str) -> None:
-        await self.virtual_hosts.delete(name)
-
-    async def put_policy(self, record: PolicyRecord) -> None:
-        await self.policies.put(record)
-
-    async def delete_policy(self, vhost: str, name: str, *, operator: bool = False) -> None:
-        await self.policies.delete(vhost, name, operator=operator)
 
     def check(self, record: Record, source: ExchangeRecord | None = None) -> None:
         """Raise if `record` is malformed. For a binding, `source` is its exchange, which need not exist yet."""

@@ -209,18 +209,25 @@ class UserLimitEntry(Entry, kw_only=True):
         return limit_record("user", self.user, self.name, self.value)
 
 
+class PolicyExtras(Struct, frozen=True, gc=False):
+    # The keys that RabbitMQ would refuse.
+    definition: dict[str, Any] = {}
+
+
 class PolicyEntry(Entry, kw_only=True):
     name: str
     pattern: str
     definition: dict[str, Any]
     apply_to: str = field(default="all", name="apply-to")
     priority: int = 0
+    redmq: PolicyExtras = PolicyExtras()
 
     def record(self, vhost: str) -> PolicyRecord:
-        parse_options(policy_options(checked_table(self.definition)))
-        policy_alternate(self.definition)
+        definition = checked_table(self.definition | self.redmq.definition)
+        parse_options(policy_options(definition))
+        policy_alternate(definition)
         name, pattern = check_name(self.name, "policy"), storable(self.pattern, "pattern")
-        fields = {"vhost": vhost, "name": name, "pattern": pattern, "definition": self.definition}
+        fields = {"vhost": vhost, "name": name, "pattern": pattern, "definition": definition}
         return convert(
             fields | {"apply_to": self.apply_to, "priority": storable(self.priority, "priority")}, PolicyRecord
         )

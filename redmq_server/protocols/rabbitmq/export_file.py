@@ -21,6 +21,7 @@ from redmq_server.model.records import (
     BindingRecord,
     ChannelRecord,
     ExchangeRecord,
+    PolicyRecord,
     ScheduleRecord,
     UserRecord,
     VhostRecord,
@@ -44,6 +45,7 @@ from redmq_server.topology.cache import TopologyCache
 from redmq_server.topology.vhost import Vhost
 
 STANDARD_TYPES = ("direct", "fanout", "topic", "headers")
+NATIVE_POLICY_KEYS = ("rate",)
 # RedMQ takes these on either type of queue.
 REFUSED_ARGUMENTS = {"classic": ("x-delivery-limit", "x-dead-letter-strategy"), "quorum": ("x-max-priority",)}
 
@@ -96,7 +98,8 @@ async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
     private = set()
     for vhost in vhosts:
         sections["parameters"] += _parameters(vhost)
-        sections["policies"] += map(policy_fields, vhost.policies.values())
+        for entry in map(_policy_entry, vhost.policies.values()):
+            sections.setdefault("policies" if entry["definition"] else "native_policies", []).append(entry)
         # RabbitMQ has no exchange named after a handler, so the file declares those that have bindings.
         used = {*vhost.bindings_from, *(name for kind, name in vhost.bindings_to if kind == "exchange")}
         handlers = {name: record for name, record in vhost.built_in.items() if name == record.handler and name in used}
@@ -138,6 +141,12 @@ def _parameters(vhost: Vhost) -> list[Fields]:
         fields = {key: value for key, value in policy_fields(policy).items() if key not in ("vhost", "name")}
         values.append(("operator_policy", policy.name, fields))
     return [{"vhost": vhost.name, "component": kind, "name": name, "value": value} for kind, name, value in values]
+
+
+def _policy_entry(record: PolicyRecord) -> Fields:
+    own = {key: value for key, value in record.definition.items() if key in NATIVE_POLICY_KEYS}
+    shared = {key: value for key, value in record.definition.items() if key not in own}
+    return policy_fields(record) | {"definition": shared} | ({"redmq": {"definition": own}} if own else {})
 
 
 def _queue_entry(record: ChannelRecord, vhost: VhostRecord) -> Fields:

@@ -37,8 +37,8 @@ PERMISSION_SECTIONS = ("permissions", "topic_permissions")
 # A file has these inside other entries.
 LIFTED_SECTIONS = ("user_limits", "vhost_limits", "operator_policies")
 TOPOLOGY_SECTIONS = ("exchanges", "queues", "bindings", "broadcast_bindings", "schedules")
-# Exchanges of types that RabbitMQ cannot have, and their bindings, with the sections that they belong to.
-PLUGIN_SECTIONS = {"plugin_exchanges": "exchanges", "plugin_bindings": "bindings"}
+# Entries that RabbitMQ would refuse, with the sections that they belong to.
+SET_APART = {"plugin_exchanges": "exchanges", "plugin_bindings": "bindings", "native_policies": "policies"}
 LACKING_SECTIONS = {
     "parameters": "RedMQ has no such component",
     "global_parameters": "RedMQ has no global parameters",
@@ -115,11 +115,11 @@ class Parser:
         self._found = Definitions()
 
     async def parse(self, document: dict[str, Any]) -> Definitions:
-        if not document.keys() & {*SECTIONS, *PLUGIN_SECTIONS, *LACKING_SECTIONS}:
+        if not document.keys() & {*SECTIONS, *SET_APART, *LACKING_SECTIONS}:
             keys = ", ".join(name for name in SECTIONS if name not in (*LIFTED_SECTIONS, "broadcast_bindings"))
             raise Invalid(f"this is not a definitions file: it has none of the keys {keys}")
         sections = {name: self._list(name, document.get(name)) for name in (*SECTIONS, *LACKING_SECTIONS)}
-        for name, section in PLUGIN_SECTIONS.items():
+        for name, section in SET_APART.items():
             sections[section] = sections[section] + self._list(name, document.get(name))
         lift_restrictions(sections)
         if document.get("product_name") == "RedMQ":
@@ -134,7 +134,7 @@ class Parser:
             async for number, raw in paced(enumerate(sections[section], 1)):
                 self._skip_lacking(section, number, raw)
         for name, value in document.items():
-            if value and name not in (*sections, *PLUGIN_SECTIONS, *ABOUT_THE_EXPORT):
+            if value and name not in (*sections, *SET_APART, *ABOUT_THE_EXPORT):
                 self._found.skipped.append(Skipped(f"section {name!r:.80}", "RedMQ does not know it"))
         return self._found
 

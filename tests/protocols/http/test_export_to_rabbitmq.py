@@ -43,6 +43,8 @@ def exported(tmp_path_factory, plugin):
         api = Api(server)
         api.put("queues/~/limited", durable=True, arguments={"x-delivery-limit": 3})
         api.load(queues=[{"name": "events", "redmq": {"native": True, "options": {"stream": True, "retain": 90.5}}}])
+        api.put("policies/~/paced", pattern="^jobs$", definition={"rate": 5})
+        api.put("policies/~/both", pattern="^limited$", definition={"rate": 0.5, "max-length": 9})
         return client.export_definitions()
 
 
@@ -53,9 +55,10 @@ def test_redmq_gets_back_all_that_is_kept_out_of_rabbitmqs_way(exported, start_s
     with Client(server.url) as client:
         client.import_definitions(json.dumps(exported).encode())
         copied = client.export_definitions()
-    for section in ("queues", "plugin_exchanges", "plugin_bindings"):
+    for section in ("queues", "policies", "native_policies", "plugin_exchanges", "plugin_bindings"):
         assert sorted(copied[section], key=str) == sorted(exported[section], key=str)
     assert Api(server, "/", "anna", "a-long-password").get("queues/~/limited")["arguments"] == {"x-delivery-limit": 3}
+    assert Api(server).get("policies/~/both")["definition"] == {"rate": 0.5, "max-length": 9}
 
 
 @pytest.mark.compat
