@@ -25,10 +25,8 @@ def keep_failures(batch: Batch, counters: Counters, now: int) -> Batch | None:
     outcomes, places, letters = batch.outcomes, [], []
     for at, error in enumerate(outcomes):
         if isinstance(error, PASSING_ERRORS):
-            channels = _unasked_refusals(batch, error, counters) if isinstance(error, Full) and error.refused else [""]
-            causes = [_with_cause(_element(batch, at, name), name, error, now / 1000) for name in channels]
-            letters += [Letter(element, _TO_FAILED) for element in causes]
-            places += [(at, error)] * len(channels)
+            letters += (kept := failure_letters(batch, at, error, counters, now))
+            places += [(at, error)] * len(kept)
             outcomes[at] = 0
     if not letters:
         return None
@@ -42,6 +40,12 @@ def keep_failures(batch: Batch, counters: Counters, now: int) -> Batch | None:
         batch.done(outcomes)
 
     return Resends(batch.vhost, None, letters, Numbering(secrets.token_bytes(8), 1), done)
+
+
+def failure_letters(batch: Batch, at: int, error: RedMQError, counters: Counters, now: int) -> list[Letter]:
+    """What `redmq.failed` keeps of one send: a letter for each full channel, or else one to be routed again."""
+    channels = _unasked_refusals(batch, error, counters) if isinstance(error, Full) and error.refused else [""]
+    return [Letter(_with_cause(_element(batch, at, name), name, error, now / 1000), _TO_FAILED) for name in channels]
 
 
 def _unasked_refusals(batch: Batch, error: Full, counters: Counters) -> list[str]:
