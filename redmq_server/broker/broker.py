@@ -36,6 +36,9 @@ from redmq_server.broker.queues.wipe import Wiper
 from redmq_server.broker.reloading import Reloader
 from redmq_server.broker.replay import Replay
 from redmq_server.broker.reports import Reports
+from redmq_server.broker.schedules.api import Schedules
+from redmq_server.broker.schedules.scheduler import Scheduler
+from redmq_server.broker.schedules.ticks import Ticker
 from redmq_server.broker.session import Session
 from redmq_server.broker.sessions import Sessions
 from redmq_server.clock import Clock
@@ -57,6 +60,7 @@ from redmq_server.topology.cache import TopologyCache
 from redmq_server.topology.exchanges import Exchanges
 from redmq_server.topology.seeding import Seeder
 from redmq_server.topology.sync import Topology
+from redmq_server.topology.vhost import Vhost
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +144,9 @@ class Broker:
         self.history = History(link, node, cache, queues, counters, lease, rpc, timeout, redis_clock, tasks, beat)
         Holdings(sessions, rpc)
         self.reloader = Reloader(node, self.routers, cache, rpc, lease, tasks)
+        ticker = Ticker(link, node, topology, router, make_sender, capacity, counters, limits, redis_clock)
+        self.scheduler = Scheduler(ticker, cache, tasks, message_clock)
+        self._make_schedules = partial(Schedules, link, topology, limits, timeout, redis_clock)
         reports = Reports(node, rpc, sessions, counters, alarms, capacity, self.routers, clock, self._tickets)
         self._make_admin = partial(Admin, topology, logins, reports, sessions, deleter, make_catalog, limits)
         self.sweeper = Sweeper(
@@ -190,6 +197,7 @@ class Broker:
         # What a dead broker held should be back at the front before the first reader comes.
         with contextlib.suppress(TimeoutError):
             await self.clock.wait_for(self.sweeper.swept.wait(), FIRST_SWEEP_SECONDS)
+        self.scheduler.start()
         self._running = True
 
     async def stop(self) -> None:
@@ -226,6 +234,9 @@ class Broker:
 
     def admin(self, user: str) -> Admin:
         return self._make_admin(user)
+
+    def schedules(self, user: str, vhost: Vhost) -> Schedules:
+        return self._make_schedules(user, vhost)
 
     async def _find_user(self, name: str) -> UserRecord | None:
         # Another broker may have added the user a moment ago. With Redis away, what is known must do.

@@ -8,6 +8,7 @@ from redmq_server.broker.admin import Admin
 from redmq_server.broker.history import History
 from redmq_server.broker.peer import Peer
 from redmq_server.broker.reloading import Reloader
+from redmq_server.broker.schedules.api import Schedules
 from redmq_server.broker.session import Session
 from redmq_server.clock import Clock
 from redmq_server.cluster.rpc import Rpc
@@ -16,6 +17,7 @@ from redmq_server.model.records import UserRecord
 from redmq_server.model.stats import Alarm
 from redmq_server.routing import Plugins, Routers
 from redmq_server.tasks import Tasks
+from redmq_server.topology.vhost import Vhost
 
 
 class Ticket:
@@ -77,3 +79,5 @@ class Gateway(Protocol):
         """
 
     def admin(self, user: str) -> Admin: ...
+
+    def schedules(self, user: str, vhost: Vhost) -> Schedules: ...
