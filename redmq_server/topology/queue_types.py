@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from redmq_server.model.arguments import queue_type
+from redmq_server.model.arguments import channel_type
 from redmq_server.model.records import ChannelRecord, Declared, VhostRecord
 
 TYPE_ARGUMENT = "x-queue-type"
@@ -15,6 +15,6 @@ def with_default_type(declared: Declared, vhost: VhostRecord, existing: ChannelR
     """
     if vhost.default_queue_type == "classic" or TYPE_ARGUMENT in declared.arguments:
         return declared
-    if declared.auto_delete or not declared.durable or (existing and queue_type(existing.declared) == "classic"):
+    if declared.auto_delete or not declared.durable or (existing and channel_type(existing) == "classic"):
         return declared
     return replace(declared, arguments=declared.arguments | {TYPE_ARGUMENT: vhost.default_queue_type})

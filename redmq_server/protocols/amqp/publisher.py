@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import (
+    AccessDenied,
     RedMQError,
     TooLarge,
     Unavailable,
@@ -17,6 +18,7 @@ from redmq_server.auth.permissions import Permissions
 from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import PASSING_ERRORS, Session
 from redmq_server.model.amqp.replies import AmqpError, Reply
+from redmq_server.model.records import GrantRecord
 from redmq_server.model.sending import AmqpExtras, Outcome, SendMode
 from redmq_server.protocols.amqp.codec.frames import END, METHOD, method_frame
 from redmq_server.protocols.amqp.codec.methods import METHODS
@@ -79,6 +81,9 @@ class Publisher:
         self._permissions = Permissions(session.user, session.vhost, session.client)
         # Whether a publish to the present exchange could be forbidden, and whether the last one looks so.
         self._watchful = self._doubtful = False
+        self._grant: GrantRecord | None = None
+        self._restricted = True
+        self._allowed_key: str | None = None
         # Publishes mostly repeat these, so each is looked at only when it differs from the last.
         self._exchange: str | None = None
         self._properties: bytes | None = None
@@ -111,16 +116,19 @@ class Publisher:
         if body is None:
             raise TooLarge(f"message size is larger than configured max size {self._limits.max_body_bytes}")
         if exchange != self._exchange:
-            if not (record := self._session.vhost.router.exchange(exchange)):
+            vhost, user = self._session.vhost, self._session.user
+            if not (record := vhost.router.exchange(exchange)):
                 return False
-            self._exchange = exchange
-            self._watchful = record.internal or not self._permissions.sends_anywhere
+            if (grant := vhost.grants.get(user)) is not self._grant:
+                self._grant, self._restricted = grant, not self._permissions.sends_anywhere
+            self._exchange, self._allowed_key = exchange, None
+            self._watchful = self._restricted or record.internal or user in vhost.topic_grants
         kind, headers, extras = self._fields
         send = Send(exchange, key, body, kind, None, headers, extras)
         if self.mode is SendMode.TRANSACTION:
             self._hold(send, len(properties))
         elif self._watchful:
-            self._watch(send)
+            self._doubtful = self._looks_forbidden(send, extras)
         self._sends.append(send)
         return True
 
@@ -142,7 +150,7 @@ class Publisher:
         except Unavailable:
             # The publish can wait for Redis, and then gets its outcome from the broker.
             pass
-        self._exchange, self._watchful = exchange, True
+        self._exchange, self._allowed_key, self._watchful = exchange, None, True
 
     def submit(self) -> None:
         if not self._sends:
@@ -184,15 +192,21 @@ class Publisher:
         # Remembering an impersonator's would let them go on after losing the tag.
         self._properties, self._bits = None if user is None else properties, bits
 
-    def _watch(self, send: Send) -> None:
-        """The broker has the last word on a publish that looks forbidden, since permissions may just have changed."""
-        last = self._sends[-1] if self._sends else None
-        if last and last.extras is send.extras and last.key == send.key and last.exchange == send.exchange:
-            return
+    def _looks_forbidden(self, send: Send, extras: AmqpExtras) -> bool:
+        """The broker has the last word, since permissions may just have changed."""
         try:
-            self._session.check_send(send)
-        except RedMQError:
-            self._doubtful = True
+            if send.key != self._allowed_key:
+                self._permissions.require_send(send.exchange, send.key, amqp=True)
+                if (record := self._session.vhost.exchange(send.exchange)) and record.internal:
+                    return True
+                self._allowed_key = send.key
+            for key in extras.cc + extras.bcc:
+                self._permissions.require_key("write", send.exchange, key)
+            if extras.reply_to:
+                self._permissions.require_reply_to(extras.reply_to)
+        except AccessDenied:
+            return True
+        return False
 
     def _hold(self, send: Send, properties_size: int) -> None:
         """A publish that is sure to fail does so now, while none of its transaction is stored."""

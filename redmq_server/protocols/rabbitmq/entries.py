@@ -14,7 +14,9 @@ from redmq_client.protocol.names import check_name
 from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
 from redmq_server.model.arguments import (
     HASH_TYPE,
+    POLICY_KEYS,
     channel_options,
+    check_policy_keys,
     check_queue_arguments,
     exchange_record,
     policy_alternate,
@@ -224,6 +226,8 @@ class PolicyEntry(Entry, kw_only=True):
 
     def record(self, vhost: str) -> PolicyRecord:
         definition = checked_table(self.definition | self.redmq.definition)
+        # An import lists the keys that have no effect, and does not refuse them.
+        check_policy_keys({key: value for key, value in definition.items() if key in POLICY_KEYS}, operator=False)
         parse_options(policy_options(definition))
         policy_alternate(definition)
         name, pattern = check_name(self.name, "policy"), storable(self.pattern, "pattern")
@@ -277,7 +281,10 @@ class QueueEntry(Declarable, kw_only=True):
         arguments = self.table()
         if self.type in ("quorum", "stream") and self.redmq.arguments is None:
             arguments = {"x-queue-type": self.type} | arguments
-        check_queue_arguments(arguments)
+        if arguments.get("x-queue-type") == "stream":
+            check_queue_arguments(arguments)
+            if self.auto_delete or not self.durable:
+                raise Invalid("a stream must be durable, and not auto-delete")
         options = channel_options(arguments)
         if self.redmq.options is not None:
             options = checked_table(self.redmq.options)
