@@ -21,12 +21,14 @@ from redmq_server.model.records import (
     NoGuestRecord,
     PolicyRecord,
     Record,
+    ScheduleRecord,
     TopicGrantRecord,
     UserLimitRecord,
     UserRecord,
     VhostLimitRecord,
     VhostRecord,
 )
+from redmq_server.model.schedules import check_schedule
 from redmq_server.topology.cache import TopologyCache
 
 
@@ -57,6 +59,8 @@ def check_record(cache: TopologyCache, limits: Limits, record: Record, source: E
             check_arguments(record.definition, limits)
             parse_options(policy_options(record.definition))
             policy_alternate(record.definition)
+        case ScheduleRecord():
+            check_schedule(record, limits)
         case ChannelRecord():
             if check_name(record.name, "channel name").startswith(PRIVATE_PREFIX):
                 raise Invalid(f"names that start with {PRIVATE_PREFIX!r} are for private channels")

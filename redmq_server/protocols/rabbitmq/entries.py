@@ -13,7 +13,6 @@ from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
 from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
 from redmq_server.model.arguments import (
-    HASH_TYPE,
     POLICY_KEYS,
     channel_options,
     check_policy_keys,
@@ -265,8 +264,6 @@ class ExchangeEntry(Declarable, kw_only=True):
     def record(self, vhost: str) -> ExchangeRecord:
         name, kind = check_name(self.name, "exchange", may_be_empty=True), check_name(self.type, "exchange type")
         arguments = self.table()
-        if kind == HASH_TYPE and arguments.get("hash-property") in ("message_id", "timestamp"):
-            raise Lacking(f"RedMQ cannot hash the property {arguments['hash-property']}")
         record = exchange_record(vhost, name, kind, self.durable, self.auto_delete, self.internal, arguments)
         return msgspec.structs.replace(record, declared=None) if self.redmq.native else record
 

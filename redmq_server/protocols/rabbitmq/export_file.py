@@ -26,7 +26,8 @@ from redmq_server.model.records import (
     UserRecord,
     VhostRecord,
 )
-from redmq_server.protocols.rabbitmq.entries import ALGORITHMS, as_stored
+from redmq_server.protocols.rabbitmq.access_entries import ALGORITHMS
+from redmq_server.protocols.rabbitmq.entries import as_stored
 from redmq_server.protocols.rabbitmq.exporting import (
     Fields,
     binding_fields,

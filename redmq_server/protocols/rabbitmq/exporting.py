@@ -18,7 +18,8 @@ from redmq_server.model.records import (
     UserRecord,
     VhostRecord,
 )
-from redmq_server.protocols.rabbitmq.entries import ALGORITHMS, DESTINATION_TYPES
+from redmq_server.protocols.rabbitmq.access_entries import ALGORITHMS
+from redmq_server.protocols.rabbitmq.entries import DESTINATION_TYPES
 from redmq_server.topology.cache import TopologyCache
 
 Fields = dict[str, Any]

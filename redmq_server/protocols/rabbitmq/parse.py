@@ -10,19 +10,19 @@ from redmq_client.protocol.errors import Invalid, RedMQError
 from redmq_client.protocol.names import check_name
 from redmq_server.model.arguments import POLICY_KEYS, SETTINGS
 from redmq_server.model.records import ChannelRecord, PolicyRecord, Record
-from redmq_server.protocols.rabbitmq import entries
+from redmq_server.protocols.rabbitmq import access_entries, entries
 from redmq_server.protocols.rabbitmq.pacing import paced
 from redmq_server.protocols.rabbitmq.restrictions import lift_restrictions
 from redmq_server.protocols.rabbitmq.schedules import ScheduleEntry
 
 # In the order in which they depend on each other, with what one entry is called.
 SECTIONS: dict[str, tuple[str, type[entries.Entry]]] = {
-    "vhosts": ("vhost", entries.VhostEntry),
-    "users": ("user", entries.UserEntry),
-    "permissions": ("permission", entries.GrantEntry),
-    "topic_permissions": ("topic permission", entries.TopicGrantEntry),
-    "user_limits": ("limit", entries.UserLimitEntry),
-    "vhost_limits": ("limit", entries.VhostLimitEntry),
+    "vhosts": ("vhost", access_entries.VhostEntry),
+    "users": ("user", access_entries.UserEntry),
+    "permissions": ("permission", access_entries.GrantEntry),
+    "topic_permissions": ("topic permission", access_entries.TopicGrantEntry),
+    "user_limits": ("limit", access_entries.UserLimitEntry),
+    "vhost_limits": ("limit", access_entries.VhostLimitEntry),
     "operator_policies": ("operator policy", entries.OperatorPolicyEntry),
     "policies": ("policy", entries.PolicyEntry),
     "exchanges": ("exchange", entries.ExchangeEntry),

@@ -23,7 +23,8 @@ from redmq_server.model.records import (
     VhostLimitRecord,
     VhostRecord,
 )
-from redmq_server.protocols.rabbitmq.entries import Lacking, VhostEntry, as_stored, convert
+from redmq_server.protocols.rabbitmq.access_entries import VhostEntry
+from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored, convert
 from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
 from redmq_server.protocols.rabbitmq.parse import GLOBAL_SECTIONS, Definitions, Item, Skipped
 from redmq_server.topology.cache import TopologyCache

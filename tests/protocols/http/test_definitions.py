@@ -252,7 +252,7 @@ def test_a_large_file_is_imported(api, native, count):
     assert len(native.export_definitions(api.vhost)["bindings"]) == count
 
 
-def test_a_hash_exchange_is_skipped_only_if_redmq_cannot_hash_the_same_thing(api, native):
+def test_a_hash_exchange_is_imported_whatever_it_hashes(api, native):
     hashed = {
         "header": {"hash-header": "user"},
         "request": {"hash-property": "correlation_id"},
@@ -260,6 +260,6 @@ def test_a_hash_exchange_is_skipped_only_if_redmq_cannot_hash_the_same_thing(api
     }
     exchanges = [{"name": name, "type": "x-consistent-hash", "arguments": hashed[name]} for name in hashed]
     report = native.import_definitions(file(exchanges=exchanges))
-    assert list(skipped(report).values()) == ["RedMQ cannot hash the property timestamp"]
+    assert (report["created"], report["skipped"]) == ({"exchanges": 3}, [])
     api.put("exchanges/~/another", type="x-consistent-hash", arguments=hashed["header"])
     assert api.get("exchanges/~/header")["arguments"] == hashed["header"]
