@@ -15,7 +15,7 @@ from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.catalog import MakeCatalog
 from redmq_server.broker.channels import Channels
 from redmq_server.broker.declarations import GRACE_SECONDS, Declarations
-from redmq_server.broker.explaining import visible_part
+from redmq_server.broker.explaining import explain
 from redmq_server.broker.jobs import MakeJobs
 from redmq_server.broker.listeners import Listeners
 from redmq_server.broker.login import Login
@@ -170,8 +170,7 @@ class Session:
         """The path that `send` would take."""
         await self._topology.sync()
         self._permissions.require_listing()
-        self.check_send(send)
-        return visible_part(await self.vhost.router.explain(send, self.user), self._permissions)
+        return await explain(send, self._permissions, self.limits, self.catalog, self._sender.capacity)
 
     async def flush(self) -> None:
         """Wait until every earlier send and settle is committed."""

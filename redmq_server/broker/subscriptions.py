@@ -147,7 +147,7 @@ class Subscriptions:
 
     def report(self) -> list[ReaderReport]:
         return [
-            ReaderReport(r.record.name, r.label, r.held, r.credit, r.priority, r.exclusive, r.consuming)
+            ReaderReport(r.record.name, r.label, r.held, r.credit, r.priority, r.exclusive, r.consuming, r.oldest_age)
             for r in self.readers
         ]
 

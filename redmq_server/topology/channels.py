@@ -105,6 +105,6 @@ def _require_dead_letter(
         permissions.require("write", exchange or DEFAULT_EXCHANGE, "exchange")
         permissions.require_key("write", exchange, None)
         return
-    permissions.require_send(exchange, key)
+    permissions.require_send(exchange, key, amqp=record.amqp)
     if exchange == "channel" and key not in permissions.vhost.channels:
         permissions.require("configure", key, "channel")
