@@ -128,6 +128,13 @@ groups:
         annotations:
           summary: "The handler {{ $labels.handler }} is failing sends. `redmq handlers` has its last error."
 
+      - alert: RedMQHandlersDiffer
+        expr: count by (handler) (count by (handler, version) (redmq_handler_info)) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Brokers run different versions of the handler {{ $labels.handler }}. `redmq handlers` shows which."
+
       - alert: RedMQFailedLogins
         expr: sum(max by (broker) (increase(redmq_failed_logins_total[10m]))) > 50
         labels: {severity: warning}

@@ -9,7 +9,6 @@ from redmq_server.store import keys, scripts
 from redmq_server.store.calls import run_all, run_one
 from redmq_server.store.redis import Link, ScriptCall
 
-KEYS = [b"redmq:history:{%control}", b"redmq:history-size:{%control}"]
 MAX_BYTES = 2**20
 # Not the lane of listings, which must not wait for a sample.
 LANE = "history"
@@ -41,11 +40,11 @@ async def swap_figures(link: Link, figures: Mapping[bytes, Figures]) -> dict[byt
 async def add_sample(link: Link, sample: Sample) -> None:
     bounds = (sample.end, sample.end - KEPT_SECONDS - LONGEST_SAMPLE_SECONDS, MAX_BYTES)
     arguments = [msgspec.msgpack.encode(sample), *map(msgspec.json.encode, bounds)]
-    await run_one(link, ScriptCall(scripts.ADD_HISTORY, KEYS, arguments), lane=LANE)
+    await run_one(link, ScriptCall(scripts.ADD_HISTORY, keys.HISTORY, arguments), lane=LANE)
 
 
 async def read_samples(link: Link, since: float) -> tuple[float, list[Sample]]:
     """The time up to which samples were removed, and those that end after `since`, in order."""
-    call = ScriptCall(scripts.READ_HISTORY, KEYS, [msgspec.json.encode(since)])
+    call = ScriptCall(scripts.READ_HISTORY, keys.HISTORY, [msgspec.json.encode(since)])
     trimmed, samples = await run_one(link, call, lane="browse")
     return float(trimmed), list(map(_decode_sample, samples))

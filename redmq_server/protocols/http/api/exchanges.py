@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from redmq_client.protocol.errors import UnknownExchange
 from redmq_server.auth.permissions import DEFAULT_EXCHANGE
 from redmq_server.broker import Catalog
@@ -13,7 +15,7 @@ from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_items
 from redmq_server.protocols.http.rates import OF_EXCHANGES
 from redmq_server.protocols.http.routes import Routes
-from redmq_server.protocols.rabbitmq.entries import ExchangeEntry, convert
+from redmq_server.protocols.rabbitmq.entries import ExchangeEntry, checked_table, convert
 from redmq_server.protocols.rabbitmq.exporting import exchange_fields
 from redmq_server.protocols.rabbitmq.pacing import paced
 
@@ -74,6 +76,15 @@ async def put_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
         call.refuse_if_taken(existed and session.catalog.sees(name), f"the exchange {name!r}")
         await session.declare_exchange(record)
     return stored(existed)
+
+
+@route("PUT", "exchanges/{vhost}/{name}/arguments")
+async def put_arguments(call: ApiRequest, vhost: str, name: str) -> None:
+    """A PUT of the exchange itself keeps RabbitMQ's rule, by which it changes none."""
+    arguments = checked_table(await call.fields())
+    async with call.session(vhost) as session:
+        record = visible_exchange(session.catalog, name)
+        await session.declare_exchange(replace(record, declared=None, alternate=None), arguments)
 
 
 @route("DELETE", "exchanges/{vhost}/{name}")

@@ -1,18 +1,21 @@
 """Sending, explaining, taking, browsing and replaying messages."""
 
 import asyncio
-from typing import Annotated, Any, Literal
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
 from redmq_client.protocol.envelope import Element, Send
 from redmq_client.protocol.errors import RedMQError, Unroutable
 from redmq_server.auth.tags import may_impersonate
-from redmq_server.broker import Polling, Progress, Session
-from redmq_server.model.elements import decode_element
+from redmq_server.broker import Polling, Progress, Session, Start, StreamProgress
+from redmq_server.model.arguments import is_stream
+from redmq_server.model.elements import decode_element, without_blind_copies
+from redmq_server.model.jobs import InFlight
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.http.api.exchanges import own_name
-from redmq_server.protocols.http.api.payloads import Encoding, Publication, browsed, gotten
+from redmq_server.protocols.http.api.payloads import Encoding, Moment, Publication, browsed, gotten
 from redmq_server.protocols.http.api_request import MAX_BODY_BYTES, ApiRequest
 from redmq_server.protocols.http.listing import Row
 from redmq_server.protocols.http.routes import Routes
@@ -36,6 +39,7 @@ class Get(Struct):
 
 
 class Browse(Struct):
+    state: Literal["ready", "in_flight", "delayed"] = "ready"
     start: Natural = 0
     count: Natural = 20
     encoding: Encoding = "auto"
@@ -44,6 +48,18 @@ class Browse(Struct):
 
 class Replay(Struct, forbid_unknown_fields=True):
     ids: list[str] | None = None
+
+
+class StreamReplay(Struct, forbid_unknown_fields=True):
+    to: str
+    # "first", "last", an offset or a date.
+    start: Natural | str = "first"
+    again: bool = False
+
+    def position(self) -> Start:
+        if isinstance(self.start, int) or self.start in ("first", "last", "next"):
+            return cast(Start, self.start)
+        return convert(self.start, Natural if self.start.isdecimal() else Moment)  # type: ignore[arg-type]
 
 
 async def send_one(session: Session, send: Send) -> Outcome:
@@ -108,6 +124,21 @@ def _browsed(element: Element, channel: str, asked: Browse) -> Row:
     return row | {"replay_id": f"{row['id']}@{deaths[0].channel}" if deaths else row["id"]}
 
 
+async def _page(session: Session, name: str, state: str, start: int, count: int) -> list[tuple[bytes, Row]]:
+    """Elements, each with what its state adds to its row."""
+    if state == "delayed":
+        return [(each.element, {"due_at": round(1000 * each.due)}) for each in await session.jobs.delayed(name, start, count)]
+    if state == "in_flight":
+        held = await session.jobs.in_flight(name, start, count)
+        return [(each.element, _holding(each)) for each in held]
+    return [(element, {}) for element in await session.peek(name, start, count)]
+
+
+def _holding(held: InFlight) -> Row:
+    reader = {"id": held.reader, "label": held.label, "address": held.address, "user": held.user}
+    return {"reader": reader, "age": held.age, "started": held.started, "deadline": held.deadline}
+
+
 @route("GET", "queues/{vhost}/{name}/messages")
 async def browse(call: ApiRequest, vhost: str, name: str) -> list[Row]:
     asked = convert(call.query, Browse)
@@ -115,18 +146,23 @@ async def browse(call: ApiRequest, vhost: str, name: str) -> list[Row]:
     size = 0
     async with call.session(vhost) as session:
         while size < MAX_BYTES and (wanted := min(asked.count, MAX_MESSAGES) - len(rows)):
-            if not (page := await session.peek(name, asked.start + len(rows), wanted)):
+            if not (page := await _page(session, name, asked.state, asked.start + len(rows), wanted)):
                 break
-            rows += [_browsed(decode_element(element), name, asked) for element in page]
-            size += sum(map(len, page))
+            rows += [_browsed(decode_element(without_blind_copies(each)), name, asked) | more for each, more in page]
+            size += sum(len(element) for element, _ in page)
     return rows
 
 
 @route("POST", "queues/{vhost}/{name}/replay")
-async def replay(call: ApiRequest, vhost: str, name: str) -> Progress:
-    asked = await call.body(Replay)
-    last = Progress(0)
+async def replay(call: ApiRequest, vhost: str, name: str) -> Progress | StreamProgress:
+    last: Progress | StreamProgress = Progress(0)
     async with call.session(vhost) as session:
-        async for progress in session.replay(name, asked.ids):
+        steps: AsyncIterator[Progress | StreamProgress]
+        if session.catalog.sees(name) and is_stream(session.vhost.channel(name)):
+            asked = await call.body(StreamReplay)
+            steps = session.replay_stream(name, asked.to, asked.position(), asked.again)
+        else:
+            steps = session.replay(name, (await call.body(Replay)).ids)
+        async for progress in steps:
             last = progress
     return last

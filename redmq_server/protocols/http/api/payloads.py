@@ -20,10 +20,12 @@ from redmq_server.protocols.http.listing import Row
 from redmq_server.protocols.rabbitmq.entries import Table, checked_table, convert
 
 Octet = Annotated[int, Meta(ge=0, le=255)]
+Moment = Annotated[datetime, Meta(tz=True)]
 Encoding = Literal["auto", "base64"]
 
 # The broker has bounded the depth of a stored message's headers already.
 ANY_DEPTH = 1000
+DEATH_FIELDS = ("channel", "reason", "error", "traceback", "attempts", "count", "time")
 
 
 class Properties(Struct):
@@ -59,6 +61,10 @@ class Publication(Struct):
     payload: str = ""
     payload_encoding: Literal["string", "base64"] = "string"
     properties: Table = None
+    # RedMQ's own. `at` is a date with its zone, or seconds since 1970.
+    group: str | None = None
+    delay: float | None = None
+    at: float | Moment | None = None
 
     def unknown_properties(self) -> list[str]:
         """RabbitMQ leaves these out and says nothing. Naming them shows a misspelling, and breaks no script."""
@@ -75,7 +81,10 @@ class Publication(Struct):
             meaning = read_properties(convert(self.properties or {}, Properties).encode(), True, user, None, limits)
         except AmqpError as error:
             raise Invalid(str(error)) from None
-        return Send(exchange, self.routing_key, body, meaning.kind, None, meaning.headers, meaning.extras)
+        at = self.at.timestamp() if isinstance(self.at, datetime) else self.at
+        group = meaning.extras.group if self.group is None else self.group
+        extras = structs.replace(meaning.extras, group=group, delay=self.delay, at=at)
+        return Send(exchange, self.routing_key, body, meaning.kind, None, meaning.headers, extras)
 
 
 def _payload(body: bytes, encoding: Encoding, truncate: int | None) -> Row:
@@ -134,11 +143,14 @@ def browsed(element: Element, channel: str, encoding: Encoding, truncate: int | 
         "attempt": element.failures + 1,
         "priority": element.priority,
         "user": content.user,
+        "group": content.group,
+        "expires_at": element.expires or None,
         "headers": _plain(decode_headers(content.headers)),
+        "properties": {name: value for name, value in _properties(element).items() if name != "headers"},
         "deaths": [
             {
                 "address": join_address(death.exchange, death.keys[0] if death.keys else ""),
-                **{name: getattr(death, name) for name in ("channel", "reason", "error", "attempts", "count", "time")},
+                **{name: getattr(death, name) for name in DEATH_FIELDS},
             }
             for death in content.deaths
         ],

@@ -6,6 +6,7 @@ from typing import Any
 
 from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_server.broker import Catalog
+from redmq_server.model.arguments import is_stream
 from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.protocols.amqp.declarations import check_queue, clean_name, queue_declaration
@@ -52,10 +53,15 @@ async def list_queues(call: ApiRequest, vhost: str | None = None) -> Response:
 
 @route("GET", "queues/{vhost}/{name}")
 async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
-    [row] = await queue_rows(call, [visible_channel(call.admin.catalog(vhost), name)])
-    if call.wants("consumer_details", "exclusive_consumer_tag"):
+    catalog = call.admin.catalog(vhost)
+    [row] = await queue_rows(call, [record := visible_channel(catalog, name)])
+    if is_stream(record) and call.wants("cursors"):
+        row["cursors"] = await catalog.cursors(record)
+    if call.wants("consumer_details", "exclusive_consumer_tag", "oldest_in_flight_age"):
         readers = row["consumer_details"] = await consumer_rows(call, vhost, name)
         row["exclusive_consumer_tag"] = next((each["consumer_tag"] for each in readers if each["exclusive"]), None)
+        ages = (each["oldest_in_flight_age"] for each in readers)
+        row["oldest_in_flight_age"] = max((age for age in ages if age is not None), default=None)
     return row
 
 
@@ -90,7 +96,10 @@ async def delete_queue(call: ApiRequest, vhost: str, name: str) -> None:
 
 @route("DELETE", "queues/{vhost}/{name}/contents")
 async def purge_queue(call: ApiRequest, vhost: str, name: str) -> None:
+    """RabbitMQ refuses to purge a stream, so a script that purges every queue must not take one's history."""
     async with call.session(vhost) as session:
+        if session.catalog.sees(name) and is_stream(session.vhost.channel(name)) and not call.flag("stream"):
+            raise Invalid(f"{name!r} is a stream; to remove all that it keeps, ask with stream=true")
         await session.purge(name)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from redmq_server.broker import ChannelStatus
+from redmq_server.model.arguments import is_stream
 from redmq_server.model.options import FAILED
 from redmq_server.model.reports import NodeReport
 from redmq_server.model.stats import Alarm
@@ -36,6 +37,7 @@ COUNTERS = {
 HANDLER_COUNTERS = {
     "calls": "Calls of the handler. A cached route is not a call.",
     "errors": "Calls that raised, returned nonsense or took too long.",
+    "rejected": "Messages that the handler rejected.",
     "seconds": "Time spent in the handler.",
 }
 # By the field of `QueueStats`.
@@ -50,6 +52,12 @@ CHANNEL_GAUGES = {
     "blocked": ("behind_group_messages", "Ready messages that wait behind another of their group."),
     "paused": ("paused", "Whether its deliveries are paused."),
     "consumers": ("readers", "Readers of the channel."),
+}
+STREAM_GAUGES = {
+    "ready": ("messages", "Messages that the stream keeps."),
+    "bytes": ("bytes", "The bytes of their bodies."),
+    "archived": ("archived_messages", "Those of them that are in the archive."),
+    "consumers": ("readers", "Readers of the stream."),
 }
 # By the key of `totals`.
 VHOST_GAUGES = {
@@ -80,6 +88,10 @@ def of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
     for field, about in HANDLER_COUNTERS.items():
         samples = [({"broker": r.id, "handler": h["name"]}, h[field]) for r in reports for h in r.handlers]
         yield Family("counter", f"handler_{field}", about, samples)
+    versions: Samples = [
+        ({"broker": r.id, "handler": h["name"], "version": h["version"]}, 1) for r in reports for h in r.handlers
+    ]
+    yield Family("gauge", "handler_info", "The version of each handler on each broker.", versions)
     connections = [connection for report in reports for connection in report.connections]
     protocols = Counter(connection.protocol for connection in connections)
     by_protocol = [({"protocol": name}, float(protocols[name])) for name in sorted({"native", "amqp", *protocols})]
@@ -93,7 +105,26 @@ def of_brokers(reports: list[NodeReport]) -> Iterator[Family]:
 
 
 async def of_channels(call: ApiRequest, surveyed: Surveyed, reports: list[NodeReport]) -> list[Family]:
-    return list(_of_channels({catalog.vhost.name: statuses for catalog, statuses in surveyed}, reports))
+    """What a stream keeps is no backlog, so it has metrics of its own, and sets off no alert about channels."""
+    plain = {catalog.vhost.name: [s for s in statuses if not is_stream(s.record)] for catalog, statuses in surveyed}
+    streams = [status for _, statuses in surveyed for status in statuses if is_stream(status.record)]
+    return [*_of_channels(plain, reports), *await _of_streams(call, heapq.nlargest(MAX_CHANNELS, streams, key=_depth))]
+
+
+async def _of_streams(call: ApiRequest, streams: list[ChannelStatus]) -> list[Family]:
+    labelled = [({"vhost": status.record.vhost, "stream": status.record.name}, status) for status in streams]
+    lags: Samples = []
+    for labels, status in labelled:
+        cursors = await call.admin.catalog(status.record.vhost).cursors(status.record)
+        lags += [(labels | {"cursor": cursor.name}, cursor.lag) for cursor in cursors]
+        lags = heapq.nlargest(MAX_CHANNELS, lags, key=lambda sample: sample[1])
+    return [
+        *(
+            Family("gauge", f"stream_{name}", about, [(labels, getattr(s.stats, field)) for labels, s in labelled])
+            for field, (name, about) in STREAM_GAUGES.items()
+        ),
+        Family("gauge", "stream_cursor_lag_messages", "Messages that are kept from the cursor on.", lags),
+    ]
 
 
 def _of_channels(by_vhost: dict[str, list[ChannelStatus]], reports: list[NodeReport]) -> Iterator[Family]:

@@ -1,0 +1,78 @@
+"""Groups, delays, deadlines and pauses over HTTP."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pika
+import pytest
+
+from tests.protocols.http.test_monitoring import scrape, values
+from tests.support.wait import wait_until
+
+JOBS = "queues/~/jobs"
+
+
+def send(api, payload, **fields):
+    return api.request("POST", "exchanges/~/channel/publish", {"routing_key": "jobs", "payload": payload, **fields})
+
+
+def take(api, count=10):
+    return [each["payload"] for each in api.post(f"{JOBS}/get", ackmode="ack_requeue_false", count=count)]
+
+
+def test_a_group_gives_one_message_at_a_time_and_is_listed_as_held_up(api):
+    for payload, group in ("a1", "a"), ("a2", "a"), ("b1", "b"):
+        send(api, payload, group=group)
+    queue = api.get(JOBS)
+    assert (queue["messages_ready"], queue["groups"], queue["messages_behind_group"]) == (3, 2, 1)
+    assert [(each["group"], each["blocked"]) for each in api.get(f"{JOBS}/groups")] == [("a", 1)]
+    assert {each["payload"]: each["group"] for each in api.get(f"{JOBS}/messages")} == {"a1": "a", "a2": "a", "b1": "b"}
+    assert (take(api), take(api)) == (["a1", "b1"], ["a2"])
+
+
+def test_delayed_messages_show_their_time_and_can_be_cancelled_or_released(api):
+    due = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=1)
+    send(api, "by date", at=due.isoformat())
+    send(api, "by number", at=due.timestamp() + 1)
+    send(api, "by delay", delay=7200)
+    first, second, third = api.get(f"{JOBS}/messages?state=delayed")
+    assert (first["payload"], first["due_at"], second["due_at"]) == ("by date", 1000 * due.timestamp(), 1000 * due.timestamp() + 1000)
+    assert [api.post(f"{JOBS}/messages/{first['id']}/cancel")["cancelled"] for _ in range(2)] == [True, False]
+    assert api.post(f"{JOBS}/messages/{third['id']}/release") == {"released": True}
+    wait_until(lambda: api.get(JOBS)["messages_ready"] == 1)
+    assert (take(api), api.get(JOBS)["messages_delayed"]) == (["by delay"], 1)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"group": ""}, {"group": "x" * 256}, {"at": "2030-01-01T00:00:00"}, {"at": "soon"}, {"delay": -1}, {"at": 1e300}]
+)
+def test_a_bad_group_or_time_is_named_and_stores_nothing(api, fields):
+    answer = send(api, "bad", **fields)
+    assert (answer.status, next(iter(fields)) in answer.reason) == (400, True)
+    assert api.get("queues/~") == []
+
+
+def test_a_pause_stops_deliveries_and_not_sends(api):
+    send(api, "first")
+    api.post(f"{JOBS}/pause")
+    send(api, "second")
+    assert (api.get(JOBS)["paused"], take(api)) == (True, [])
+    api.post(f"{JOBS}/resume")
+    assert (api.get(JOBS)["paused"], take(api)) == (False, ["first", "second"])
+
+
+def test_a_held_message_shows_its_reader_age_and_deadline(api):
+    api.put(JOBS, durable=True)
+    api.put(f"{JOBS}/options", ack_timeout=60, rate=500)
+    assert api.get(JOBS)["effective_options"].items() >= {"ack_timeout": 60, "rate": 500}.items()
+    assert api.request("PUT", f"{JOBS}/options", {"rate": 0}).status == 400
+    with pika.BlockingConnection(pika.URLParameters(api.amqp_url)) as connection:
+        connection.channel().basic_consume("jobs", lambda *delivery: None, consumer_tag="hung")
+        send(api, "stuck")
+        wait_until(lambda: api.get(JOBS)["messages_unacknowledged"])
+        time.sleep(0.3)
+        [held] = api.get(f"{JOBS}/messages?state=in_flight")
+        assert (held["payload"], held["reader"]["label"], held["reader"]["user"]) == ("stuck", "hung", "guest")
+        assert 0.2 < held["age"] < 60 > held["deadline"]
+        assert api.get(JOBS)["oldest_in_flight_age"] >= held["age"]
+        assert values(scrape(api), "oldest_in_flight_seconds", vhost=api.vhost)[0] >= held["age"]
