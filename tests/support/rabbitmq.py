@@ -25,7 +25,7 @@ def find_program(name):
 class RabbitMQ:
     """`settings` are lines of rabbitmq.conf. With `management`, the HTTP API is at `http_url`."""
 
-    def __init__(self, folder, *settings, management=False, plugins=()):
+    def __init__(self, folder, *settings, management=False, plugins=(), name=None):
         self.folder = Path(folder)
         self.port = self.amqp_port = free_port()
         self.url = self.amqp_url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
@@ -42,7 +42,7 @@ class RabbitMQ:
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": str(self._epmd_port),
             "ERL_CRASH_DUMP": str(self.folder / "erl_crash.dump"),
-            "RABBITMQ_NODENAME": f"rabbit{self.port}@localhost",
+            "RABBITMQ_NODENAME": f"{name}@localhost" if name else f"rabbit{self.port}@localhost",
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
             "RABBITMQ_CTL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",

@@ -36,7 +36,11 @@ def test_delayed_messages_show_their_time_and_can_be_cancelled_or_released(api):
     send(api, "by number", at=due.timestamp() + 1)
     send(api, "by delay", delay=7200)
     first, second, third = api.get(f"{JOBS}/messages?state=delayed")
-    assert (first["payload"], first["due_at"], second["due_at"]) == ("by date", 1000 * due.timestamp(), 1000 * due.timestamp() + 1000)
+    assert (first["payload"], first["due_at"], second["due_at"]) == (
+        "by date",
+        1000 * due.timestamp(),
+        1000 * due.timestamp() + 1000,
+    )
     assert [api.post(f"{JOBS}/messages/{first['id']}/cancel")["cancelled"] for _ in range(2)] == [True, False]
     assert api.post(f"{JOBS}/messages/{third['id']}/release") == {"released": True}
     wait_until(lambda: api.get(JOBS)["messages_ready"] == 1)
@@ -44,7 +48,8 @@ def test_delayed_messages_show_their_time_and_can_be_cancelled_or_released(api):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"group": ""}, {"group": "x" * 256}, {"at": "2030-01-01T00:00:00"}, {"at": "soon"}, {"delay": -1}, {"at": 1e300}]
+    "fields",
+    [{"group": ""}, {"group": "x" * 256}, {"at": "2030-01-01T00:00:00"}, {"at": "soon"}, {"delay": -1}, {"at": 1e300}],
 )
 def test_a_bad_group_or_time_is_named_and_stores_nothing(api, fields):
     answer = send(api, "bad", **fields)

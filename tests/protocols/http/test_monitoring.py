@@ -75,9 +75,8 @@ def test_a_scrape_with_no_login_is_guest_and_so_only_local(api):
 def test_the_alert_rules_and_the_manual_name_real_metrics(start_server):
     api = Api(start_server())
     api.publish("channel", "any")
-    with Client(api.url) as client:
-        client.stream("events").send("kept", "events")
-        list(client.stream("events").read("first", cursor="billing", limit=1))
+    api.put("queues/~/events", durable=True, arguments={"x-queue-type": "stream"})
+    api.post("queues/~/events/replay", to="any")
     exposed = {sample.name for sample in scrape(api) if sample.name.startswith("redmq_")}
     assert set() < set(re.findall(r"redmq_\w+", (ROOT / "deploy/alerts.yml").read_text())) <= exposed
     assert set(re.findall(r"redmq_\w+", (ROOT / "docs/monitoring.md").read_text())) == exposed

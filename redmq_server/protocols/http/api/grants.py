@@ -5,7 +5,7 @@ from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
-from redmq_server.protocols.rabbitmq.entries import GrantEntry, TopicGrantEntry
+from redmq_server.protocols.rabbitmq.access_entries import GrantEntry, TopicGrantEntry
 from redmq_server.protocols.rabbitmq.exporting import grant_fields
 from redmq_server.topology.vhost import Vhost
 

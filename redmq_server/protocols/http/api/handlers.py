@@ -1,6 +1,5 @@
 """The handlers of every broker, and reloading them."""
 
-from redmq_server.broker import ReloadReport
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows

@@ -11,7 +11,7 @@ from redmq_client.protocol.errors import RedMQError, Unroutable
 from redmq_server.auth.tags import may_impersonate
 from redmq_server.broker import Polling, Progress, Session, Start, StreamProgress
 from redmq_server.model.arguments import is_stream
-from redmq_server.model.elements import decode_element, without_blind_copies
+from redmq_server.model.elements import decode_element
 from redmq_server.model.jobs import InFlight
 from redmq_server.model.sending import Outcome
 from redmq_server.protocols.http.api.exchanges import own_name
@@ -59,7 +59,7 @@ class StreamReplay(Struct, forbid_unknown_fields=True):
     def position(self) -> Start:
         if isinstance(self.start, int) or self.start in ("first", "last", "next"):
             return cast(Start, self.start)
-        return convert(self.start, Natural if self.start.isdecimal() else Moment)  # type: ignore[arg-type]
+        return convert(self.start, Natural if self.start.isdecimal() else Moment)
 
 
 async def send_one(session: Session, send: Send) -> Outcome:
@@ -127,7 +127,10 @@ def _browsed(element: Element, channel: str, asked: Browse) -> Row:
 async def _page(session: Session, name: str, state: str, start: int, count: int) -> list[tuple[bytes, Row]]:
     """Elements, each with what its state adds to its row."""
     if state == "delayed":
-        return [(each.element, {"due_at": round(1000 * each.due)}) for each in await session.jobs.delayed(name, start, count)]
+        return [
+            (each.element, {"due_at": round(1000 * each.due)})
+            for each in await session.jobs.delayed(name, start, count)
+        ]
     if state == "in_flight":
         held = await session.jobs.in_flight(name, start, count)
         return [(each.element, _holding(each)) for each in held]
@@ -148,7 +151,7 @@ async def browse(call: ApiRequest, vhost: str, name: str) -> list[Row]:
         while size < MAX_BYTES and (wanted := min(asked.count, MAX_MESSAGES) - len(rows)):
             if not (page := await _page(session, name, asked.state, asked.start + len(rows), wanted)):
                 break
-            rows += [_browsed(decode_element(without_blind_copies(each)), name, asked) | more for each, more in page]
+            rows += [_browsed(decode_element(each), name, asked) | more for each, more in page]
             size += sum(len(element) for element, _ in page)
     return rows
 

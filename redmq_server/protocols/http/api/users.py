@@ -8,7 +8,7 @@ from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
-from redmq_server.protocols.rabbitmq.entries import UserEntry
+from redmq_server.protocols.rabbitmq.access_entries import UserEntry
 from redmq_server.protocols.rabbitmq.exporting import user_fields
 
 route = Routes()

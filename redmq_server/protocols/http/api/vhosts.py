@@ -7,7 +7,8 @@ from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
-from redmq_server.protocols.rabbitmq.entries import VhostEntry, convert
+from redmq_server.protocols.rabbitmq.access_entries import VhostEntry
+from redmq_server.protocols.rabbitmq.entries import convert
 from redmq_server.protocols.rabbitmq.exporting import vhost_fields
 
 route = Routes()
