@@ -57,7 +57,7 @@ chaos: .venv/installed-dev ## Kill, partition and starve everything under load, 
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 compat: .venv/installed-dev ## Compare RedMQ with a real RabbitMQ
-	@$(NEED) redis rabbitmq
+	@PYTHON=$(PYTHON) $(NEED) redis rabbitmq nagios-rabbitmq ansible
 	$(BIN)/pytest --compat --slow -m compat $(ARGS)
 
 bench: .venv/installed-dev ## Measure RedMQ beside RabbitMQ, NATS JetStream and kombu
