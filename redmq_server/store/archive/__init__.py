@@ -2,6 +2,6 @@
 
 from redmq_server.store.archive.archive import Archive
 from redmq_server.store.archive.errors import ArchiveError, BadSegment
-from redmq_server.store.archive.storage import Storage, open_storage
+from redmq_server.store.archive.storage import Folder, Storage, open_storage
 
-__all__ = ["Archive", "ArchiveError", "BadSegment", "Storage", "open_storage"]
+__all__ = ["Archive", "ArchiveError", "BadSegment", "Folder", "Storage", "open_storage"]

@@ -27,10 +27,7 @@ DELETES_PER_CALL = 16
 
 
 class Archive:
-    def __init__(
-        self, link: Link, storage: Storage, node: str, alarms: Alarms, clock: Clock, *, private: bool = False
-    ) -> None:
-        """A `private` one is in the data folder of the private Redis, and is not made until it is needed."""
+    def __init__(self, link: Link, storage: Storage, node: str, alarms: Alarms, clock: Clock) -> None:
         self._link = link
         self._node = node
         self._alarms = alarms
@@ -39,7 +36,7 @@ class Archive:
         self._storage = storage
         self._numbers = itertools.count(1)
         self._joined = False
-        self.private = private
+        self.private = storage.private
         self.parallel = storage.parallel
         # What is wrong with each segment that is needed and cannot be read.
         self.bad: dict[str, str] = {}
@@ -158,7 +155,7 @@ class Archive:
 
     async def _join(self, work: str) -> None:
         try:
-            await identity.join(self._link, self._files, work, private=self.private)
+            await identity.join(self._link, self._files, work)
         except WrongArchive:
             self._joined = False
             raise

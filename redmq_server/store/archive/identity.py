@@ -31,9 +31,9 @@ def read_marker(storage: Storage) -> Marker | None:
         raise WrongArchive(f"{MARKER} in the archive at {storage.description} is damaged ({error})") from None
 
 
-async def join(link: Link, files: Files, work: str, *, private: bool) -> None:
-    """Raises `WrongArchive`. A `private` archive is in its Redis's data folder, so no other can be meant."""
-    storage, where = files.storage, files.storage.description
+async def join(link: Link, files: Files, work: str) -> None:
+    """Raises `WrongArchive`. A private archive is beside its Redis, so no other can be meant if it is empty."""
+    storage, where, private = files.storage, files.storage.description, files.storage.private
     # In this order, since another first broker writes them in the other.
     agreed = (await index.control(link, offer={"group": secrets.token_hex(8)})).fields
     marker = await files.run(work, partial(read_marker, storage), heals=False)

@@ -12,7 +12,8 @@ PAGE = 500
 LANE = "archive index"
 # The starts of the control record's other fields. Each goes on with the name of a backup or of a segment.
 BACKUP, GIVE_UP = "backup:", "give up:"
-ASKED = "asked"
+# What a request to give up a segment is set to, and what the answer starts with if that was done.
+ASKED, GIVEN_UP = "asked", "given up: "
 
 _LIST = scripts.load("list_segments")
 _GROUP = scripts.load("archive_group")

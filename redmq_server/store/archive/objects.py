@@ -19,6 +19,7 @@ RETRIES, RETRY_SECONDS = 2, 10
 
 class ObjectStorage:
     parallel = 4
+    private = False
 
     def __init__(self, url: str) -> None:
         self.description = url

@@ -19,6 +19,8 @@ class Storage(Protocol):
     description: str
     # How many segments are worth writing or reading at once.
     parallel: int
+    # It is in the data folder of the private Redis, whose disk it shares, and is not made until it is needed.
+    private: bool
 
     def put(self, name: str, data: bytes) -> None:
         """Return once it would survive a power cut."""
@@ -48,8 +50,9 @@ def open_storage(url: str) -> Storage:
 class Folder:
     parallel = 2
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, private: bool = False) -> None:
         self._path = path
+        self.private = private
         self.description = str(path)
 
     def put(self, name: str, data: bytes) -> None:
