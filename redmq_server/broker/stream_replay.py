@@ -4,6 +4,7 @@ A replay is a sender whose numbers are the stream's offsets, and whose place is 
 a page is stored. So after a crash it sends the same numbers again, and each channel knows which of them it has.
 """
 
+import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable
 
@@ -20,7 +21,7 @@ from redmq_server.broker.publish.sender import Sender
 from redmq_server.broker.publish.staging import OUT_OF_TURN
 from redmq_server.broker.queues.streams.reader import StreamReader
 from redmq_server.model.elements import decode_element
-from redmq_server.model.sending import Outcome, Route
+from redmq_server.model.sending import Changed, Outcome, Route
 from redmq_server.tasks import new_future, resolve
 from redmq_server.topology.vhost import Vhost
 
@@ -66,10 +67,12 @@ class Replayed(Resends):
 
     async def find_other_routes(self) -> None:
         await super().find_other_routes()
-        routes = {route: self._without_source(route) for route in set(self.found) if isinstance(route, Route)}
+        without_source = functools.cache(self._without_source)
         for at, found in enumerate(self.found):
             if isinstance(found, Route):
-                self.found[at] = routes[found]
+                self.found[at] = without_source(found)
+            elif isinstance(found, Changed):
+                found.route = without_source(found.route)
             elif isinstance(found, Rejected):
                 # Any other error fails the whole page, and no later run would get past this one.
                 self.rejections[at], self.found[at] = found, Unroutable(str(found))

@@ -198,7 +198,7 @@ class StreamReader:
         """Wait until every ack so far is committed. Raises if the reader was ended instead."""
         if self._error:
             raise self._error
-        if self in self._line.pending:
+        if self in self._line.pending or self._state is State.LOST:
             self._waiters.append(done := new_future())
             self._line.request_commit(hurry)
         elif self._promised is not None:
@@ -269,6 +269,8 @@ class StreamReader:
 
     def finish(self, own: StreamReaderResult) -> None:
         """Take in its part of a commit, which was not refused."""
+        if self._state is State.LOST:
+            return
         self._joined, self.resumed = True, self.resumed or own.resumed
         if own.position is not None:
             self.position = own.position
