@@ -1,5 +1,7 @@
 """`redmq explain`."""
 
+import base64
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +19,7 @@ from redmq_server.cli.options import (
 )
 from redmq_server.cli.terminal import show, show_json
 
+MAX_BODY_SHOWN = 2000
 _WAYS = {"binding": "by a binding of", "handler": "named by the handler of", "alternate": "the alternate of"}
 
 
@@ -51,12 +54,27 @@ def narrate(explanation: dict[str, Any]) -> Iterator[str]:
             subject = f"missed   {_binding(miss['binding'])}: " if miss.get("binding") else ""
             yield f"  {subject}{miss['reason']}"
     if explanation.get("error"):
-        yield f"The send would fail: {explanation['error']}"
+        verdict = "The message would be rejected" if explanation["code"] == "REJECTED" else "The send would fail"
+        yield f"{verdict}: {explanation['error']}"
+        yield from (f"  {line}" for line in (explanation["traceback"] or "").splitlines())
     elif not explanation["destinations"]:
         yield "Unroutable: it would reach nothing."
     for place in explanation["destinations"]:
         address = f" as {place['address']!r}" if place["address"] != explanation["address"] else ""
         yield f"Reaches {place['kind']} {place['name']!r}{address}{', creating it' if place['created'] else ''}"
+        if place["message"]:
+            yield from _copy(place["message"])
+
+
+def _copy(message: dict[str, Any]) -> Iterator[str]:
+    if message["headers"] is None:
+        yield f"  a changed copy of {message['size']} bytes, which only its readers may see"
+        return
+    body = base64.b64decode(message["body"]) if message["kind"] == "bytes" else message["body"]
+    text = json.dumps(body, ensure_ascii=False) if message["kind"] == "json" else repr(body)
+    yield f"  a changed copy: {text[:MAX_BODY_SHOWN]}{'...' if len(text) > MAX_BODY_SHOWN else ''}"
+    if message["headers"]:
+        yield f"  with the headers: {spell_pairs(message['headers'])}"
 
 
 def _binding(binding: dict[str, Any]) -> str:

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from redmq_client.protocol.envelope import NO_HEADERS, Kind, Send, decode_body, decode_headers, message_id
-from redmq_server.model.sending import Copy
+from redmq_server.model.amqp.properties import split_properties
+from redmq_server.model.sending import AmqpExtras, Copy
 
 _ABSENT: Any = object()
 _encode_json = msgspec.json.Encoder().encode
@@ -116,6 +117,17 @@ class Message(Struct, eq=False, gc=False):
     def group(self) -> str | None:
         self._seen = True
         return self._send.extras.group if self._send.extras else None
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        """An AMQP sender's properties as it sent them, less its headers. Other senders have none."""
+        self._seen = True
+        extras = self._send.extras
+        found = split_properties(extras.properties) if type(extras) is AmqpExtras and extras.properties else {}
+        found.pop("headers", None)
+        return ReadOnlyDict(
+            {name: each.decode(errors="replace") if type(each) is bytes else each for name, each in found.items()}
+        )
 
     def __repr__(self) -> str:
         return f"<Message {self.id} of {len((self._copy or self._send).body)} bytes>"

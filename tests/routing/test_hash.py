@@ -73,7 +73,7 @@ def test_a_header_or_the_correlation_id_can_stand_in_for_the_key(rig):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"hash-property": "message_id"}, "message_id"),
+        ({"hash-property": "app_id"}, "app_id"),
         ({"hash-header": 1}, "name of a header"),
         ({"hash-header": "a", "hash-property": "correlation_id"}, "both"),
     ],

@@ -97,7 +97,7 @@ def _send(letter: Letter) -> Send:
         correlation_id=content.correlation_id,
         reply_to=content.reply_to,
         group=content.group,
-        properties=b"" if letter.amqp else None,
+        properties=(content.properties or b"") if letter.amqp else None,
         cc=content.cc * keeps_keys,
         bcc=content.bcc * keeps_keys,
     )

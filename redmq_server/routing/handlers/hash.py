@@ -19,6 +19,8 @@ from redmq_server.interfaces import Binding, IRouter, NearMiss, Result
 SLOTS = 16_384
 PRIME = 2**61 - 1
 
+PROPERTIES = ("correlation_id", "message_id", "timestamp")
+
 
 def _digest(data: bytes) -> int:
     return int.from_bytes(blake2b(data, digest_size=8).digest())
@@ -56,8 +58,8 @@ class hash:  # noqa: A001 (the class's name is the handler's)
             raise ValueError("hash-header and hash-property cannot both be set")
         if not isinstance(arguments.get("hash-header", ""), str):
             raise ValueError("hash-header must be the name of a header")
-        if (wanted := arguments.get("hash-property", "correlation_id")) != "correlation_id":
-            raise ValueError(f"hash-property can only be correlation_id, not {wanted!r:.60}")
+        if (wanted := arguments.get("hash-property", "correlation_id")) not in PROPERTIES:
+            raise ValueError(f"hash-property must be one of {', '.join(PROPERTIES)}, not {wanted!r:.60}")
 
     def check_binding(self, binding: Binding) -> None:
         if not (binding.key.isascii() and binding.key.isdigit() and int(binding.key)):
@@ -96,4 +98,9 @@ class hash:  # noqa: A001 (the class's name is the handler's)
         arguments = self.router.arguments(address.exchange)
         if "hash-header" in arguments:
             return message.headers.get(arguments["hash-header"])
-        return message.correlation_id if "hash-property" in arguments else address.key
+        if (name := arguments.get("hash-property")) is None:
+            return address.key
+        if name == "correlation_id":
+            return message.correlation_id
+        # AMQP readers are shown a native message's id as its `message_id`.
+        return message.properties.get(name) if message.properties or name != "message_id" else message.id
