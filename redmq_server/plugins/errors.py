@@ -1,6 +1,7 @@
 """A plugin's failures, and text about them that is safe to show."""
 
 import traceback
+from itertools import dropwhile
 from pathlib import Path
 from types import FrameType
 
@@ -8,6 +9,7 @@ MAX_TEXT = 500
 MAX_FRAMES = 40
 
 _PACKAGE = str(Path(__file__).parent.parent)
+_CALLERS = (f"{_PACKAGE}/plugins/calls.py", f"{_PACKAGE}/routing/calls.py")
 
 
 class PluginFault(Exception):
@@ -68,7 +70,6 @@ def traceback_text(error: BaseException) -> str | None:
 
 
 def _from_the_plugin_on(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """The frames after the one in which the broker last called out."""
-    ours = [frame.filename.startswith(_PACKAGE) for frame in frames]
-    calls_out = [at for at in range(1, len(frames)) if ours[at - 1] and not ours[at]]
-    return frames[calls_out[-1] :] if calls_out else []
+    """Without the frames that led to the broker's call of the plugin."""
+    start = max((at for at, frame in enumerate(frames) if frame.filename in _CALLERS), default=0)
+    return list(dropwhile(lambda frame: frame.filename.startswith(_PACKAGE), frames[start:]))

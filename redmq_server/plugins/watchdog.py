@@ -38,6 +38,7 @@ class Watchdog:
         self._watched: PluginCall | None = None
         self._since, self._looks = 0.0, 0
         self._stopped: dict[str, float] = {}
+        self._looking = threading.Lock()
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
         self._signals = False
@@ -76,7 +77,11 @@ class Watchdog:
 
     def _watch(self, reactor: int) -> None:
         while not self._closed.wait(LOOK_SECONDS):
-            if (call := self.call) and self._is_overdue(call, sys._current_frames().get(reactor)) and call is self.call:
+            if (
+                (call := self.call)
+                and self._look(call, lambda: sys._current_frames().get(reactor))
+                and call is self.call
+            ):
                 if self._signals:
                     # Unlike the other way, it also ends a wait in a system call.
                     signal.pthread_kill(reactor, signal.SIGVTALRM)
@@ -84,10 +89,19 @@ class Watchdog:
                     interrupt(reactor)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if (call := self.call) and self._is_overdue(call, frame):
+        if (call := self.call) and self._look(call, lambda: frame):
             raise Interrupted
 
-    def _is_overdue(self, call: PluginCall, frame: FrameType | None) -> bool:
+    def _look(self, call: PluginCall, frame: Callable[[], FrameType | None]) -> bool:
+        """Whether the call is overdue. The thread and the signal take turns, and neither may wait for the other."""
+        if not self._looking.acquire(blocking=False):
+            return False
+        try:
+            return self._is_overdue(call, frame)
+        finally:
+            self._looking.release()
+
+    def _is_overdue(self, call: PluginCall, frame: Callable[[], FrameType | None]) -> bool:
         now, plugin = self._clock.monotonic(), self.plugin
         if call is not self._watched:
             self._watched, self._since, self._looks = call, now, 0
@@ -98,7 +112,7 @@ class Watchdog:
         # The looks count too, so that a process that was frozen as a whole blames no plugin.
         if now - self._since < limit or self._looks <= limit / LOOK_SECONDS / 2:
             return False
-        call.error = error = Overran(limit, frame)
+        call.error = error = Overran(limit, frame())
         self._stopped[plugin] = now
         log.error("%s %s:\n%s", plugin, error, error.stack.rstrip())
         return True

@@ -114,9 +114,6 @@ class VhostRouter(RoutingTable):
                 await complete([driver], counted=False)
             return self._finish(driver, keep=False), explanation(self, driver.traversal, driver.error)
 
-    async def explain(self, send: Send, user: str) -> Explanation:
-        return (await self.trace(send, user))[1]
-
     def nearest_miss(self, send: Send, user: str = "") -> str | None:
         """Why an unroutable send went nowhere, as far as can be told with no I/O."""
 

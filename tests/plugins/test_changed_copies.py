@@ -194,7 +194,7 @@ def test_the_example_of_a_canary_whose_share_is_changed_in_place(client, name):
         client.declare_exchange(name, "canary", **arguments)
         for side in ("stable", "canary"):
             client.bind(f"{name}@{side}", channel=f"{name}.{side}")
-            client.channel(f"{name}.{side}").purge()
+            client.purge(f"{name}.{side}")
         client.send_many((n, f"{name}@", {"group": f"customer-{n}"}) for n in range(400))
         return row(client.channels(), f"{name}.canary")["ready"] / 4
 

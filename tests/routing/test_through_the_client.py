@@ -69,7 +69,7 @@ def test_a_tap_sees_a_message_without_routing_it(client, name):
 
 
 def test_an_exchanges_arguments_reach_its_handler(client, name):
-    with pytest.raises(Invalid, match="message_id"):
+    with pytest.raises(Invalid, match="app_id"):
         client.declare_exchange(name, "hash", arguments={"hash-property": "app_id"})
     client.declare_exchange(name, "hash", arguments={"hash-header": "user"})
     for channel in "abc":

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from redmq_client.protocol.envelope import Content, decode_body, decode_headers
+from redmq_client.protocol.envelope import NO_HEADERS, Content, decode_body, decode_headers
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker.publish.batch import Batch
 from redmq_server.model.amqp.fields import join_table, split_table
@@ -46,7 +46,8 @@ def changed_content(content: Content, copy: Copy) -> Content:
     properties = content.properties
     if properties and (copy.kind != content.kind or copy.headers is not content.headers):
         properties = _changed_properties(content, properties, copy)
-    return replace(content, body=copy.body, kind=copy.kind, headers=copy.headers, properties=properties)
+    # Only that very object is left out of the encoding, where any other empty one would leave a key with no value.
+    return replace(content, body=copy.body, kind=copy.kind, headers=copy.headers or NO_HEADERS, properties=properties)
 
 
 def _changed_properties(content: Content, sent: bytes, copy: Copy) -> bytes:
