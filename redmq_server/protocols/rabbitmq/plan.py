@@ -23,6 +23,7 @@ from redmq_server.model.records import (
     VhostLimitRecord,
     VhostRecord,
 )
+from redmq_server.model.schedules import MAX_SCHEDULES
 from redmq_server.protocols.rabbitmq.access_entries import VhostEntry
 from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored, convert
 from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
@@ -94,6 +95,10 @@ class Plan:
 
     def check_room(self) -> None:
         """Once all is considered: the new queues must fit a `max-queues` that the file leaves as it is."""
+        scheduled = (record for record in self.records if isinstance(record, ScheduleRecord))
+        for name, count in Counter(record.vhost for record in scheduled if not self._cache.find(record)).items():
+            if count + len(self._cache.vhost_or_blank(name).schedules) > MAX_SCHEDULES:
+                self.conflicts.append(f"virtual host {name!r} would have more than {MAX_SCHEDULES:,} schedules")
         added: dict[str, list[str]] = {}
         for record in self.records:
             if isinstance(record, ChannelRecord) and (VhostLimitRecord, record.vhost, "max-queues") not in self._seen:
