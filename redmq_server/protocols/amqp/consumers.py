@@ -212,6 +212,8 @@ class Consumers:
         return reader
 
     async def _open_stream(self, stream: str, tag: str, arguments: dict[str, Any]) -> StreamConsumer:
+        if "x-priority" in arguments:
+            raise Invalid(f"invalid arg 'x-priority': every consumer of stream '{stream}' gets every message")
         start, receiver = stream_start(arguments, self._clock.time()), self._new_reader(StreamConsumer, tag)
         receiver.first_offset = start if isinstance(start, int) else 0
         receiver.reader = await self._session.read_stream(stream, receiver, start, lenient=True, label=tag)

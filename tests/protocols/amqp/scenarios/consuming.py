@@ -303,3 +303,18 @@ def a_get_from_a_quorum_queue_counts_from_0(lab):
     channel.nack(1, requeue=True)
     channel.wait_for("~q", 1)
     channel.get("~q")
+
+
+def busy_queues_take_turns_at_a_global_prefetch(lab):
+    channel = lab.channel()
+    channel.call("basic.qos", prefetch_count=1, shared=True)
+    for queue in "abc":
+        channel.publish(channel.queue(f"~{queue}"), *range(60))
+        channel.wait_for(f"~{queue}", 60)
+    for tag in ("a1", "a2", "b1", "b2", "c1", "c2"):
+        channel.consume(f"~{tag[0]}", tag)
+    tags = []
+    for number in range(1, 181):
+        tags.append(channel.take()[0].fields["consumer_tag"])
+        channel.ack(number)
+    lab.note(f"served among the first 60: {sorted(set(tags[:60]))}")

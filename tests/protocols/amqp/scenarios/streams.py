@@ -69,8 +69,10 @@ def a_consumer_needs_acks_and_a_prefetch_of_its_own(lab):
     channel.attempt("basic.consume", queue="~s")
 
 
-def a_stream_has_no_get_and_no_purge(lab):
+def a_stream_has_no_get_no_purge_and_no_priorities(lab):
     channel = _filled(lab, 1)
+    channel.call("basic.qos", prefetch_count=5)
+    channel.attempt("basic.consume", queue="~s", arguments={"x-priority": 3})
     channel.get("~s", no_ack=False)
     channel.attempt("queue.purge", queue="~s")
 
