@@ -66,6 +66,14 @@ def test_any_name_survives_the_path(api, odd):
     assert api.get("bindings/~?implicit=false") == []
 
 
+@pytest.mark.parametrize("key", ["order.#", "a b*"])
+def test_a_properties_key_need_not_be_escaped_again(api, key):
+    api.put("queues/~/jobs")
+    api.post(path := "bindings/~/e/amq.topic/q/jobs", routing_key=key, arguments={"kind": "paid"})
+    api.delete(f"{path}/{api.get(path)[0]['properties_key']}")
+    assert api.get(path) == []
+
+
 def test_line_breaks_leave_a_declared_name_as_in_rabbitmq(api):
     api.put("queues/~/a%0D%0Ab")
     api.put("exchanges/~/c%0Ad")

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import attrgetter
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.records import BindingRecord, ChannelRecord, DestinationKind
@@ -51,7 +51,7 @@ async def _list(call: ApiRequest, records: Iterable[BindingRecord], channels: It
     if call.flag("implicit", default=True):
         records = chain((BindingRecord(c.vhost, "", c.name, "channel", c.name) for c in channels), records)
     found = [record async for record in paced(records)]
-    return await list_items(call.query, found, _rows, lambda b: f"{b.exchange}@{b.key} {b.destination}", SORT_KEYS)
+    return await list_items(call.query, found, _rows, lambda b: f"{b.exchange}@{b.key} {b.destination} {b.arguments or ''}", SORT_KEYS)
 
 
 def _kind(letter: str) -> DestinationKind:
@@ -61,9 +61,15 @@ def _kind(letter: str) -> DestinationKind:
 
 
 async def _find(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> BindingRecord:
+    """Ansible and others put `key` in a path as it is, so that it arrives decoded. RabbitMQ takes that too."""
+    decoded = None
     async for record in paced(call.admin.catalog(vhost).bindings(own_name(source), (_kind(letter), destination))):
-        if properties_key(record) == key:
+        if (own := properties_key(record)) == key:
             return record
+        if key in (unquote(own), unquote_plus(own)):
+            decoded = record
+    if decoded:
+        return decoded
     raise NotFound(f"{destination!r} has no such binding to {source!r}")
 
 

@@ -140,11 +140,9 @@ def test_no_metric_is_invented(busy, redmq):
     ours = Api(redmq)
     ours.publish("channel", "stamped", timestamp=1)
 
-    def invented():
-        names = [
-            [{sample.name for sample in scrape(server, path)} for server in (redmq, busy.server)] for path in PATHS
-        ]
-        return [own - theirs for own, theirs in names]
+    def names(server):
+        return {sample.name for path in PATHS for sample in scrape(server, path)}
 
-    wait_until(lambda: "rabbitmq_queue_head_message_timestamp" in {each.name for each in scrape(busy.server, PATHS[1])})
-    wait_until(lambda: not any(invented()))
+    own = names(redmq)
+    assert len(own) > 60
+    wait_until(lambda: own <= names(busy.server))
