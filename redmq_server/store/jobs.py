@@ -17,7 +17,7 @@ async def peek_held(link: Link, tag: bytes, wanted: Sequence[tuple[str, int]]) -
 
     Returns the reader's fencing token and the element, which is empty if it has gone, for as many as fit a page.
     """
-    declared, places, arguments = [keys.readers(tag)], dict[str, int](), [b"%d" % PAGE_BYTES]
+    declared, places, arguments = [keys.part(tag, b"readers")], dict[str, int](), [b"%d" % PAGE_BYTES]
     for reader, place in wanted:
         if reader not in places:
             places[reader] = len(declared) + 1

@@ -15,9 +15,11 @@ VERSION = TOPOLOGY[0]
 LEASES = [b"redmq:leases:" + _CONTROL, VERSION, b"redmq:format:" + _CONTROL]
 HISTORY = [b"redmq:%s:%s" % (part, _CONTROL) for part in (b"history", b"history-size")]
 
-_CHANNEL_PARTS = (b"channel", b"state", b"readers", b"ranked", b"expiry", b"arrived", b"delayed", b"dedupe", b"outbox")
+_CHANNEL_PARTS = b"channel state readers ranked expiry arrived delayed dedupe outbox back".split()
+# Where the list is that takes new messages while the middle of a channel is in the archive.
+BACK = _CHANNEL_PARTS.index(b"back")
 # A commit declares these only for a channel that may need them, so that a plain one does not pay for them.
-_EXTRA_PARTS = (b"groups", b"working", b"blocked", b"blocked-order", b"blocked-expiry", b"delayed-ids")
+_EXTRA_PARTS = b"groups working blocked blocked-order blocked-expiry delayed-ids segments archived".split()
 _ESCAPES = {"%": "%25", "{": "%7B", "}": "%7D"}
 _NAME_ESCAPES = str.maketrans(_ESCAPES)
 _VHOST_ESCAPES = str.maketrans({**_ESCAPES, ":": "%3A"})
@@ -30,11 +32,11 @@ def tag(vhost: str, name: str) -> bytes:
 
 def channel_keys(channel_tag: bytes) -> list[bytes]:
     """In the order that lua/channel.lua expects."""
-    return [b"redmq:%s:%s" % (part, channel_tag) for part in _CHANNEL_PARTS + _EXTRA_PARTS]
+    return [part(channel_tag, name) for name in _CHANNEL_PARTS + _EXTRA_PARTS]
 
 
-def readers(channel_tag: bytes) -> bytes:
-    return b"redmq:readers:" + channel_tag
+def part(channel_tag: bytes, name: bytes) -> bytes:
+    return b"redmq:%s:%s" % (name, channel_tag)
 
 
 class QueueKeys:

@@ -190,6 +190,8 @@ class ChannelOp(Struct, tag="channel", tag_field="kind", omit_defaults=True, gc=
     # Whether it stores every plain message, so that they may be pushed ahead of the script, and how many were.
     takes_pushes: bool = False
     pushed: int = 0
+    # The broker believes the channel to be split, so pushes go to its back.
+    pushes_back: bool = False
     # How many messages the broker believes to be ready.
     ready_before: int = 0
     # What the last op's estimate of the bytes that it took was out by.

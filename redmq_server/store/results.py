@@ -90,6 +90,12 @@ class QueueResult(Struct, gc=False):
     indexing: bool = False
     # Suspended readers whose clients have not come back.
     abandoned: list[str] = []
+    # New plain messages go behind the archive. A segment should come back, and readers have already reached it.
+    split: bool = False
+    wants_segment: bool = False
+    stalled: bool = False
+    # A purge or a wipe has left files in the archive.
+    frees_segments: bool = False
     # The op was not `wide`, and the next must be.
     lacks_keys: bool = False
     # After a `Pin`, the routes that stand.

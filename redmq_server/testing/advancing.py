@@ -18,11 +18,13 @@ async def advance(broker: Broker, clock: AdjustableClock, seconds: float) -> Non
     """Stop at each due time on the way, since what happens then may set the next."""
     await asyncio.sleep(ARRIVAL_SECONDS)
     while True:
+        tick = await broker.scheduler.settle()
         results = await _settle(broker)
         if seconds <= 0:
             return
         dues = [result.due / 1000 for result in results if result.due is not None]
         dues += [max(0, reader.next_deadline) for queue in broker.queues for reader in queue.line.members.values()]
+        dues += [] if tick is None else [tick]
         step = min([seconds, *(due + 0.001 for due in dues)])
         clock.advance(step)
         seconds -= step

@@ -45,7 +45,7 @@ class ChannelQueue(Queue):
         tasks: Tasks,
         clock: Clock,
     ) -> None:
-        """`needs_care` announces each result with dead letters to forward, drops to count or a deletion to finish."""
+        """`needs_care` announces each result with dead letters to forward, drops, a deletion or archive work."""
         super().__init__(keys, pending)
         self._topology = topology
         self._needs_care = needs_care
@@ -151,6 +151,7 @@ class ChannelQueue(Queue):
         op.appends, op.readers, op.requests = appends or None, readers or None, self._requests or None
         op.insist, op.ready_before, op.wide = self._insists or polling, ready, self.keys.wide
         op.takes_pushes, op.bytes_correction = takes_pushes, self.state.last.bytes_correction
+        op.pushes_back = self.state.last.split
         self._requests, self._insists, self._ready_estimate, self.state.last.bytes_correction = [], False, 0, 0
         return Planned(self.keys, op, elements)
 
@@ -210,7 +211,8 @@ class ChannelQueue(Queue):
             self.keys.widen()
         if result.abandoned:
             self._tasks.spawn(self.evict(result.abandoned))
-        if result.outbox or result.closed or result.dropped:
+        archive = result.split or result.wants_segment or result.frees_segments
+        if result.outbox or result.closed or result.dropped or archive:
             self._needs_care.emit(self, result)
 
     def _insist(self) -> None:

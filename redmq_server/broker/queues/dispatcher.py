@@ -43,6 +43,7 @@ class Dispatcher:
     def plan(self, expected: int, in_bulk: bool) -> Dispatch:
         """`expected` is how many messages the commit may have to give, and `in_bulk` whether they may be many."""
         line = self._line
+        line.unplanned = False
         ops: dict[Reader | str, ReaderOp] = {}
         settling = {reader: reader.plan() for reader in itertools.islice(line.pending, READERS_PER_OP)}
         for reader in settling:

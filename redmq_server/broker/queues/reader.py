@@ -172,7 +172,7 @@ class Reader(Holder):
 
     @property
     def expected(self) -> bool:
-        return self in self._line.with_credit and self._line.commit_requested()
+        return self in self._line.with_credit and (self._line.unplanned or self._line.commit_requested())
 
     @property
     def token(self) -> int | None:
@@ -299,10 +299,15 @@ class Reader(Holder):
         return self._unacked.pending or self._state in _BUSY or (self._joining or self._resuming) is not None
 
     async def _poll(self, poll: Poll) -> list[tuple[int, bytes]]:
-        if self._error:
-            raise self._error
-        self._line.add_pending(self.id)
-        return await self._polls.ask(poll, self._timeout)
+        while not self._error:
+            over = refill if (refill := self._channel.refill) and refill.done() else None
+            self._line.add_pending(self.id)
+            taken = await self._polls.ask(poll, self._timeout)
+            if taken or (refill := self._channel.refill) is None or refill is over:
+                return taken
+            # The channel is not empty: its next message is on its way back from the archive.
+            await asyncio.shield(refill)
+        raise self._error
 
     def _plan_suspension(self, op: ReaderOp) -> None:
         if self.held:

@@ -35,6 +35,8 @@ class ChannelState:
     # What Redis said in the last commit.
     last: QueueResult = field(default_factory=QueueResult)
     deletion: asyncio.Future[Any] | None = None
+    # From the last commit that found the next message to be in the archive. It is done when that may have changed.
+    refill: asyncio.Future[Any] | None = None
 
 
 class Supply(Enum):
@@ -54,6 +56,8 @@ class ReaderLine(Generic[R]):
     def __init__(self, request_commit: Callable[[bool], None], commit_requested: Callable[[], bool]) -> None:
         self.request_commit = request_commit
         self.commit_requested = commit_requested
+        # New credit has called for a commit whose op is not planned yet, though it may be the one being planned.
+        self.unplanned = False
         self.supply = Supply.UNKNOWN
         self.members: dict[str, R] = {}
         # Those that can take messages, in the order of their turns.
@@ -72,6 +76,7 @@ class ReaderLine(Generic[R]):
         if reader not in self.with_credit:
             self.with_credit[reader] = None
             if self.supply is Supply.UNKNOWN:
+                self.unplanned = True
                 self.request_commit(True)
             else:
                 self.supply = Supply.EMPTY_WITH_NEW_CREDIT

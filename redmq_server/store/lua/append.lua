@@ -6,15 +6,16 @@
 --
 -- Gives  accept_pushed, take_back_pushed, store
 
-local idempotency = require('idempotency')
+local channels, idempotency = require('channel'), require('idempotency')
 
 local appends = {}
 
+-- Returns the table that takes its elements.
 local function count_in(channel, append)
   local state = channel.state
-  channel.length, state.pushed = channel.length + append.count, state.pushed + append.count
   state.bytes, state.largest = state.bytes + append.bytes, math.max(state.largest, append.largest)
   state.received = state.received + append.count
+  return channels.extend(channel, append.count)
 end
 
 local function remember(channel, append, runs, last, picks)
@@ -26,6 +27,7 @@ end
 -- Returns whether it did. The broker pushes only to a channel that has no limit to refuse by.
 function appends.accept_pushed(channel, op, commit)
   if commit.stale or commit.restamp or channel.state.closed ~= 0 then return false end
+  if (op.pushes_back or false) ~= (channel.state.split ~= 0) then return false end
   local highest = {}
   for _, append in ipairs(op.appends) do
     if append.sender then
@@ -38,14 +40,15 @@ function appends.accept_pushed(channel, op, commit)
     count_in(channel, append)
     remember(channel, append, runs, append.last, append.picks or '')
   end
-  channel.accepted = op.pushed
+  channel.accepted = op.pushes_back and 0 or op.pushed
   return true
 end
 
 -- With `keep`, the appends then have their elements as if they had come as arguments.
 function appends.take_back_pushed(channel, op, keep)
-  local elements, first = keep and redis.call('LRANGE', channel.list, -op.pushed, -1), 1
-  redis.call('LTRIM', channel.list, 0, -op.pushed - 1)
+  local list = op.pushes_back and channel.back or channel.list
+  local elements, first = keep and redis.call('LRANGE', list, -op.pushed, -1), 1
+  redis.call('LTRIM', list, 0, -op.pushed - 1)
   for _, append in ipairs(keep and op.appends or {}) do
     append.elements, append.first, first = elements, first, first + append.count
   end
@@ -63,9 +66,9 @@ function appends.store(channel, append, index, op, commit)
     require('groups').join(channel, elements, first, append.count)
     channel.state.received = channel.state.received + append.count
   else
-    local tail, before = channel.tail, #channel.tail
+    local tail = count_in(channel, append)
+    local before = #tail
     for i = 1, append.count do tail[before + i] = elements[first + i - 1] end
-    count_in(channel, append)
   end
   if last > highest then remember(channel, append, runs, last, picks) end
 end

@@ -29,9 +29,9 @@ return function(channel, reader, count, budget)
   local left = min(channel.accepted, length)
   result.older, result.own_from = min(count, length - left), channel.accepted - left
   if result.older > (reader.fetch or 0) then reader.taken = call('LRANGE', key, 0, result.older - 1) end
-  local bytes = math.floor(state.bytes * count / channel.length)
+  local bytes = math.floor(state.bytes * count / channels.ready(channel))
   -- The broker sees the bodies, and corrects this in its next op.
-  result.estimate = count < channel.length and bytes or nil
+  result.estimate = count < channels.ready(channel) and bytes or nil
   channel.length, state.bytes, result.took = channel.length - count, state.bytes - bytes, count
   return count, bytes + count * 100
 end

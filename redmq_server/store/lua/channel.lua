@@ -1,10 +1,10 @@
 -- A channel's keys and counters. The other files pass around the table that `open` returns.
 --
 -- Needs  the channel's keys in KEYS, in the order of store/keys.py
--- Gives  open, encode_state, ready, available, free_group, call_all, push_all, push_tail, and the bounds of one batch
+-- Gives  open, encode_state, ready, extend, available, free_group, call_all, push_all, push_tail, and the bounds of one batch
 
 local channels = {
-  KEY_COUNT = 15,
+  KEY_COUNT = 18,
   -- The most messages, and bytes, that one transition moves one by one, so that Redis never stalls.
   BATCH = 1000,
   BATCH_BYTES = 2 ^ 23,
@@ -14,7 +14,7 @@ local call = redis.call
 -- Counters that are zero are left out, which keeps the state of a plain channel short.
 local ZERO_BY_DEFAULT = {__index = function() return 0 end}
 
-local EXTRA_KEYS = {'groups', 'working', 'blocked', 'blocked_order', 'blocked_expiry', 'delayed_ids'}
+local EXTRA_KEYS = {'groups', 'working', 'blocked', 'blocked_order', 'blocked_expiry', 'delayed_ids', 'segments', 'archived'}
 
 -- `saved` is the hash's `state` field, where the caller has read it already. A `narrow` caller has no extra keys.
 function channels.open(at, saved, narrow)
@@ -22,7 +22,7 @@ function channels.open(at, saved, narrow)
   local channel = {
     list = KEYS[at], hash = KEYS[at + 1], readers = KEYS[at + 2],
     ranked = KEYS[at + 3], expiry = KEYS[at + 4], arrived = KEYS[at + 5],
-    delayed = KEYS[at + 6], dedupe = KEYS[at + 7], outbox = KEYS[at + 8],
+    delayed = KEYS[at + 6], dedupe = KEYS[at + 7], outbox = KEYS[at + 8], back = KEYS[at + 9],
     state = setmetatable(saved and cjson.decode(saved) or {}, ZERO_BY_DEFAULT),
     -- Counted, not remembered, because a plain Redis client may pop the list.
     length = call('LLEN', KEYS[at]),
@@ -41,8 +41,21 @@ function channels.encode_state(channel)
   return cjson.encode(state)
 end
 
+-- `away` counts those that are in the archive or behind it. archived.lua has the layout.
 function channels.ready(channel)
-  return channel.length + channel.state.ranked
+  return channel.length + channel.state.ranked + channel.state.away
+end
+
+-- Count new plain messages. Returns the table to add them to, unless they have been pushed.
+function channels.extend(channel, count)
+  local state = channel.state
+  state.pushed = state.pushed + count
+  if state.split == 0 then
+    channel.length = channel.length + count
+    return channel.tail
+  end
+  state.behind, state.away, channel.late = state.behind + count, state.away + count, channel.late or {}
+  return channel.late
 end
 
 -- How many of those a pause or a rate lets this op deliver.
@@ -76,6 +89,10 @@ function channels.push_all(key, values, first, last)
 end
 
 function channels.push_tail(channel)
+  if channel.late then
+    channels.push_all(channel.back, channel.late, 1, #channel.late)
+    channel.late = nil
+  end
   if #channel.tail == 0 then return end
   channels.push_all(channel.list, channel.tail, channel.tail_start, #channel.tail)
   channel.tail, channel.tail_start = {}, 1

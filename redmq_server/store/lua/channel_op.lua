@@ -62,7 +62,7 @@ end
 -- Plain Redis clients come and go uncounted, and figures about a set of messages end with its last.
 local function correct_counters(channel)
   local state = channel.state
-  if channel.length + state.ranked == 0 then
+  if channels.ready(channel) == 0 then
     state.bytes, state.largest, state.corrected = nil, nil, nil
   elseif state.bytes < 0 then
     state.bytes = nil
@@ -102,6 +102,7 @@ local function report(channel, commit)
   result.delayed = state.delayed > 0 and state.delayed or nil
   result.consumers, result.active, result.closed = rawget(state, 'consumers'), rawget(state, 'active'), rawget(state, 'closed')
   result.outbox = state.dead_lettered + state.renumbered > state.forwarded or nil
+  if state.archive ~= 0 then require('gap').report(channel) end
   for _, reader in ipairs(channel.present) do
     require('readers').save(channel, reader)
     if reader.result.took then reply[#reply + 1] = reader.taken or NONE end
@@ -115,7 +116,7 @@ return function(op, commit)
   local records = idempotency.load(KEYS[op.key + 1], op, commit)
   local channel = channels.open(op.key, records.state, not op.wide)
   local state, options, appends = channel.state, op.options, op.appends
-  channel.records, channel.length = records, channel.length - (op.pushed or 0)
+  channel.records, channel.length = records, channel.length - (not op.pushes_back and op.pushed or 0)
   local refusal = refuse(channel, op, commit)
   if refusal then
     if op.pushed then require('append').take_back_pushed(channel, op, false) end
@@ -125,7 +126,7 @@ return function(op, commit)
   channel.options, channel.result = options, {stale = commit.stale, fresh = state.generation == 0 or nil}
   channel.present, channel.dispatched_bytes, channel.satisfied, channel.accepted = {}, 0, 0, 0
   -- Its broker did not know that the channel may need its extra keys. What could touch them waits for the next op.
-  if not op.wide and state.groups + state.delayed > 0 then
+  if not op.wide and (state.groups + state.delayed > 0 or state.archive ~= 0) then
     channel.lacks_keys, channel.result.lacks_keys, channel.result.again = true, true, true
   end
   -- A later channel of the same name is not closed by what an earlier one left behind.
@@ -140,6 +141,7 @@ return function(op, commit)
   elseif op.pushed then
     require('append').take_back_pushed(channel, op, not commit.stale)
   end
+  if state.split ~= 0 then require('gap').rejoin(channel) end
   if op.readers then serve_readers(channel, op, commit) end
   for _, request in ipairs(op.requests or NONE) do serve_request(channel, request) end
   -- Expiry comes before arrivals, so that a TTL of 0 still reaches a reader that is waiting.

@@ -61,7 +61,7 @@ local function deliver_each(channel, readers, turns, count, budget)
     size = require('ready').move(channel, count, budget, elements, destination)
   end
   local moved = #elements
-  if channel.state.ranked == 0 and channel.length == #channel.tail and count == #channel.tail and moved == 0
+  if count_ready(channel) == #channel.tail and count == #channel.tail and moved == 0
     and channel.tail_start == 1 and channel.state.bytes < budget then
     -- All that has just arrived goes straight on, as it mostly does while readers keep up.
     elements, size, channel.tail, channel.length, channel.state.bytes = channel.tail, channel.state.bytes, {}, 0, 0
@@ -94,7 +94,7 @@ local function bulk_shares(channel, readers, turns, count)
   shares[readers[1]] = shares[readers[1]] or count
   for reader, share in pairs(shares) do
     local is_large = turns and share >= SHARED_BULK
-      or not turns and (share >= BULK or share * state.bytes >= BULK_BYTES * channel.length)
+      or not turns and (share >= BULK or share * state.bytes >= BULK_BYTES * count_ready(channel))
     if not (is_large and reader.spare and not reader.result.took) then return nil end
   end
   return shares
@@ -127,7 +127,7 @@ function dispatch.deliver(channel, op, commit)
   end
   if not shares then taken, size = deliver_each(channel, readers, turns, count, budget) end
   if channel.allowance then require('pacing').spend(channel, taken) end
-  if taken < count then result.again = true end
+  if taken < count and not result.stalled then result.again = true end
   channel.dispatched_bytes, commit.reply_budget = channel.dispatched_bytes + size, commit.reply_budget - size
   if channel.served then channel.served = channel.served + taken / op.with_credit end
 end

@@ -21,7 +21,8 @@ local function count(at)
     age = oldest and math.max(0, clock.now - element.stored_at(oldest)) / 1000 or nil,
     received = state.received, delivered = state.delivered, acked = state.acked,
     dead_lettered = state.dead_lettered, dropped = state.dropped,
-    timed = state.delayed + state.ranked + state.deduped + state.expiring > 0, closed = state.closed ~= 0,
+    timed = state.delayed + state.ranked + state.deduped + state.expiring + state.split > 0, closed = state.closed ~= 0,
+    archived = state.archive ~= 0 and state.archive.count or nil, archived_bytes = state.archive ~= 0 and state.archive.bytes or nil,
     readers = #readers > 0 and readers or nil,
   }
   if state.stream ~= 0 then require('stream').count(channel, stats) end

@@ -59,11 +59,12 @@ end
 -- Returns how much this broker counts as having been served.
 function sharing.wake_others(channel, op, commit)
   local waiting, most = channel.state.waiting, 0
+  local has_more = available(channel) > 0 and not channel.result.stalled
   local active = channel.options.single_active and rawget(channel.state, 'active')
   for other, waiter in pairs(waiting) do
     if other ~= commit.node then
       most = max(most, waiter.served + 0.001)
-      if available(channel) > 0 and not waiter.woken and (not active or string.sub(active, 1, #other) == other) then
+      if has_more and not waiter.woken and (not active or string.sub(active, 1, #other) == other) then
         redis.call('PUBLISH', commit.inbox .. other, op.wake)
         waiter.woken = true
       end
