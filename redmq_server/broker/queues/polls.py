@@ -2,8 +2,11 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from redmq_client.protocol.errors import RedMQError
+from redmq_server.broker.queues.state import ChannelState
 from redmq_server.store.ops import Position, ReaderOp
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.tasks import new_future, resolve
@@ -18,13 +21,28 @@ class Poll(NamedTuple):
 
 
 class Polls(deque[tuple[Poll, asyncio.Future[Any]]]):
-    async def ask(self, poll: Poll, timeout: RedisTimeout) -> list[tuple[int, bytes]]:
-        self.append((poll, answer := new_future()))
-        try:
-            taken: list[tuple[int, bytes]] = await timeout.wait(answer)
-        finally:
-            answer.cancel()
-        return taken
+    def __init__(self, channel: ChannelState, join_commit: Callable[[], None], timeout: RedisTimeout) -> None:
+        super().__init__()
+        self._channel = channel
+        self._join_commit = join_commit
+        self._timeout = timeout
+        # Why the reader can be given nothing more.
+        self.error: RedMQError | None = None
+
+    async def ask(self, poll: Poll) -> list[tuple[int, bytes]]:
+        while not self.error:
+            over = refill if (refill := self._channel.refill) and refill.done() else None
+            self.append((poll, answer := new_future()))
+            self._join_commit()
+            try:
+                taken: list[tuple[int, bytes]] = await self._timeout.wait(answer)
+            finally:
+                answer.cancel()
+            if taken or (refill := self._channel.refill) is None or refill is over:
+                return taken
+            # The channel is not empty: its next message is on its way back from the archive.
+            await asyncio.shield(refill)
+        raise self.error
 
     def plan(self, op: ReaderOp) -> int:
         """Add the first to `op`, and return how many messages it is for."""
@@ -38,5 +56,6 @@ class Polls(deque[tuple[Poll, asyncio.Future[Any]]]):
         resolve([answer], list(enumerate(elements, first_tag)))
         return waiting
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: RedMQError) -> None:
+        self.error = error
         resolve([answer for _, answer in self], error)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Container, Sequence
+from functools import partial
 from typing import Any
 
 from redmq_client.protocol.errors import DeliveryLost, LimitReached, RedMQError, Unavailable
@@ -48,7 +49,7 @@ class Reader(Holder):
         self._lists = "0"
         self._shared: Credit | None = None
         self._reserved: tuple[Credit, int] | None = None
-        self._polls = Polls()
+        self._polls = Polls(channel, partial(line.add_pending, joining.id), timeout)
         # How many of the messages that the commit in flight brings are for the first poll.
         self._polled = 0
         # The tags that cost an attempt when it leaves.
@@ -108,14 +109,14 @@ class Reader(Holder):
             await self.flush()
         if self.held + len(self._polls) >= self._max_in_flight:
             raise LimitReached(f"this reader holds {self.held} unsettled messages, which is the limit")
-        taken = await self._poll(Poll(1))
+        taken = await self._polls.ask(Poll(1))
         return (*taken[0], self._channel.last.ready) if taken else None
 
     async def take(self, count: int, position: Position | None = None) -> list[tuple[int, bytes]]:
         """Like `get`, for up to `count` messages or the one at `position`, with no pause, rate, deadline or limit."""
         self.starts = "when_reported"
         self._channel.keys.widen()
-        return await self._poll(Poll(count, position, unpaced=True))
+        return await self._polls.ask(Poll(count, position, unpaced=True))
 
     async def resume(self, ticket: str, client: str) -> int:
         """Before it has had credit, take over a reader that was `suspended`, tags and all. Returns its last tag."""
@@ -218,6 +219,7 @@ class Reader(Holder):
             return None
         self._state = State.LOST
         self._error = DeliveryLost(f"the messages held from {self.record.name!r} have gone back to it")
+        self._polls.error = self._error
         self._line.remove(self.id)
         return self._error
 
@@ -297,17 +299,6 @@ class Reader(Holder):
     @property
     def _busy(self) -> bool:
         return self._unacked.pending or self._state in _BUSY or (self._joining or self._resuming) is not None
-
-    async def _poll(self, poll: Poll) -> list[tuple[int, bytes]]:
-        while not self._error:
-            over = refill if (refill := self._channel.refill) and refill.done() else None
-            self._line.add_pending(self.id)
-            taken = await self._polls.ask(poll, self._timeout)
-            if taken or (refill := self._channel.refill) is None or refill is over:
-                return taken
-            # The channel is not empty: its next message is on its way back from the archive.
-            await asyncio.shield(refill)
-        raise self._error
 
     def _plan_suspension(self, op: ReaderOp) -> None:
         if self.held:

@@ -5,7 +5,7 @@
 -- other's number, so that one of any length is passed in one step. The sorted sets `blocked_order` and
 -- `blocked_expiry` have the fields by arrival and by their own TTL.
 --
--- Gives  range, record, add, take_first, remove, pick, page, oldest, is_oldest, find_expired
+-- Gives  field, range, record, add, take_first, remove, pick, page, oldest, is_oldest, find_expired
 
 local channels, clock, element = require('channel'), require('clock'), require('element')
 
@@ -13,15 +13,26 @@ local blocked = {}
 
 local call, call_all, body_size, match = redis.call, channels.call_all, element.body_size, string.match
 
+-- Each number as text, with a space behind it. Lua is slow to write a number, and groups mostly use the same few.
+local spelled = setmetatable({}, {__index = function(known, number)
+  known[number] = string.format('%d ', number)
+  return known[number]
+end})
+
+function blocked.field(number, name)
+  return spelled[number] .. name
+end
+
 -- A group's range from its record in `groups`, and back.
 function blocked.range(record)
-  local first, after, gaps = match(record, '(%d+) (%d+) ?(%d*)')
-  return {first = first and first + 0 or 0, after = after and after + 0 or 0, gaps = gaps and gaps ~= '' and gaps + 0 or 0}
+  if record == '' then return {first = 0, after = 0, gaps = 0} end
+  local first, after, gaps = match(record, '(%d+) (%d+) (%d+)')
+  return {first = first + 0, after = after + 0, gaps = gaps + 0}
 end
 
 function blocked.record(range)
   if range.first == range.after then return '' end
-  return string.format(range.gaps > 0 and '%d %d %d' or '%d %d', range.first, range.after, range.gaps)
+  return spelled[range.first] .. spelled[range.after] .. spelled[range.gaps]
 end
 
 -- `fields` has each field and then its element.
@@ -31,7 +42,7 @@ function blocked.add(channel, fields)
   for i = 1, #fields, 2 do
     local item, expires = fields[i + 1], element.expires_at(fields[i + 1])
     serial, bytes = serial + 1, bytes + body_size(item)
-    order[i], order[i + 1] = serial, fields[i]
+    order[i], order[i + 1] = string.format('%d', serial), fields[i]
     if #item > largest then largest = #item end
     if expires > 0 then expiry[#expiry + 1], expiry[#expiry + 2] = expires, fields[i] end
   end
@@ -56,7 +67,7 @@ end
 
 -- If a gap ends at this number, remove its marks and return its other end.
 local function open_gap(channel, name, number)
-  local field = number .. ' ' .. name
+  local field = spelled[number] .. name
   local other = call('HSTRLEN', channel.blocked, field) < element.HEAD and call('HGET', channel.blocked, field)
   if other then call('HDEL', channel.blocked, field, other .. ' ' .. name) end
   return other and tonumber(other)
@@ -65,14 +76,14 @@ end
 -- Remove and return the first blocked message of each of these groups, and bring their `ranges` up to date.
 function blocked.take_first(channel, names, ranges)
   local fields, bytes = {}, 0
-  for i, name in ipairs(names) do fields[i] = ranges[name].first .. ' ' .. name end
+  for i, name in ipairs(names) do fields[i] = spelled[ranges[name].first] .. name end
   local elements = call_all('HMGET', channel.blocked, fields)
   for i, name in ipairs(names) do
     local range = ranges[name]
     if #elements[i] < element.HEAD then
       local beyond = open_gap(channel, name, range.first) + 1
       range.first, range.gaps = beyond, range.gaps - (beyond - range.first)
-      fields[i] = range.first .. ' ' .. name
+      fields[i] = spelled[range.first] .. name
       elements[i] = call('HGET', channel.blocked, fields[i])
     end
     range.first, bytes = range.first + 1, bytes + body_size(elements[i])
@@ -94,7 +105,7 @@ function blocked.remove(channel, field, item)
     range.after, range.gaps = low, range.gaps - (high - low)
   else
     range.gaps = range.gaps + 1
-    call('HSET', channel.blocked, low .. ' ' .. name, tostring(high), high .. ' ' .. name, tostring(low))
+    call('HSET', channel.blocked, spelled[low] .. name, tostring(high), spelled[high] .. name, tostring(low))
   end
   call('HSET', channel.groups, name, blocked.record(range))
   return element.ungrouped(item)

@@ -41,7 +41,7 @@ function groups.join(channel, elements, first, count)
     local item, name = elements[first + i - 1], names[i]
     local range = name and ranges[name]
     if range then
-      behind[#behind + 1], behind[#behind + 2], range.after = range.after .. ' ' .. name, item, range.after + 1
+      behind[#behind + 1], behind[#behind + 2], range.after = blocked.field(range.after, name), item, range.after + 1
     else
       if name then ranges[name], state.groups = blocked.range(''), state.groups + 1 end
       ready.add(channel, item)

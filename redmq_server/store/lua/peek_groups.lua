@@ -17,8 +17,8 @@ local function describe(name)
   local range = blocked.range(call('HGET', channel.groups, name))
   seen[name] = true
   if range.first == range.after then return end
-  local item = call('HGET', channel.blocked, range.first .. ' ' .. name)
-  if #item < element.HEAD then item = call('HGET', channel.blocked, (item + 1) .. ' ' .. name) end
+  local item = call('HGET', channel.blocked, blocked.field(range.first, name))
+  if #item < element.HEAD then item = call('HGET', channel.blocked, blocked.field(item + 1, name)) end
   local age = math.max(0, clock.now - element.stored_at(item))
   reply[#reply + 1] = {name, range.after - range.first - range.gaps, age, call('HEXISTS', channel.working, name)}
   budget = budget - #item
