@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from redmq_client.client import Channel, Client, Listener
+from redmq_client.client import Channel, Client, Listener, Stream
 from redmq_client.message import AsyncMessage, Message
 from redmq_client.outgoing import Receipt, SendOptions, Summary
 from redmq_client.protocol.envelope import Death
@@ -30,11 +30,11 @@ from redmq_client.protocol.errors import (
     UnknownHandler,
     Unroutable,
 )
-from redmq_client.shared import ChannelOptions
+from redmq_client.shared import ChannelOptions, StreamOptions
 from redmq_client.snapshot import Peeked, Snapshot
 
 if TYPE_CHECKING:
-    from redmq_client.async_client import AsyncChannel, AsyncClient, AsyncListener
+    from redmq_client.async_client import AsyncChannel, AsyncClient, AsyncListener, AsyncStream
 
 __all__ = [
     "AccessDenied",
@@ -42,6 +42,7 @@ __all__ = [
     "AsyncClient",
     "AsyncListener",
     "AsyncMessage",
+    "AsyncStream",
     "Channel",
     "ChannelOptions",
     "Client",
@@ -67,6 +68,8 @@ __all__ = [
     "RouteError",
     "SendOptions",
     "Snapshot",
+    "Stream",
+    "StreamOptions",
     "Summary",
     "TooLarge",
     "Unavailable",

@@ -11,23 +11,20 @@ from typing import Any, Self, Unpack, cast
 
 from redmq_client import shared
 from redmq_client.admin import BaseClient
-from redmq_client.core.operation import Awaiting, Op
-from redmq_client.core.read_ahead import ReadAhead
+from redmq_client.async_loop import AsyncLoop
+from redmq_client.core.operation import Awaiting
 from redmq_client.core.send_pipeline import Item, SendPipeline
 from redmq_client.drivers.awaiting import AwaitingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
 from redmq_client.message import AsyncMessage
-from redmq_client.outgoing import Address, SendOptions, Summary
+from redmq_client.outgoing import Address, SendOptions, Start, Summary
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
-from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
+from redmq_client.shared import Arguments, BaseChannel, BaseListener, BaseStream, ChannelOptions, StreamOptions
 from redmq_client.tracing import within
 from redmq_client.typed import Decode, decoder
 from redmq_client.url import Path, locate
 
 Items = Iterable[Item] | AsyncIterable[Item]
-
-# A loop with messages at hand never has to wait, so it lets other tasks run this often.
-_TURN_SECONDS = 0.002
 
 
 class _Opening(Awaiting):
@@ -71,6 +68,11 @@ class AsyncClient(BaseClient, _Opening):
     ) -> "AsyncChannel":
         return AsyncChannel(self._driver, self._connection, name, prefetch, create, options)
 
+    def stream(
+        self, name: str, *, prefetch: int | None = None, create: bool = True, **options: Unpack[StreamOptions]
+    ) -> "AsyncStream":
+        return AsyncStream(self._driver, self._connection, name, prefetch, create, options)
+
     def listen(self, address: Address, arguments: Arguments = None) -> "AsyncListener":
         return AsyncListener(self._driver, self._connection, address, arguments)
 
@@ -105,12 +107,23 @@ class AsyncClient(BaseClient, _Opening):
             self._driver.finish(shared.closed())
 
 
-class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
+class _Open(BaseChannel[AwaitingDriver], _Opening):
+    """What a channel and a stream share."""
+
     async def send_many(self, pairs: Items, **options: Unpack[SendOptions]) -> Summary:
         if not self._opened:
             await self
         return await _send_many(self._driver, self.name, pairs, options)
 
+    async def __aenter__(self) -> Self:
+        await self._driver.run(self._open())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        await self._driver.run(self._close(error))
+
+
+class AsyncChannel(_Open):
     async def request(
         self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]
     ) -> AsyncMessage:
@@ -154,13 +167,6 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
         for error in filter(None, errors):
             raise error
 
-    async def __aenter__(self) -> Self:
-        await self._driver.run(self._open())
-        return self
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        await self._driver.run(self._close(error))
-
     async def _work(
         self,
         messages: "AsyncLoop",
@@ -202,41 +208,12 @@ class AsyncChannel(BaseChannel[AwaitingDriver], _Opening):
         self._readers.losses.clear()
 
 
-class AsyncLoop:
-    """Not an async generator, whose clean-up after `break` would come too late for the channel's next call."""
-
-    def __init__(
-        self, driver: AwaitingDriver, read_ahead: ReadAhead[AsyncMessage], once_open: Callable[[Op[bool]], Op[bool]]
-    ) -> None:
-        self._driver = driver
-        self._writer, self._clock = driver.connection.writer, driver.connection.clock
-        self._read_ahead = read_ahead
-        self._once_open = once_open
-        self._turn_ends = 0.0
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> AsyncMessage:
-        if self._clock() > self._turn_ends:
-            await asyncio.sleep(0)
-            self._turn_ends = self._clock() + _TURN_SECONDS
-        while (message := self._read_ahead.take()) is None:
-            if not await self._driver.run(self._once_open(self._read_ahead.fill())):
-                await self.aclose()
-                raise StopAsyncIteration
-        if self._writer.output:
-            self._driver.flush()
-        return message
-
-    async def aclose(self) -> None:
-        if self._driver.connection.status.was_ready:
-            await self._driver.run(self._read_ahead.leave())
-        else:
-            self._read_ahead.stop()
-
-    def __del__(self) -> None:
-        self._writer.defer(self._read_ahead.abandon)
+class AsyncStream(BaseStream[AwaitingDriver], _Open):
+    def read(
+        self, start: Start = "next", cursor: str | None = None, limit: int | None = None, idle: float | None = None
+    ) -> AsyncLoop:
+        """The start "next" counts from when the result is awaited, or else from when it is first iterated."""
+        return AsyncLoop(self._driver, self._read(AsyncMessage, start, cursor, limit, idle), self._once_open)
 
 
 class AsyncListener(BaseListener[AwaitingDriver], _Opening):

@@ -20,9 +20,9 @@ from redmq_client.core.send_pipeline import Item, SendPipeline
 from redmq_client.drivers.blocking import BlockingDriver
 from redmq_client.drivers.process import follow_forks, stopping_on_sigterm
 from redmq_client.message import Message
-from redmq_client.outgoing import Address, SendOptions, Summary
+from redmq_client.outgoing import Address, SendOptions, Start, Summary
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
-from redmq_client.shared import Arguments, BaseChannel, BaseListener, ChannelOptions
+from redmq_client.shared import Arguments, BaseChannel, BaseListener, BaseStream, ChannelOptions, StreamOptions
 from redmq_client.tracing import within
 from redmq_client.typed import Decode, decoder
 from redmq_client.url import Path, locate
@@ -75,6 +75,14 @@ class Client(BaseClient, Blocking):
         self._driver.run(channel._open())
         return channel
 
+    def stream(
+        self, name: str, *, prefetch: int | None = None, create: bool = True, **options: Unpack[StreamOptions]
+    ) -> "Stream":
+        """Open a stream: a channel that keeps what is read, for `retain` seconds or up to `retain_bytes`."""
+        stream = Stream(self._driver, self._connection, name, prefetch, create, options)
+        self._driver.run(stream._open())
+        return stream
+
     def listen(self, address: Address, arguments: Arguments = None) -> "Listener":
         """Hear live copies from now on: of a broadcast, or of what matches a tap such as `topic@logs.#`."""
         listener = Listener(self._driver, self._connection, address, arguments)
@@ -101,7 +109,9 @@ class Client(BaseClient, Blocking):
         _close(self._driver, error)
 
 
-class Channel(BaseChannel[BlockingDriver], Blocking):
+class _Open(BaseChannel[BlockingDriver], Blocking):
+    """What a channel and a stream share."""
+
     def send_many(self, pairs: Iterable[Item], **options: Unpack[SendOptions]) -> Summary:
         """Send each `(body, address)` or `(body, address, options)`, in order, and return once all are stored.
 
@@ -110,6 +120,33 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
         """
         return _send_many(self._driver, shared.send_pipeline(self._connection, self.name, options), pairs)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._driver.run(self._close(error))
+
+    def _iterate(self, loop: ReadAhead[Message]) -> Generator[Message, None, None]:
+        writer, driver, take = self._connection.writer, self._driver, loop.take
+        try:
+            while True:
+                with writer.lock:
+                    message = take()
+                    if writer.output:
+                        driver.flush()
+                if message is not None:
+                    yield message
+                elif not driver.run(loop.fill()):
+                    return
+        finally:
+            # The garbage collector may end an abandoned loop in the middle of anything.
+            if writer.lock._is_owned():  # type: ignore[attr-defined]
+                writer.defer(loop.abandon)
+            else:
+                driver.run(loop.leave())
+
+
+class Channel(_Open):
     def request(self, body: Any, address: Address, timeout: float = 30, **options: Unpack[SendOptions]) -> Message:
         """Send, and return the first reply, which needs no ack. Raises `NoReply` after `timeout` seconds."""
         element, reader = self._driver.run(self._request(body, address, timeout, options))
@@ -157,31 +194,6 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
         if errors:
             raise errors[0]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._driver.run(self._close(error))
-
-    def _iterate(self, loop: ReadAhead[Message]) -> Generator[Message, None, None]:
-        writer, driver, take = self._connection.writer, self._driver, loop.take
-        try:
-            while True:
-                with writer.lock:
-                    message = take()
-                    if writer.output:
-                        driver.flush()
-                if message is not None:
-                    yield message
-                elif not driver.run(loop.fill()):
-                    return
-        finally:
-            # The garbage collector may end an abandoned loop in the middle of anything.
-            if writer.lock._is_owned():  # type: ignore[attr-defined]
-                writer.defer(loop.abandon)
-            else:
-                driver.run(loop.leave())
-
     def _work(self, loop: ReadAhead[Message], callback: Callable[[Message], object], decode: Decode | None) -> None:
         with closing(self._iterate(loop)) as messages:
             for message in messages:
@@ -204,6 +216,19 @@ class Channel(BaseChannel[BlockingDriver], Blocking):
                 with suppress(DeliveryLost):
                     message.ack()
         self._readers.losses.clear()
+
+
+class Stream(BaseStream[BlockingDriver], _Open):
+    def read(
+        self, start: Start = "next", cursor: str | None = None, limit: int | None = None, idle: float | None = None
+    ) -> Generator[Message, None, None]:
+        """The messages from `start` on: at most `limit`, until none has come for `idle` seconds.
+
+        A `cursor` is a position that the broker keeps and acks move. `start` counts only while the cursor is new.
+        """
+        loop = self._read(Message, start, cursor, limit, idle)
+        self._driver.run(loop.begin())
+        return self._iterate(loop)
 
 
 class Listener(BaseListener[BlockingDriver], Blocking):

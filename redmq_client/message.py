@@ -30,10 +30,28 @@ class Origin(Protocol):
 
     def ack(self, tag: int, urgent: bool) -> None: ...
     def settle(self, nack: Nack) -> None: ...
+    def extend(self, tag: int, seconds: float | None) -> Op[None]: ...
+    def offset(self, tag: int) -> int | None: ...
 
 
 class _Delivered(Snapshot, eq=False):
     _origin: Origin
+
+    @property
+    def offset(self) -> int | None:
+        """Its place in the stream that it was read from."""
+        return self._origin.offset(self._tag)
+
+    def _extend(self, seconds: float | None) -> Op[None]:
+        if seconds is not None and not check_seconds(seconds, "extension"):
+            raise Invalid("the extension must be above 0 seconds")
+        try:
+            if not self._settled:
+                yield from self._origin.extend(self._tag, seconds and float(seconds))
+        except DeliveryLost:
+            # Another thread may have settled it meanwhile.
+            if not self._settled:
+                raise
 
     def _settle(self, kind: Literal["retry", "reject", "release"], delay: float | None, error: object) -> None:
         seconds = None if delay is None else check_seconds(delay, "delay")
@@ -86,9 +104,13 @@ class Message(_Delivered, eq=False):
         """Make it a dead letter."""
         self._settle("reject", None, error)
 
-    def release(self) -> None:
-        """Put it back at the front of its channel, without using an attempt."""
-        self._settle("release", None, None)
+    def release(self, delay: float | None = None) -> None:
+        """Put it back without using an attempt: at the front of its channel, or to come again after `delay`."""
+        self._settle("release", delay, None)
+
+    def extend(self, seconds: float | None = None) -> None:
+        """Move its deadline to `seconds` from now, or to a whole `ack_timeout`. Raises if that has passed."""
+        self._origin.sender.driver.run(self._extend(seconds))
 
     def reply(self, body: Any, **options: Unpack[SendOptions]) -> Receipt:
         """Answer a request. If the requester has gone, the receipt's `routed` is 0."""
@@ -123,8 +145,11 @@ class AsyncMessage(_Delivered, eq=False):
     async def reject(self, error: str | BaseException | None = None) -> None:
         self._settle("reject", None, error)
 
-    async def release(self) -> None:
-        self._settle("release", None, None)
+    async def release(self, delay: float | None = None) -> None:
+        self._settle("release", delay, None)
+
+    async def extend(self, seconds: float | None = None) -> None:
+        await self._origin.sender.driver.run(self._extend(seconds))
 
     async def reply(self, body: Any, **options: Unpack[SendOptions]) -> Receipt:
         receipt: Receipt = await self._origin.sender.driver.run(self._reply(body, options))

@@ -132,7 +132,7 @@ def check_moment(value: Any, what: str) -> float:
 def spell_start(start: Start) -> str:
     if isinstance(start, datetime):
         return datetime.fromtimestamp(check_moment(start, "start"), UTC).isoformat()
-    if start not in ("first", "last", "next") and (type(start) is not int or start < 0):
+    if start not in ("first", "last", "next") and (type(start) is not int or not 0 <= start <= 2**62):
         raise Invalid(f'the start is "first", "last", "next", an offset from 0 or a datetime, not {start!r:.40}')
     return str(start)
 

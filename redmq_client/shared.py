@@ -15,9 +15,10 @@ from redmq_client.core.read_ahead import ReadAhead
 from redmq_client.core.reader import Reader
 from redmq_client.core.requests import check_reply
 from redmq_client.core.send_pipeline import SendPipeline
+from redmq_client.core.stream_loop import Overtakings, StreamLoop
 from redmq_client.interruptions import is_ctrl_c, is_failure
 from redmq_client.message import AsyncMessage, Message
-from redmq_client.outgoing import Address, Receipt, SendOptions, exact_json
+from redmq_client.outgoing import Address, Receipt, SendOptions, Start, exact_json, spell_start
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import DeliveryLost, Invalid, NoReply, RedMQError
 from redmq_client.protocol.names import check_name, split_address
@@ -50,6 +51,14 @@ class ChannelOptions(TypedDict, total=False):
     rate: float | None
 
 
+class StreamOptions(TypedDict, total=False):
+    """What is stored on a stream. With neither limit it keeps everything."""
+
+    retain: float | None
+    retain_bytes: int | None
+    dedupe_window: float
+
+
 class BaseChannel(Generic[D]):
     def __init__(
         self,
@@ -58,7 +67,7 @@ class BaseChannel(Generic[D]):
         name: str | None,
         prefetch: int | None,
         create: bool,
-        options: ChannelOptions,
+        options: Mapping[str, Any],
     ) -> None:
         if prefetch is not None and (not isinstance(prefetch, int) or not 1 <= prefetch <= _MAX_PREFETCH):
             raise Invalid(f"prefetch must be a whole number from 1 to {_MAX_PREFETCH}, not {prefetch!r}")
@@ -140,15 +149,42 @@ class BaseChannel(Generic[D]):
     ) -> ReadAhead[T]:
         return ReadAhead(self._readers, self._connection.clock, self._traced(make), self._prefetch, limit, idle)
 
-    def _traced(self, make: Callable[[Element, Reader, int], T]) -> Callable[[Element, Reader, int], T]:
+    def _traced(
+        self, make: Callable[[Element, Reader, int], T], needs_ack: bool = True
+    ) -> Callable[[Element, Reader, int], T]:
         """What makes messages, each with a span if the program is being traced."""
         if not (tracer := self._connection.sender.tracer()):
             return make
         name = self.name
-        return lambda element, reader, tag: make(element, tracer.processing(name, element, reader, True), tag)
+        return lambda element, reader, tag: make(element, tracer.processing(name, element, reader, needs_ack), tag)
 
     def _request(self, body: Any, address: Address, timeout: float, options: SendOptions) -> Op[tuple[Element, Reader]]:
         return self._once_open(request(self._connection, body, address, self.name, timeout, options))
+
+
+class BaseStream(BaseChannel[D]):
+    def __init__(
+        self, driver: D, connection: Connection, name: str, prefetch: int | None, create: bool, options: StreamOptions
+    ) -> None:
+        # With nothing to store, opening one that exists takes no right to configure it.
+        given = {**options, "stream": True} if create or options else {}
+        super().__init__(driver, connection, check_name(name, "stream"), prefetch, create, given)
+        self._overtakings = Overtakings()
+
+    def _read(
+        self,
+        make: Callable[[Element, Reader, int], T],
+        start: Start,
+        cursor: str | None,
+        limit: int | None,
+        idle: float | None,
+    ) -> StreamLoop[T]:
+        if cursor is not None:
+            check_name(cursor, "cursor")
+        make, link = self._traced(make, cursor is not None), self._connection.link
+        return StreamLoop(
+            self._readers, link, self._overtakings, make, spell_start(start), cursor, self._prefetch, limit, idle
+        )
 
 
 class BaseListener(Generic[D]):

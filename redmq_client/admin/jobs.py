@@ -29,6 +29,8 @@ class JobCommands(Commands):
         ask = self._connection.calls.ask
         if state == "ready":
             return list(map(Peeked, decode_elements((yield from ask(b"MUXPEEK", channel, start, count)))))
+        if state not in ("in_flight", "delayed"):
+            raise Invalid(f'the state is "ready", "in_flight" or "delayed", not {state!r:.40}')
         elements, sightings = yield from ask(b"MUXPEEK", channel, start, count, state)
         pairs = zip(decode_elements(elements), decode_sightings(sightings), strict=True)
         return [Peeked(element, **msgspec.structs.asdict(sighting)) for element, sighting in pairs]

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from redmq_client.core.clock import FOREVER, Clock
+from redmq_client.core.channel_reader import ChannelReader
+from redmq_client.core.clock import FOREVER
+from redmq_client.core.link import Link
 from redmq_client.core.operation import Op, Wait
-from redmq_client.core.reader import Reader
+from redmq_client.core.reader import Reader, ReaderState
 from redmq_client.core.settlements import LostSettlements
-from redmq_client.core.status import Status
-from redmq_client.core.writer import Writer
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import RedMQError, Unavailable
 
-OpenReader = Callable[[str, LostSettlements, Callable[[Reader], None]], Reader]
+OpenReader = Callable[[Link, str, LostSettlements, Callable[[Reader], None]], Reader]
 
 _REOPEN_SECONDS = 0.1
 # A shorter wait might end before the broker has looked, so it starts by asking outright.
@@ -26,22 +26,23 @@ class ReaderSlot:
 
     def __init__(self, patient: bool) -> None:
         self.patient = patient
+        self.open: OpenReader = ChannelReader
         self.reader: Reader | None = None
         self.opened = 0.0
         self.failing_since = FOREVER
 
 
 class ChannelReaders:
-    def __init__(self, name: str, open_reader: OpenReader, status: Status, writer: Writer, clock: Clock) -> None:
+    def __init__(self, name: str, link: Link) -> None:
         self.name = name
         self.readers: set[Reader] = set()
         self.losses = LostSettlements(name)
         # Counts the requests to stop, so that one ends only the loops that were running.
         self.stops = 0
-        self._open_reader = open_reader
-        self._status = status
-        self._writer = writer
-        self._clock = clock
+        self._link = link
+        self._status = link.status
+        self._writer = link.writer
+        self._clock = link.clock
         self._closed = False
         self._receive_slot = ReaderSlot(patient=False)
         self._receiving = 0
@@ -51,6 +52,10 @@ class ChannelReaders:
         while (reader := slot.reader) is None or reader.stopped:
             if stopped():
                 return None
+            if reader is not None and reader.state is ReaderState.OPEN:
+                if not (yield from reader.resumption(deadline, stopped, slot.patient)):
+                    return None
+                continue
             if reader is not None:
                 slot.reader = None
                 yield from self._after(reader, slot, deadline)
@@ -60,7 +65,7 @@ class ChannelReaders:
             if self._closed:
                 raise RedMQError(f"channel {self.name!r} has been closed")
             if slot.reader is None:
-                slot.reader, slot.opened = self._open_reader(self.name, self.losses, self._forget), self._clock()
+                slot.reader, slot.opened = slot.open(self._link, self.name, self.losses, self._forget), self._clock()
                 self.readers.add(slot.reader)
         if reader.ending is None and len(self.readers) > 1:
             yield from self.endings()
@@ -90,14 +95,15 @@ class ChannelReaders:
         finally:
             self._receiving -= 1
             last = self._receive_slot.reader
-            if last and not self._receiving and (last.credit > 0 or last.buffer) and not (last.sole and last.holding):
+            spare = last and (last.credit > 0 or last.buffer or last.suspended)
+            if last and spare and not self._receiving and not (last.sole and last.holding):
                 last.stop()
 
     def endings(self) -> Op[None]:
         """Wait until what stopped readers gave back is on the channel again."""
         self._writer.run_deferred()
-        for call in [reader.ending for reader in self.readers if reader.ending and not reader.ending.done]:
-            yield from call.finished()
+        if leaving := [reader for reader in self.readers if reader.leaving]:
+            yield Wait(lambda: not any(reader.leaving for reader in leaving))
 
     def flush(self) -> Op[None]:
         readers = list(self.readers)

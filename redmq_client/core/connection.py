@@ -19,9 +19,9 @@ from redmq_client.core.channel_readers import ChannelReaders
 from redmq_client.core.clock import FOREVER, Clock
 from redmq_client.core.dialer import Dialer, describe
 from redmq_client.core.lease import Lease
+from redmq_client.core.link import Link
 from redmq_client.core.operation import Driver, Op, Wait
 from redmq_client.core.private_channel import PrivateChannel
-from redmq_client.core.reader import Reader
 from redmq_client.core.receivers import Receivers
 from redmq_client.core.replies import Replies
 from redmq_client.core.restorer import Restorer
@@ -57,6 +57,9 @@ class Connection:
         self.restorer = Restorer(self.status, self.calls, self._become_ready)
         self._receivers: Receivers = {}
         self._lease = Lease(clock)
+        self.link = Link(
+            self.status, self.writer, self.calls, self.sender, self._receivers, self.restorer, self._lease, clock
+        )
         self._channels: weakref.WeakSet[ChannelReaders] = weakref.WeakSet()
         self._replies: Replies | None = None
         self._id = secrets.token_hex(16)
@@ -68,10 +71,7 @@ class Connection:
 
     def channel_readers(self, name: str) -> ChannelReaders:
         self.sender.require_entered()
-        open_reader = functools.partial(
-            Reader, self.writer, self.calls, self.sender, self._receivers, self._lease, self.clock
-        )
-        readers = ChannelReaders(name, open_reader, self.status, self.writer, self.clock)
+        readers = ChannelReaders(name, self.link)
         with self.writer.lock:
             self._channels.add(readers)
         return readers
@@ -128,7 +128,7 @@ class Connection:
         properties = {"product": "redmq_client", "host": socket.gethostname(), "pid": str(os.getpid())}
         if where.name:
             properties["name"] = where.name
-        events = [wire.MISSED_EVENT]
+        events = wire.OPTIONAL_EVENTS
         hello = wire.Hello(self._id, where.vhost, where.user, where.password, properties, events, where.enter)
         self.writer.output += wire.pack(b"MUX", wire.VERSION, wire.encode(hello))
 
@@ -147,6 +147,8 @@ class Connection:
         if status.state is State.DOWN:
             if status.was_ready:
                 self._give_up(now - status.timeout, status.unavailable())
+            for receiver in list(self._receivers.values()):
+                receiver.tick(now)
             return
         pinging = self._lease.due
         if pinging:
@@ -219,8 +221,8 @@ class Connection:
             self.sender.answer(event.first, event.outcomes)
         elif isinstance(event, wire.Delivery):
             if receiver := self._receivers.get(event.to):
-                receiver.deliver(event.elements)
-        elif isinstance(event, wire.Settled | wire.Sole | wire.Recalled | wire.Missed):
+                receiver.deliver(event)
+        elif isinstance(event, wire.ReceiverEvent):
             if receiver := self._receivers.get(event.to):
                 receiver.handle(event)
         elif isinstance(event, wire.Reply):
@@ -257,7 +259,7 @@ class Connection:
         self._parser = wire.EventParser()
         self.sender.rewind()
         for receiver in list(self._receivers.values()):
-            receiver.end(error)
+            receiver.disconnected(error)
         self.calls.fail_unrepeatable(error)
 
     def _give_up(self, before: float, error: RedMQError) -> None:

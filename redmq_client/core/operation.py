@@ -34,6 +34,9 @@ class Driver(Protocol):
     def flush(self) -> None:
         """Write the core's output now, as far as the socket takes it. The caller holds the lock."""
 
+    def catch_up(self) -> None:
+        """Read what has arrived, if nobody else is attending to it. The caller holds the lock."""
+
     def flush_soon(self) -> None:
         """Call `Writer.run_deferred` and flush within a few milliseconds. Safe from any thread, with no lock."""
 

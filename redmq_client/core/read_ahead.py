@@ -58,7 +58,11 @@ class ReadAhead(Generic[M]):
 
     @property
     def _taken(self) -> int:
-        return self._reader.handed - self._reader.withheld if self._reader else 0
+        return self._reader.given if self._reader else 0
+
+    def begin(self) -> Op[None]:
+        """Do what should not wait for the first `fill`."""
+        yield from ()
 
     def take(self) -> M | None:
         reader = self._reader
@@ -78,7 +82,7 @@ class ReadAhead(Generic[M]):
                 self._switch(reader)
             if not reader.buffer and not reader.stopped:
                 began = self._clock()
-                reader.report(self._credit(reader, held=0))
+                reader.report_idle(self._credit(reader, held=0), self._low)
                 give_back_at, reader.give_back_at = reader.give_back_at, FOREVER
                 yield Wait(lambda: reader.buffer or reader.stopped or self.stopped(), deadline)  # noqa: B023
                 if not (reader.buffer or reader.stopped or self.stopped()):
@@ -107,7 +111,7 @@ class ReadAhead(Generic[M]):
     def _switch(self, reader: Reader) -> None:
         previous, self._reader = self._reader, reader
         if previous:
-            self._left -= previous.handed - previous.withheld
+            self._left -= previous.given
             reader.average_bytes = previous.average_bytes
         self._window, self._low = 1, 0
         self._paced_at, self._paced_tag = self._clock(), 0
@@ -128,7 +132,9 @@ class ReadAhead(Generic[M]):
                 self._paced_at, self._paced_tag = now, self._paced_tag + done
             reader.give_back_at = now + _STALL_SECONDS
         self._window = max(1, min(self._window, _MAX_WINDOW_BYTES // (reader.average_bytes + 1)))
-        left, ahead = self._left - reader.handed, len(reader.buffer) + reader.credit
+        if reader.max_window:
+            self._window = min(self._window, reader.max_window)
+        left, ahead = self._left - reader.given, len(reader.buffer) + reader.credit
         # Once all that it may take has been asked for, a refill would only cost a report for each message.
         self._low = self._window // 2 if left > max(ahead, self._window - held) else -1
         return max(0, min(self._window - held, left) - ahead)

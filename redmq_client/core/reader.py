@@ -10,13 +10,11 @@ import enum
 from collections import deque
 from collections.abc import Callable
 
-from redmq_client.core.calls import Calls, PendingCall
-from redmq_client.core.clock import FOREVER, Clock
-from redmq_client.core.lease import Lease
-from redmq_client.core.receivers import ReceiverEvent, Receivers
-from redmq_client.core.sender import Sender
+from redmq_client.core.calls import PendingCall
+from redmq_client.core.clock import FOREVER
+from redmq_client.core.link import Link
+from redmq_client.core.operation import Op
 from redmq_client.core.settlements import LostSettlements, Settlements
-from redmq_client.core.writer import Writer
 from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import DeliveryLost, NotFound, RedMQError, Unavailable
@@ -38,29 +36,18 @@ class ReaderState(enum.Enum):
 
 
 class Reader:
-    """`ended` is called with it once the broker has no more to say about it."""
+    """What the readers of channels and of streams share. `ended` is called once the broker has no more to say."""
 
     span = None
 
-    def __init__(
-        self,
-        writer: Writer,
-        calls: Calls,
-        sender: Sender,
-        receivers: Receivers,
-        lease: Lease,
-        clock: Clock,
-        channel: str,
-        losses: LostSettlements,
-        ended: Callable[["Reader"], None],
-    ) -> None:
+    def __init__(self, link: Link, channel: str, losses: LostSettlements, ended: Callable[["Reader"], None]) -> None:
         # For replies to its messages.
-        self.sender = sender
-        self._writer = writer
-        self._calls = calls
-        self._receivers = receivers
-        self._lease = lease
-        self._clock = clock
+        self.sender = link.sender
+        self._link = link
+        self._writer = link.writer
+        self._calls = link.calls
+        self._lease = link.lease
+        self._clock = link.clock
         self._channel = channel
         self._losses = losses
         self._ended = ended
@@ -75,6 +62,10 @@ class Reader:
         self.give_back_at = FOREVER
         # Its channel has one active reader at a time, so stopping would pass the turn to another.
         self.sole = False
+        # The most that the channel's rate lets it ask for.
+        self.max_window: int | None = None
+        # Its broker has stopped, and it waits to be resumed on a new connection.
+        self.suspended = False
         # Why nothing can be settled any more, from CLOSING on.
         self.error: RedMQError | None = None
         # What was wrong with a delivery, if that is why it closed.
@@ -83,18 +74,32 @@ class Reader:
         self._settlements = Settlements()
         self._acks = self._settlements.acks
         self._report_deferred = False
+        # Whether the next message of a group may be waiting for one of its acks.
+        self._prompt = False
         self._reported = self._reach = self._margin = 0
-        self._reported_at = clock()
+        self._reported_at = self._clock()
+        self._gather = _GATHER_SECONDS
         # 1 if the last message that was reported as handed over was kept from the application after all.
-        self.withheld = 0
+        self._withheld = 0
+        # How many that count as handed over were not for the application.
+        self._skipped = 0
         self._number = next(self._calls.numbers)
-        self._receivers[self._number] = self
+        link.receivers[self._number] = self
         self._lease.join(self._number, self._lapse)
-        self._writer.output += wire.pack(b"MUXREAD", self._number, channel)
 
     @property
     def stopped(self) -> bool:
-        return self.state is not ReaderState.OPEN
+        return self.state is not ReaderState.OPEN or self.suspended
+
+    @property
+    def leaving(self) -> bool:
+        """Whether a stop or a close has yet to be committed."""
+        return self.ending is not None and not self.ending.done
+
+    @property
+    def given(self) -> int:
+        """How many messages the application has had from it."""
+        return self.handed - self._withheld - self._skipped
 
     @property
     def unconfirmed(self) -> int:
@@ -107,10 +112,16 @@ class Reader:
     def take(self, refill: Callable[["Reader"], int] | None = None) -> Element | None:
         """Hand over the first message of the buffer, whose tag is then `handed`. `refill` gives credit to ask for.
 
-        None means that the reader has stopped instead, since the broker may have taken the message back.
+        None means that the message is not to be worked on after all: the broker may have taken it back.
         """
         element = self.buffer[0]
-        if refill or self.handed >= self._reach or element.redelivered or self._clock() > self.due:
+        if (
+            refill
+            or self.handed >= self._reach
+            or element.redelivered
+            or element.content.request
+            or self._clock() > self.due
+        ):
             return self._take_and_report(refill)
         self.handed += 1
         if not self._report_deferred:
@@ -121,14 +132,27 @@ class Reader:
         """Safe without the lock: appending comes first, so that either this call or `end` sees a loss."""
         self._acks.append(tag)
         if self.error or urgent or self._clock() > self.due or self._losses.error:
-            self._settle_now()
+            self._settle_now(tag)
         elif not self._report_deferred:
             self._report_soon()
 
     def settle(self, nack: wire.Nack) -> None:
         with self._writer.lock:
             self._settlements.nacks.append(nack)
-            self._settle_now()
+            self._settle_now(nack.tag)
+
+    def extend(self, tag: int, seconds: float | None) -> Op[None]:
+        """Only a channel has deadlines."""
+        yield from ()
+
+    def offset(self, tag: int) -> int | None:
+        """Only a stream has offsets."""
+        return None
+
+    def resumption(self, deadline: float, stopped: Callable[[], object], patient: bool) -> Op[bool]:
+        """Wait until it is no longer `suspended`. False means that `deadline` or `stopped` came first."""
+        yield from ()
+        return True
 
     def report(self, credit: int = 0) -> None:
         """Tell the broker what was handed over and settled, and ask for `credit` more messages."""
@@ -145,10 +169,19 @@ class Reader:
             self._reported, self._reported_at = self.handed, now
         self._reach = self.handed + min(self._margin, len(self.buffer))
         self.credit += credit
-        self.due = now + _GATHER_SECONDS
+        self.due = now + self._gather
         acks, nacks = self._settlements.take()
         report = wire.Report(self._number, self.handed, credit, self._settlements.reported, acks, nacks, self._reach)
         self._writer.output += wire.pack(b"MUXREPORT", wire.encode(report))
+
+    def report_idle(self, credit: int, enough: int) -> None:
+        """Report before waiting, unless more than `enough` credit is out and all there is to say is plain acks.
+
+        Those leave with the next report, or in a few milliseconds, which halves the reports of a loop that keeps up.
+        """
+        if self._prompt or self.credit <= max(enough, 0) or self.handed > self._reported or self._settlements.nacks:
+            self._prompt = False
+            self.report(credit)
 
     def get(self) -> PendingCall:
         """Ask for one message, only if there is one now."""
@@ -184,7 +217,7 @@ class Reader:
 
         def closed(call: PendingCall) -> None:
             if not call.error:
-                self._settlements.confirmed = self._settlements.reported
+                self._settlements.confirm(self._settlements.reported)
             self.end(call.error or RedMQError("its channel was closed"))
 
         self.ending = self._calls.start(b"MUXCLOSE", self._number, int(failed), then=closed)
@@ -192,9 +225,10 @@ class Reader:
 
     # What the connection tells it.
 
-    def deliver(self, elements: memoryview) -> None:
+    def deliver(self, delivery: wire.Delivery) -> None:
         if self.stopped:
             return
+        elements = delivery.elements
         try:
             decoded = wire.decode_elements(elements)
         except (ValueError, RecursionError):
@@ -203,20 +237,21 @@ class Reader:
             return
         self.buffer += decoded
         self.credit -= len(decoded)
+        self._prompt = self._prompt or len(decoded) > 1 or decoded[0].content.group is not None
         self.average_bytes = len(elements) // len(decoded)
         if len(self.buffer) > len(decoded) and len(self.buffer) * self.average_bytes > _MAX_BUFFER_BYTES:
             self.stop()
 
-    def handle(self, event: ReceiverEvent) -> None:
+    def handle(self, event: wire.ReceiverEvent) -> None:
         if isinstance(event, wire.Settled):
-            self._settlements.confirmed = event.settled
+            self._settlements.confirm(event.settled)
             if self.stopped and event.settled >= self.handed:
                 self.close(failed=False)
         elif isinstance(event, wire.Sole):
             self.sole = True
         elif isinstance(event, wire.Recalled):
             # With the lease in force, it is the network that was silent, and the application has carried on.
-            if (overrun := self.handed - self.withheld - event.kept) > 0:
+            if (overrun := self.handed - self._withheld - event.kept) > 0:
                 self._losses.record(overrun, "the broker heard nothing from this client, and took them back")
             self.stop()
 
@@ -229,15 +264,18 @@ class Reader:
             return
         self.state, self.error = ReaderState.ENDED, error
         self.buffer.clear()
-        del self._receivers[self._number]
+        del self._link.receivers[self._number]
         self._lease.leave(self._number)
         self._ended(self)
         # Settling is moot once the channel has been deleted.
         if self.unconfirmed and not isinstance(error, NotFound):
             self._losses.record(self.unconfirmed, error)
 
+    def disconnected(self, error: RedMQError) -> None:
+        self.end(error)
+
     def disown(self) -> None:
-        self._settlements.confirmed = self._settlements.total
+        self._settlements.confirm(self._settlements.total)
         self.end(Unavailable("it belongs to the parent process"))
 
     def _take_and_report(self, refill: Callable[["Reader"], int] | None) -> Element | None:
@@ -252,10 +290,11 @@ class Reader:
         # The process may have been frozen just now, before the report had left.
         if self._clock() > expires:
             self.stop()
-        if not self.stopped:
+        # One that has just been suspended still holds it.
+        if self.state is ReaderState.OPEN:
             return element
+        self._withheld = 1
         if not self.error:
-            self.withheld = 1
             self._settlements.nacks.append(wire.Nack(self.handed, "release"))
             self.report()
         return None
@@ -272,7 +311,7 @@ class Reader:
         self._report_deferred = False
         self.report()
 
-    def _settle_now(self) -> None:
+    def _settle_now(self, tag: int) -> None:
         with self._writer.lock:
             self.report()
             self._writer.flush()

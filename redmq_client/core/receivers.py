@@ -2,21 +2,21 @@
 
 from typing import Protocol
 
-from redmq_client.protocol import wire
 from redmq_client.protocol.errors import RedMQError
-
-ReceiverEvent = wire.Settled | wire.Sole | wire.Recalled | wire.Missed
+from redmq_client.protocol.wire import Delivery, ReceiverEvent
 
 
 class Receiver(Protocol):
-    def deliver(self, elements: memoryview) -> None: ...
+    def deliver(self, delivery: Delivery) -> None: ...
 
     def handle(self, event: ReceiverEvent) -> None: ...
 
     def tick(self, now: float) -> None: ...
 
     def end(self, error: RedMQError) -> None:
-        """The broker has closed it, or the connection is gone."""
+        """The broker has closed it."""
+
+    def disconnected(self, error: RedMQError) -> None: ...
 
     def disown(self) -> None:
         """This is a child of fork(), and the receiver is the parent's."""

@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from redmq_client.core.clock import Clock
 from redmq_client.core.operation import Op, Wait
 from redmq_client.core.sender import Batch, Sender
 from redmq_client.core.writer import Writer
 from redmq_client.outgoing import Address, Receipt, SendOptions, Summary, encode_body, encode_options, make_send
-from redmq_client.protocol.envelope import Kind, Send
+from redmq_client.protocol.envelope import Extras, Kind, Send
 from redmq_client.protocol.errors import Invalid, RedMQError
 from redmq_client.protocol.names import MAX_NAME_BYTES
 from redmq_client.tracing import Sending
@@ -79,6 +81,8 @@ class SendPipeline:
                         if exchange and len(body) <= max_body_bytes:
                             send = Send(exchange, key, body, kind, channel, headers, extras)
                             budget -= len(body) + overhead
+                elif type(item) is tuple and len(item) == 3 and (send := self._grouped_send(*item)):
+                    budget -= len(send.body) + overhead
                 if send is None:
                     send = self._make_send(item)
                     budget -= len(send.body) + len(send.headers) + _SEND_COST
@@ -116,6 +120,23 @@ class SendPipeline:
             error.add_note(f"send_many stopped at item {error.index}; all earlier items were sent")
             raise error
         return self._summary
+
+    def _grouped_send(self, body: Any, address: Any, options: Any) -> Send | None:
+        """The short way for an item whose only option is its group."""
+        if type(options) is not dict or len(options) != 1 or type(address) is not str or not address.isascii():
+            return None
+        group = options.get("group")
+        if type(group) is not str or not group.isascii() or not 0 < len(group) <= MAX_NAME_BYTES:
+            return None
+        exchange, at, key = address.partition("@")
+        kind: Kind
+        body, kind = (body, "bytes") if type(body) is bytes else encode_body(body)
+        if not exchange or len(address) > MAX_NAME_BYTES or len(body) > self._sender.limits.max_body_bytes:
+            return None
+        extras = replace(self._extras, group=group) if self._extras else Extras(group=group)
+        return Send(
+            exchange if at else "channel", key if at else address, body, kind, self._channel, self._headers, extras
+        )
 
     def _make_send(self, item: Any) -> Send:
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):

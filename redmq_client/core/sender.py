@@ -18,6 +18,7 @@ from redmq_client.core.writer import Writer
 from redmq_client.outgoing import Address, Receipt, SendOptions, make_send, read_outcome
 from redmq_client.protocol.envelope import Extras, Send, message_id
 from redmq_client.protocol.errors import Invalid, NoReply, RedMQError
+from redmq_client.protocol.names import join_address
 from redmq_client.protocol.wire import Failure, Outcome, Welcome, encode, pack
 from redmq_client.tracing import Tracer
 
@@ -151,7 +152,7 @@ class Sender:
         batch = self.submit([send], deadline)
         yield Wait(lambda: batch.outcomes, FOREVER if deadline is None else deadline)
         if not batch.outcomes:
-            raise _too_late()
+            raise _too_late(send)
         outcome = self.outcome(batch, 0)
         if isinstance(outcome, RedMQError):
             raise outcome
@@ -162,12 +163,12 @@ class Sender:
         extras = send.extras or Extras()
         delay = extras.delay or (max(0.0, extras.at - time.time()) if extras.at else 0)
         if (left := deadline - self._clock() - delay) <= 0:
-            batch.outcomes = [Failure.of(_too_late())]
+            batch.outcomes = [Failure.of(_too_late(send))]
             return False
         ttl = left if extras.ttl is None else min(left, extras.ttl)
         batch.payload = encode([replace(send, extras=replace(extras, ttl=ttl))])
         return True
 
 
-def _too_late() -> NoReply:
-    return NoReply("the request could not be delivered within its timeout")
+def _too_late(send: Send) -> NoReply:
+    return NoReply(f"the request to {join_address(send.exchange, send.key)!r} could not be delivered in time")

@@ -6,13 +6,13 @@ from redmq_client.core import log
 from redmq_client.core.calls import Calls, PendingCall
 from redmq_client.core.clock import FOREVER
 from redmq_client.core.operation import Op, Wait
-from redmq_client.core.receivers import ReceiverEvent, Receivers
+from redmq_client.core.receivers import Receivers
 from redmq_client.core.restorer import Restorer
 from redmq_client.core.sender import Sender
 from redmq_client.core.status import Status
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import LimitReached, RedMQError, Unavailable
-from redmq_client.protocol.wire import Argument, Missed, Nack, decode_elements
+from redmq_client.protocol.wire import Argument, Delivery, Missed, Nack, ReceiverEvent, decode_elements
 
 _MAX_BUFFER_BYTES = 64 * 2**20
 # What a decoded element takes beyond its encoded size.
@@ -93,17 +93,17 @@ class Subscription:
 
     # What the connection tells it.
 
-    def deliver(self, elements: memoryview) -> None:
+    def deliver(self, delivery: Delivery) -> None:
         if self._buffered_bytes > _MAX_BUFFER_BYTES:
             self._fail(LimitReached(f"the listener was disconnected: it fell {len(self._buffer)} messages behind"))
             return
         try:
-            decoded = decode_elements(elements)
+            decoded = decode_elements(delivery.elements)
         except (ValueError, RecursionError):
             log.warning("a listener skipped what is not a RedMQ message")
             return
         self._buffer += decoded
-        self._buffered_bytes += len(elements) + len(decoded) * _ELEMENT_BYTES
+        self._buffered_bytes += len(delivery.elements) + len(decoded) * _ELEMENT_BYTES
 
     def handle(self, event: ReceiverEvent) -> None:
         if isinstance(event, Missed):
@@ -117,6 +117,8 @@ class Subscription:
         if self._status.ready or not isinstance(error, Unavailable):
             self._fail(error)
 
+    disconnected = end
+
     def disown(self) -> None:
         del self._receivers[self._number]
         self._buffer.clear()
@@ -129,6 +131,12 @@ class Subscription:
 
     def settle(self, nack: Nack) -> None:
         pass
+
+    def extend(self, tag: int, seconds: float | None) -> Op[None]:
+        yield from ()
+
+    def offset(self, tag: int) -> None:
+        return None
 
     def _opened(self, call: PendingCall) -> None:
         if not call.error and not self._closed and not self._error:

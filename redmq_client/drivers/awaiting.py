@@ -1,6 +1,7 @@
 """Drives the core from an asyncio event loop."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import ssl
@@ -16,6 +17,8 @@ from redmq_client.protocol.errors import RedMQError
 from redmq_client.url import Location
 
 T = TypeVar("T")
+
+_READ_BYTES = 2**17
 
 
 class AwaitingDriver:
@@ -68,6 +71,9 @@ class AwaitingDriver:
             if not self._link.transport.is_closing():
                 self._link.transport.write(bytes(output))
             output.clear()
+
+    def catch_up(self) -> None:
+        """The event loop does the reading."""
 
     def flush_soon(self) -> None:
         if self._loop and not self._loop.is_closed() and not self._status.error:
@@ -217,6 +223,11 @@ class _Link(asyncio.Protocol):
         self._driver.feed(self, data)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, OSError) and not self.transport.get_extra_info("sslcontext"):
+            # After a write that failed, asyncio reads no more, but the broker may have had last words.
+            with contextlib.suppress(OSError):
+                while data := os.read(self.transport.get_extra_info("socket").fileno(), _READ_BYTES):
+                    self._driver.feed(self, data)
         self._driver.drop(self, exc or ConnectionResetError("the broker closed the connection"))
 
 

@@ -42,6 +42,7 @@ class BlockingDriver:
     def _begin(self) -> None:
         self._socket: socket.socket | None = None
         self._leader: int | None = None
+        self._reading = False
         self._followers: dict[threading.Condition, Callable[[], object]] = {}
         self._keeper: threading.Thread | None = None
         # Unlike an Event, it can be set off from a signal handler or a finalizer.
@@ -80,6 +81,12 @@ class BlockingDriver:
             # Interrupted, so there is no knowing how much was written.
             self._drop(error)
             raise
+
+    def catch_up(self) -> None:
+        # A signal handler may have interrupted a read.
+        if self._leader is None and not self._reading:
+            self._read()
+            self._wake()
 
     def flush_soon(self) -> None:
         self._alarm.put(None)
@@ -145,6 +152,7 @@ class BlockingDriver:
                 need_leader = False
 
     def _read(self) -> None:
+        self._reading = True
         try:
             for _ in range(_MAX_READS):
                 if not (sock := self._socket):
@@ -163,6 +171,8 @@ class BlockingDriver:
             # Interrupted, so bytes may have gone astray.
             self._drop(error)
             raise
+        finally:
+            self._reading = False
 
     def _tick(self) -> None:
         try:

@@ -19,6 +19,10 @@ MAX_WORDS = 4096
 # A client that is silent for this long loses what its readers were sent beyond their reach.
 RECALL_SECONDS = 8
 MISSED_EVENT = "missed"
+PACED_EVENT = "paced"
+REVOKED_EVENT = "revoked"
+SUSPENDED_EVENT = "suspended"
+OPTIONAL_EVENTS = [MISSED_EVENT, PACED_EVENT, REVOKED_EVENT, SUSPENDED_EVENT]
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -148,6 +152,8 @@ class Delivery(BaseEvent):
 
     to: int
     elements: memoryview
+    # For a reader: now, on the clock of the elements' times.
+    time: int = 0
 
 
 class Sole(BaseEvent):
@@ -173,6 +179,39 @@ class Recalled(BaseEvent):
     kept: int
 
 
+class Paced(BaseEvent):
+    """The channel has a rate, so the reader should ask for no more than `window` beyond what is being worked on.
+
+    None means that it has one no longer. The broker has taken back `withdrawn` of the reader's credit.
+    """
+
+    to: int
+    window: int | None
+    withdrawn: int
+
+
+class Revoked(BaseEvent):
+    """These messages have been taken from the reader, which gets no more, and should give back its read-ahead."""
+
+    to: int
+    tags: list[int]
+    failure: Failure
+
+
+class Suspended(BaseEvent):
+    """The broker is stopping. With the ticket, a new connection can resume the reader with all that it holds."""
+
+    to: int
+    ticket: str
+
+
+class Offset(BaseEvent):
+    """The next message that a stream's reader is sent has this offset, and the others follow on."""
+
+    to: int
+    offset: int
+
+
 class Missed(BaseEvent):
     """The listener may have missed messages. It carries on."""
 
@@ -186,7 +225,9 @@ class Ended(BaseEvent):
     failure: Failure
 
 
-Event = Welcome | Beat | Reply | Outcomes | Delivery | Sole | Progress | Settled | Recalled | Missed | Ended
+# What only the reader or listener that it names needs to know.
+ReceiverEvent = Settled | Sole | Recalled | Paced | Revoked | Suspended | Offset | Missed
+Event = Welcome | Beat | Reply | Outcomes | Delivery | Progress | Ended | ReceiverEvent
 
 encode = msgspec.msgpack.Encoder().encode
 decode_elements = msgspec.msgpack.Decoder(list[Element]).decode

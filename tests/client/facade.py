@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 
-from redmq_client import AsyncChannel, AsyncClient, AsyncListener, AsyncMessage
+from redmq_client import AsyncChannel, AsyncClient, AsyncListener, AsyncMessage, AsyncStream
 from redmq_client.async_client import AsyncLoop
 
 
@@ -27,7 +27,7 @@ class LoopThread:
         return self.wrap(asyncio.run_coroutine_threadsafe(run(), self.loop).result())
 
     def wrap(self, value):
-        wrapped = isinstance(value, AsyncClient | AsyncChannel | AsyncListener | AsyncMessage | AsyncLoop)
+        wrapped = isinstance(value, AsyncClient | AsyncChannel | AsyncListener | AsyncMessage | AsyncLoop | AsyncStream)
         return Facade(self, value) if wrapped or inspect.isasyncgen(value) else value
 
 

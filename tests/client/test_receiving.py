@@ -107,6 +107,7 @@ def test_with_message_retries_on_an_exception_until_it_is_a_dead_letter(client, 
                 "channel": name,
                 "count": 1,
                 "time": pytest.approx(time.time(), abs=120),
+                "traceback": letter.death.traceback,
             }
         ]
     assert counts(client, f"{name}.dead") == (0, 0)

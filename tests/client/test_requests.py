@@ -1,11 +1,13 @@
 """A request runs only while its caller waits, and its failure is the caller's to hear."""
 
 import contextlib
+import time
 
 import pytest
 
 from redmq_client import Client, NoReply, RemoteError
-from tests.support.channels import wait_for_messages, waiting
+from tests.support.channels import counts, wait_for_messages, waiting
+from tests.support.wait import wait_until
 
 
 @pytest.fixture
@@ -73,3 +75,20 @@ def test_a_request_that_waited_for_a_connection_has_only_what_is_left_of_its_tim
         proxy.resume()
         client.send("next", name)
     assert waiting(other, name) == ["next"]
+
+
+def test_a_request_that_expires_in_a_readers_read_ahead_is_not_run(client, other, name, background):
+    seen = []
+    with client.channel(name, prefetch=10) as channel:
+        channel.send("first", name)
+        for message in channel.messages(limit=2):
+            seen.append(message.body)
+            if message.body == "first":
+                asking = background(other.request, "late", name, timeout=1)
+                wait_until(lambda: counts(other, name) == (0, 2))
+                assert isinstance(asking.exception(), NoReply)
+                time.sleep(0.1)
+                other.send("last", name)
+            message.ack()
+    assert seen == ["first", "last"]
+    assert wait_for_messages(other, f"{name}.dead", 1)[0].death.reason == "expired"

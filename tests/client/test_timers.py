@@ -37,6 +37,9 @@ class Script:
     def flush_soon(self):
         pass
 
+    def catch_up(self):
+        pass
+
     def say(self, event):
         data = wire.encode(event)
         self.connection.feed(b"$%d\r\n%b\r\n" % (len(data), data))
@@ -128,6 +131,35 @@ def test_a_message_whose_report_was_caught_by_the_freeze_is_released_and_not_run
     assert [(nack.tag, nack.kind) for nack in script.reports()[-1].nacks] == [(1, "release")]
     script.say(wire.Recalled(1, 0))
     script.readers.losses.check()
+
+
+def test_a_message_whose_report_finds_the_connection_gone_does_not_count_as_taken(script):
+    loop = script.loop(1)
+    script.connection.writer.flush = lambda: script.connection.disconnected(ConnectionResetError())
+    (reader,) = script.readers.readers
+    assert loop.take() is None
+    assert reader.given == 0
+
+
+def test_a_loop_that_keeps_up_writes_one_report_for_each_message_unless_a_group_waits(script):
+    def keep_up(group):
+        before = len(script.reports())
+        for _ in range(10):
+            filling = loop.fill()
+            while next(filling).ready():
+                pass
+            element = Element(1, bytes(16), 0, 0, 0, False, 0, 0, Content("channel", "jobs", b"", group=group))
+            script.say(wire.Delivery(1, memoryview(wire.encode([element]))))
+            assert list(filling) == []
+            script.now += 1e-4
+            loop.take().ack()
+        return len(script.reports()) - before
+
+    loop = script.loop(100)
+    while message := loop.take():
+        message.ack()
+    keep_up(None)
+    assert (keep_up(None), keep_up("a")) == (10, 19)
 
 
 def test_what_was_run_while_the_network_was_silent_is_reported_as_lost(script):

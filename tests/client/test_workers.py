@@ -66,21 +66,24 @@ def test_each_request_gets_its_own_reply(client, name, background):
 
 def test_a_late_reply_is_not_taken_for_the_next(client, other, name, background):
     service = other.channel(name)
+    asking = background(client.request, "first", name, timeout=1)
+    first = service.receive(30)
     with pytest.raises(NoReply, match=name):
-        client.request("first", name, timeout=0.05)
-    service.receive(30).reply("late")
+        asking.result()
+    first.reply("late")
     reply = background(client.request, "second", name)
     service.receive(30).reply("timely")
     assert reply.result().body == "timely"
 
 
-def test_replying_needs_a_request_but_not_a_living_requester(client, other, name):
-    with pytest.raises(TimeoutError):
-        other.request("anyone?", name, timeout=0.05)
-    other.send("no question", name)
-    other.close()
+def test_replying_needs_a_request_but_not_a_living_requester(client, other, name, background):
     with client.channel(name) as channel:
-        assert channel.receive(30).reply("too late").routed == 0
+        asking = background(other.request, "anyone?", name, timeout=1)
+        request = channel.receive(30)
+        assert isinstance(asking.exception(), TimeoutError)
+        other.send("no question", name)
+        other.close()
+        assert request.reply("too late").routed == 0
         with pytest.raises(Invalid, match="reply_to"):
             channel.receive(30).reply("what?")
 

@@ -96,7 +96,12 @@ class Connection(BaseConnection):
             self._output.write(resp.encode_error(error))
         self._output.close()
         self._client.vanish()
-        self._close_socket(_FAREWELL_SECONDS)
+        if self._output.lingers and error:
+            # Closing with input unread would reset the connection, and throw away what has not been sent.
+            self._flow.set_reading(True)
+            self._set_deadline(_FAREWELL_SECONDS, self.transport.abortConnection)
+        else:
+            self._close_socket(_FAREWELL_SECONDS)
 
     def _refuse(self, error: RedMQError) -> None:
         self.disconnect(error)

@@ -6,12 +6,11 @@ import logging
 import sys
 from collections.abc import Awaitable, Sequence
 from types import CoroutineType
-from typing import Any, Literal, Protocol, TypeGuard
+from typing import Any, Literal, Protocol, TypeGuard, get_args
 
 from redmq_client.protocol.errors import Invalid, RedMQError, Unavailable
 from redmq_server.plugins.errors import PluginFault
-from redmq_server.plugins.executor import Executor, mode_of
-from redmq_server.plugins.loading import Plugins, source, unfit
+from redmq_server.plugins.loading import source, unfit
 from redmq_server.routing import Routers
 
 log = logging.getLogger(__name__)
@@ -22,8 +21,6 @@ PLUGIN_SECONDS = 60.0
 
 
 class PluginHost(Protocol):
-    @property
-    def plugins(self) -> Plugins: ...
     @property
     def routers(self) -> Routers: ...
 
@@ -45,7 +42,7 @@ class UnknownCommand(RedMQError):
 
 
 class Command:
-    """One ICommand. Besides `pure` and `binary`, a built-in class may set these:
+    """One ICommand. Besides `pure` and `binary`, its class may set these:
 
     `needs`: what must have happened on the connection first.
     `pipelined`: it acts at once and only its reply waits, so the next such command need not.
@@ -53,11 +50,11 @@ class Command:
 
     def __init__(self, name: str, cls: type, routers: Routers) -> None:
         self.name = name
-        self._cls = cls
         self._routers = routers
         self.built_in = source(cls) == "built-in"
-        self.needs: Needs = getattr(cls, "needs", "session") if self.built_in else "session"
-        self.pipelined: bool = self.built_in and getattr(cls, "pipelined", False)
+        needs: Any = getattr(cls, "needs", None)
+        self.needs: Needs = needs if needs in get_args(Needs) else "session"
+        self.pipelined = getattr(cls, "pipelined", False) is True
         self._binary: bool = getattr(cls, "binary", False)
         try:
             # Built-in commands use nothing but their connection, so this instance serves every virtual host.
@@ -69,9 +66,6 @@ class Command:
         self.least = sum(each.default is each.empty for each in positional)
         self.most = sys.maxsize if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(positional)
         self.summary = (cls.__doc__ or "").strip().partition("\n")[0]
-        mode = mode_of(self._run, getattr(cls, "pure", False))
-        # A command changes things, so its thread is left to finish.
-        self._executor = Executor(f"command-{name}", mode, PLUGIN_SECONDS, routers.clock, interrupts=False)
 
     def start(self, client: PluginConnection, words: Sequence[bytes]) -> Any:
         """The reply, or an awaitable of it."""
@@ -91,10 +85,11 @@ class Command:
         return RedMQError(f"the command {self.name} failed with {type(error).__name__}; see the broker's log")
 
     async def _run_plugin(self, client: PluginConnection, arguments: Sequence[Any]) -> Any:
+        blocking = BlockingConnection(client)
         try:
-            run = self._routers.router(client.vhost).command(self._cls).run
-            connection = BlockingConnection(client) if self._executor.mode == "threads" else client
-            return await self._executor.run(lambda: run(connection, *arguments))
+            return await self._routers.run_command(
+                client.vhost, self.name, lambda run, mode: run(blocking if mode == "threads" else client, *arguments)
+            )
         except PluginFault as fault:
             raise Unavailable(f"the command {self.name} {fault}") from None
         except (SystemExit, KeyboardInterrupt) as error:
@@ -107,7 +102,13 @@ class Commands:
     def __init__(self, host: PluginHost, built_in: Sequence[type]) -> None:
         names = {cls.__name__.upper(): cls for cls in built_in}
         self._own = {f"REDMQ.{name}".encode(): Command(name, cls, host.routers) for name, cls in names.items()}
-        self.all = {name.encode(): Command(name, cls, host.routers) for name, cls in host.plugins.commands.items()}
+        self._routers = host.routers
+        self._load()
+        host.routers.reloaded.connect(self._load)
+
+    def _load(self) -> None:
+        routers = self._routers
+        self.all = {name.encode(): Command(name, cls, routers) for name, cls in routers.plugins.commands.items()}
 
     def find(self, name: bytes) -> Command:
         if command := self.all.get(name):
@@ -122,9 +123,13 @@ class BlockingConnection:
     """The `connection` of a command that runs in a thread."""
 
     def __init__(self, client: PluginConnection) -> None:
-        self.user, self.vhost, self.address = client.user, client.vhost, client.address
+        self.vhost, self.address = client.vhost, client.address
         self._client = client
         self._loop = asyncio.get_running_loop()
+
+    @property
+    def user(self) -> str:
+        return self._client.user
 
     def call(self, name: str, *arguments: object) -> Any:
         return asyncio.run_coroutine_threadsafe(self._client.call(name, *arguments), self._loop).result(PLUGIN_SECONDS)

@@ -19,13 +19,14 @@ def join_elements(elements: Sequence[bytes]) -> bytes:
     return b"".join([b"\xdd", len(elements).to_bytes(4), *without_blind_copies(elements)])
 
 
-def delivery_frame(to: int, elements: Sequence[bytes]) -> bytes:
+def delivery_frame(to: int, elements: Sequence[bytes], time: int = 0) -> bytes:
     """`resp.frame` of a `wire.Delivery`, made with one copy of the bodies where that takes four."""
     elements = without_blind_copies(elements)
     size = 5 + sum(map(len, elements))
-    # Less the two bytes that say that its elements are empty.
-    head = wire.encode(wire.Delivery(to, _NOTHING))[:-2] + _lengths(0xC6, size, 0xDD, len(elements))
-    return b"".join([b"$%d\r\n" % (len(head) + size - 5), head, *elements, b"\r\n"])
+    # Less the two bytes that say that its elements are empty, and the one for its time.
+    head = wire.encode(wire.Delivery(to, _NOTHING))[:-3] + _lengths(0xC6, size, 0xDD, len(elements))
+    tail = wire.encode(time)
+    return b"".join([b"$%d\r\n" % (len(head) + size - 5 + len(tail)), head, *elements, tail, b"\r\n"])
 
 
 def describe(element: Element) -> list[object]:
@@ -41,6 +42,7 @@ def describe(element: Element) -> list[object]:
         content.sender,
         content.reply_to,
         content.correlation_id,
+        *([] if content.group is None else [content.group]),
     ]
 
 

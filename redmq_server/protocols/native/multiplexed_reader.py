@@ -1,16 +1,16 @@
-"""The broker's end of one reader of a multiplexed client."""
+"""The broker's end of one reader of a multiplexed client, as far as channels and streams are alike."""
 
 import asyncio
 import itertools
 import sys
-from collections.abc import Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from redmq_client.protocol.errors import DeliveryLost, RedMQError, Unavailable
-from redmq_client.protocol.wire import Ended, Failure, Recalled, Report, Settled, Sole
-from redmq_server.broker import Reader, Session
-from redmq_server.clock import Clock
+from redmq_client.protocol.wire import Ended, Failure, Nack, Report, Settled
+from redmq_server.broker import Gateway, Reader, Session, StreamReader
 from redmq_server.protocols.native.elements import delivery_frame
 from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.resp import ProtocolError, frame
@@ -18,6 +18,8 @@ from redmq_server.protocols.native.silence import SilenceWatch
 
 # Nobody usually waits for word of a commit, so one event covers all the acks of this long.
 _CONFIRM_SECONDS = 0.01
+
+R = TypeVar("R", Reader, StreamReader)
 
 
 class State(Enum):
@@ -28,33 +30,31 @@ class State(Enum):
     GONE = auto()
 
 
-class MultiplexedReader:
-    """`spawn` runs what ends with the connection. `forget` is called when its number is free again."""
+class Surroundings(NamedTuple):
+    """What the readers of one connection share."""
 
-    def __init__(
-        self,
-        number: int,
-        channel: str,
-        session: Session,
-        output: Output,
-        silence: SilenceWatch,
-        clock: Clock,
-        max_in_flight: int,
-        spawn: Callable[[Awaitable[None]], "asyncio.Future[Any]"],
-        forget: Callable[[], object],
-    ) -> None:
-        self.reader: Reader | None = None
+    broker: Gateway
+    session: Session
+    output: Output
+    silence: SilenceWatch
+    # The optional events that the client understands.
+    events: Collection[str]
+    # Runs what ends with the connection.
+    spawn: Callable[[Awaitable[None]], "asyncio.Future[Any]"]
+    # Told a reader's number when that is free again.
+    forget: Callable[[int], object]
+
+
+class MultiplexedReader(ABC, Generic[R]):
+    def __init__(self, number: int, around: Surroundings) -> None:
+        self.reader: R | None = None
         self.handed = 0
         self._number = number
-        self._output = output
-        self._silence = silence
-        self._clock = clock
-        self._max_in_flight = max_in_flight
-        self._spawn = spawn
-        self._forget = forget
-        # The last tag that the application may have been given, if the client says.
-        self._reach: int | None = None
-        self._sole = False
+        self._around = around
+        self._output = around.output
+        self._clock = around.broker.clock
+        self._max_in_flight = around.broker.limits.max_in_flight
+        self._spawn = around.spawn
         self._early_credit = 0
         self._state = State.RUNNING
         self._error: RedMQError | None = None
@@ -63,25 +63,17 @@ class MultiplexedReader:
         self._out_of_turn: dict[int, list[bytes]] = {}
         self._acked = self._settled = self._confirmed = 0
         self._confirming = False
-        self._opening = spawn(self._open(session, channel))
+        self._opening = self._spawn(self._open())
 
     @property
-    def recallable(self) -> bool:
-        """Whether the client has messages that it cannot have started. A single active reader must keep its turn."""
-        return (
-            self._reach is not None
-            and self._delivered > self._reach
-            and self._state is State.RUNNING
-            and not self._sole
-        )
+    def watched(self) -> bool:
+        """Whether it would matter if the client fell silent."""
+        return False
 
     def report(self, report: Report) -> None:
         if not self.handed <= report.handed <= self._delivered:
             raise ProtocolError("a report names a message that was not delivered")
         self.handed = report.handed
-        self._reach = None if report.reach is None else max(report.reach, report.handed)
-        if self.recallable:
-            self._silence.start()
         reader = self.reader
         if reader is None:
             self._early_credit += report.credit
@@ -93,12 +85,7 @@ class MultiplexedReader:
                 raise ProtocolError("a report acks more messages than a reader can hold")
             reader.ack(itertools.chain.from_iterable([range(first, first + count) for first, count in report.acks]))
         for nack in report.nacks:
-            if nack.kind == "retry":
-                reader.retry(nack.tag, nack.delay, nack.error)
-            elif nack.kind == "reject":
-                reader.reject((nack.tag,), nack.error)
-            else:
-                reader.requeue((nack.tag,))
+            self._settle(reader, nack)
         if report.credit and self._state is State.RUNNING:
             reader.grant(report.credit)
         self._settled = report.settled
@@ -150,16 +137,10 @@ class MultiplexedReader:
         self._out_of_turn[first_tag] = elements
         while ready := self._out_of_turn.pop(self._delivered + 1, None):
             self._delivered += len(ready)
-            self._output.deliver(delivery_frame(self._number, ready))
-        if self.recallable:
-            self._silence.start()
+            self._output.deliver(delivery_frame(self._number, ready, self._around.broker.now()))
 
-    def recall(self) -> None:
-        """The client is silent: stop, and return what it has only read ahead."""
-        if self.recallable and self.reader:
-            self._stop_taking()
-            self.reader.grant(-self.reader.credit)
-            self._spawn(self._recall(self.reader))
+    def silent(self) -> None:
+        """The client has shown no life for some seconds."""
 
     def ended(self, error: RedMQError) -> None:
         if self._state is not State.GONE:
@@ -173,6 +154,13 @@ class MultiplexedReader:
         """Its connection is closing, and will deal with what it holds."""
         self._state = State.GONE
 
+    @abstractmethod
+    async def _join(self) -> R:
+        """The broker's reader, with no credit."""
+
+    @abstractmethod
+    def _settle(self, reader: R, nack: Nack) -> None: ...
+
     def _stop_taking(self) -> None:
         if self._state is State.RUNNING:
             self._state = State.STOPPED
@@ -180,45 +168,38 @@ class MultiplexedReader:
     def _release_number(self) -> None:
         if self._state is not State.GONE:
             self._state = State.GONE
-            self._forget()
+            self._around.forget(self._number)
 
-    async def _open(self, session: Session, channel: str) -> None:
+    async def _open(self) -> None:
         try:
-            reader = self.reader = await session.read(channel, self)
+            reader = self.reader = await self._join()
         except RedMQError as error:
             self.ended(error)
             return
         self._output.watch()
-        if session.vhost.options(reader.record).single_active:
-            self._sole = True
-            self._output.write(frame(Sole(self._number)))
         if self._state is State.RUNNING:
             reader.grant(self._early_credit)
 
-    async def _opened(self) -> Reader:
+    async def _opened(self) -> R:
         if not self._opening.done():
             await asyncio.wait([self._opening])
         if self._error or self.reader is None:
             raise self._error or DeliveryLost("the reader could not be opened")
         return self.reader
 
-    async def _recall(self, reader: Reader) -> None:
-        # A delivery that is being committed must go back with the rest, to stay in order.
-        if await self._committed(reader.flush):
-            kept = sys.maxsize if self._reach is None else self._reach
-            reader.requeue(range(kept + 1, sys.maxsize))
-            self._output.write(frame(Recalled(self._number, kept)))
-            await self._committed(reader.stop)
-
-    async def _confirm(self, reader: Reader) -> None:
+    async def _confirm(self, reader: R) -> None:
         while self._confirmed < self._settled:
             await self._clock.sleep(_CONFIRM_SECONDS)
             settled = self._settled
             if not await self._committed(lambda: reader.flush(hurry=False)):
                 return
+            self._tell_settled(settled)
+        self._confirming = False
+
+    def _tell_settled(self, settled: int) -> None:
+        if settled > self._confirmed:
             self._confirmed = settled
             self._output.write(frame(Settled(self._number, settled)))
-        self._confirming = False
 
     async def _committed(self, commit: Callable[[], Awaitable[None]]) -> bool:
         """False means that the reader has ended instead."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,12 +15,14 @@ from redmq_server.model.sending import Outcome
 from redmq_server.protocols.native import resp
 from redmq_server.protocols.native.dispatch import Command, Commands, is_pending
 from redmq_server.protocols.native.elements import delivery_frame
-from redmq_server.protocols.native.multiplexed_reader import MultiplexedReader
+from redmq_server.protocols.native.multiplexed_reader import MultiplexedReader, Surroundings
 from redmq_server.protocols.native.output import Output
 from redmq_server.protocols.native.silence import SilenceWatch
 
 _MAX_RUNNING_CALLS = 1024
 _BEAT_SECONDS = 1.0
+
+R = TypeVar("R", bound=MultiplexedReader[Any])
 
 _decode_sends = msgspec.msgpack.Decoder(list[Send]).decode
 _current_call: ContextVar[int] = ContextVar("current_call")
@@ -53,12 +55,12 @@ class Multiplexer:
         self._spawn = spawn
         self._stalled = stalled
         self._answered = answered
-        self._readers: dict[int, MultiplexedReader] = {}
+        self._readers: dict[int, MultiplexedReader[Any]] = {}
         # A listener that is still opening is None.
         self._listeners: dict[int, Listener | None] = {}
         self._clock = broker.clock
-        self._tells_of_gaps = wire.MISSED_EVENT in events
-        self._silence = SilenceWatch(broker.clock, self._any_recallable, stalled, self._recall)
+        self._events = events
+        self._silence = SilenceWatch(broker.clock, self._any_watched, stalled, self._silent)
         self._running = 0
         self._beating = False
 
@@ -118,20 +120,14 @@ class Multiplexer:
         self._reply(int(words[1]), None, error)
         return True
 
-    def read(self, number: int, channel: str) -> None:
+    def read(self, number: int, make: Callable[[int, Surroundings], R]) -> R:
         if number in self._readers or len(self._readers) > 2 * self._broker.limits.max_readers:
             raise resp.ProtocolError("a reader's number is in use, or too many are opening")
-        self._readers[number] = MultiplexedReader(
-            number,
-            channel,
-            self._session(),
-            self._output,
-            self._silence,
-            self._clock,
-            self._broker.limits.max_in_flight,
-            self._spawn,
-            lambda: self._readers.pop(number),
+        around = Surroundings(
+            self._broker, self._session(), self._output, self._silence, self._events, self._spawn, self._forget
         )
+        reader = self._readers[number] = make(number, around)
+        return reader
 
     def ping(self) -> None:
         self._silence.heard()
@@ -143,7 +139,7 @@ class Multiplexer:
         if reader := self._readers.get(report.reader):
             reader.report(report)
 
-    def reader(self, number: int) -> MultiplexedReader:
+    def reader(self, number: int) -> MultiplexedReader[Any]:
         self._silence.heard()
         if number not in self._readers:
             raise DeliveryLost("the reader has ended")
@@ -161,7 +157,7 @@ class Multiplexer:
             self.unlisten(number)
 
         def missed() -> None:
-            if self._tells_of_gaps and number in self._listeners:
+            if wire.MISSED_EVENT in self._events and number in self._listeners:
                 self.push(wire.Missed(number))
 
         if number in self._listeners:
@@ -188,12 +184,15 @@ class Multiplexer:
             each.detach()
         return {each.reader: range(1, each.handed + 1) for each in readers if each.reader}
 
-    def _any_recallable(self) -> bool:
-        return any(each.recallable for each in self._readers.values())
+    def _forget(self, number: int) -> None:
+        del self._readers[number]
 
-    def _recall(self) -> None:
+    def _any_watched(self) -> bool:
+        return any(each.watched for each in self._readers.values())
+
+    def _silent(self) -> None:
         for each in self._readers.values():
-            each.recall()
+            each.silent()
 
     def _finished(self, number: int, command: Command, task: "asyncio.Future[Any]") -> None:
         self._running -= 1

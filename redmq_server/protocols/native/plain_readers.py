@@ -11,7 +11,7 @@ import secrets
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
-from redmq_client.protocol.errors import Conflict, RedMQError
+from redmq_client.protocol.errors import Conflict, DeliveryLost, RedMQError
 from redmq_server.broker import Gateway, Reader, Session
 from redmq_server.protocols.native.output import Output
 
@@ -69,6 +69,7 @@ class PlainReaders:
 
         plain = PlainReader(self._broker, self._receipts, (session.user, session.vhost.name), unlist)
         plain.reader = await session.read(channel, plain, label="RECEIVE", create=True)
+        plain.reader.revoked.connect(plain.revoked)
         self._by_channel[channel] = plain
         self._output.watch()
         return plain
@@ -137,6 +138,11 @@ class PlainReader:
             self._arrival.set_result((first_tag, elements[0]))
         else:
             self.reader.requeue((first_tag,))
+
+    def revoked(self, tags: list[int], error: DeliveryLost) -> None:
+        with self.in_use():
+            for receipt in filter(None, [self.receipts.pop(tag, None) for tag in tags]):
+                del self._all_receipts[receipt]
 
     def ended(self, error: RedMQError) -> None:
         self._error = error

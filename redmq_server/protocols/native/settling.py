@@ -1,4 +1,4 @@
-"""Plain clients' acks, retries, rejects and releases, wherever the message is held.
+"""Plain clients' acks, retries, rejects, releases and extensions, wherever the message is held.
 
 A pool's connections may lead to different brokers or workers. A receipt names the one that holds its message, and
 any other passes the settlement on.
@@ -14,7 +14,7 @@ from redmq_client.protocol.errors import DeliveryLost, LimitReached
 from redmq_server.broker import BrokerGone, Gateway, Method
 from redmq_server.protocols.native.plain_readers import Receipts, Unacked, holder
 
-Action = Literal["ack", "retry", "reject", "release"]
+Action = Literal["ack", "retry", "reject", "release", "extend"]
 
 
 class Settlement(Struct):
@@ -22,6 +22,7 @@ class Settlement(Struct):
     vhost: str
     # Brokers of other versions know it by this name.
     action: Action = field(name="verdict")
+    # Or the length of an extension.
     delay: float | None
     error: str | None
 
@@ -57,7 +58,12 @@ class Settler:
         return committed()
 
     def _apply(self, settlement: Settlement, receipts: list[str]) -> list[asyncio.Future[None]]:
-        claimed = self._claim(settlement, receipts)
+        self._check(settlement, receipts)
+        if settlement.action == "extend":
+            for plain, tag in map(self.receipts.__getitem__, receipts):
+                plain.reader.extend(tag, settlement.delay)
+            return []
+        claimed = self._claim(receipts)
         for plain, tag in claimed:
             match settlement.action:
                 case "ack":
@@ -67,15 +73,17 @@ class Settler:
                 case "reject":
                     plain.reader.reject((tag,), settlement.error)
                 case "release":
-                    plain.reader.requeue((tag,))
+                    plain.reader.release(tag, settlement.delay)
         return [plain.commit() for plain in {held.plain for held in claimed}]
 
-    def _claim(self, settlement: Settlement, receipts: list[str]) -> list[Unacked]:
-        """Take receipts out of use: all of them, or none."""
+    def _check(self, settlement: Settlement, receipts: list[str]) -> None:
         for receipt in receipts:
             held = self.receipts.get(receipt)
             if held is None or held.plain.owner != (settlement.user, settlement.vhost):
                 raise _lost(receipt)
+
+    def _claim(self, receipts: list[str]) -> list[Unacked]:
+        """Take receipts out of use."""
         claimed = [self.receipts.pop(receipt) for receipt in set(receipts)]
         for plain, tag in claimed:
             del plain.receipts[tag]
@@ -93,6 +101,6 @@ class Settler:
 
 def _lost(receipt: str) -> DeliveryLost:
     return DeliveryLost(
-        f"no message is held under the receipt {receipt[:40]!r}: it has been settled, "
+        f"no message is held under the receipt {receipt[:40]!r}: it has been settled, its deadline has passed, "
         "or the connection that received it has ended"
     )

@@ -1,16 +1,17 @@
 """The built-in commands. Each is an `ICommand`, and the first line of its docstring is its usage."""
 
-from zope.interface import implementer
-
-from redmq_server.interfaces import ICommand
+from redmq_server.plugins.decorators import router
 from redmq_server.protocols.native.commands import (
     access,
     declarations,
     handshake,
     inspection,
+    intake,
+    jobs,
     messages,
     multiplexed,
     policies,
+    streams,
 )
 
 COMMANDS: tuple[type, ...] = (
@@ -19,9 +20,12 @@ COMMANDS: tuple[type, ...] = (
     *declarations.COMMANDS,
     *inspection.COMMANDS,
     *access.COMMANDS,
+    *intake.COMMANDS,
+    *jobs.COMMANDS,
+    *streams.COMMANDS,
     *policies.COMMANDS,
     *multiplexed.COMMANDS,
 )
 
 for _command in COMMANDS:
-    implementer(ICommand)(_command)
+    router.command(pure=getattr(_command, "pure", False))(_command)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from redmq_server.model.records import BindingRecord, Declared, ExchangeRecord
+from redmq_server.model.records import BindingRecord, ExchangeRecord
 from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.resp import OK, Status
@@ -43,10 +43,9 @@ class exchange:
 
     async def run(self, connection: ClientState, name: str, handler: str, *rest: str) -> Status:
         given = words.options(rest, "alternate", "arguments")
-        arguments = words.arguments(given, connection.broker.limits)
-        declared = Declared(arguments=arguments) if arguments else None
-        record = ExchangeRecord(connection.vhost, name, handler, given.get("alternate"), declared=declared)
-        await connection.session.declare_exchange(record)
+        arguments = words.arguments(given, connection.broker.limits) if "arguments" in given else None
+        record = ExchangeRecord(connection.vhost, name, handler, given.get("alternate"))
+        await connection.session.declare_exchange(record, arguments)
         return OK
 
 

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 import msgspec
 
+from redmq_client.protocol.wire import Sighting
 from redmq_server.broker import Catalog, ChannelStatus
 from redmq_server.model.elements import decode_element
 from redmq_server.protocols.native.client_state import ClientState
@@ -20,7 +21,7 @@ _FURTHER_FIGURES = ("archived", "archived_bytes", "paused", "groups", "blocked",
 to_json = msgspec.json.Encoder(enc_hook=repr).encode
 
 
-async def _catalog(connection: ClientState) -> Catalog:
+async def fresh_catalog(connection: ClientState) -> Catalog:
     """Up to date, and with this connection's own settlements counted."""
     session = connection.session
     await session.flush_settles()
@@ -41,7 +42,7 @@ class channels:
     """CHANNELS"""
 
     async def run(self, connection: ClientState) -> str:
-        catalog = await _catalog(connection)
+        catalog = await fresh_catalog(connection)
         return await _listing(map(self._row, await catalog.status(catalog.channels())))
 
     def _row(self, status: ChannelStatus) -> dict[str, object]:
@@ -69,7 +70,7 @@ class exchanges:
     """EXCHANGES"""
 
     async def run(self, connection: ClientState) -> str:
-        catalog = await _catalog(connection)
+        catalog = await fresh_catalog(connection)
         return await _listing(
             {
                 "name": each.name,
@@ -87,7 +88,7 @@ class bindings:
 
     async def run(self, connection: ClientState) -> str:
         fields = "exchange", "key", "kind", "destination", "arguments"
-        catalog = await _catalog(connection)
+        catalog = await fresh_catalog(connection)
         return await _listing({field: getattr(each, field) for field in fields} for each in catalog.bindings())
 
 
@@ -107,29 +108,61 @@ class handlers:
         )
 
 
-async def peek_page(connection: ClientState, channel: str, start: str, count: str) -> list[bytes]:
-    await connection.session.flush_settles()
+class reload:
+    """RELOAD"""
+
+    needs = "login"
+
+    async def run(self, connection: ClientState) -> str:
+        return to_json(await connection.broker.reloader.everywhere(connection.admin)).decode()
+
+
+async def peek_page(
+    connection: ClientState, channel: str, start: str, count: str, state: str
+) -> tuple[list[bytes], list[Sighting] | None]:
+    """Elements, and unless they are simply ready, what more there is to say of each."""
+    session = connection.session
+    await session.flush_settles()
     page = words.number(start, "start", int, 2**52), words.number(count, "count", int, 2**31)
-    return await connection.session.peek(channel, *page)
+    match words.choice(state, "state", "ready", "in_flight", "delayed"):
+        case "in_flight":
+            held = await session.jobs.in_flight(channel, *page)
+            sightings = [Sighting(m.connection, m.address, m.user, m.age, m.started, m.deadline) for m in held]
+            return [each.element for each in held], sightings
+        case "delayed":
+            delayed = await session.jobs.delayed(channel, *page)
+            return [each.element for each in delayed], [Sighting(due=each.due) for each in delayed]
+    return await session.peek(channel, *page), None
 
 
 class peek:
-    """PEEK channel [start] [count]"""
+    """PEEK channel [start] [count] [ready|in_flight|delayed]"""
 
-    async def run(self, connection: ClientState, channel: str, start: str = "0", count: str = "10") -> list[object]:
-        return [describe(decode_element(element)) for element in await peek_page(connection, channel, start, count)]
+    async def run(
+        self, connection: ClientState, channel: str, start: str = "0", count: str = "10", state: str = "ready"
+    ) -> Sequence[object]:
+        elements, sightings = await peek_page(connection, channel, start, count, state)
+        messages = [describe(decode_element(element)) for element in elements]
+        if sightings is None:
+            return messages
+        return [[to_json(sighting), *message] for sighting, message in zip(sightings, messages, strict=True)]
+
+
+async def run_with_progress(connection: ClientState, progress: AsyncIterator[object]) -> str:
+    """The last report as JSON. A multiplexed client is told each."""
+    last = None
+    async with contextlib.aclosing(progress) as steps:  # type: ignore[type-var]
+        async for last in steps:
+            if connection.multiplexer:
+                connection.multiplexer.progress(last)
+    return to_json(last).decode()
 
 
 class replay:
     """REPLAY channel [id ...]"""
 
     async def run(self, connection: ClientState, channel: str, *ids: str) -> str:
-        last = None
-        async with contextlib.aclosing(connection.session.replay(channel, ids or None)) as steps:  # type: ignore[type-var]
-            async for last in steps:
-                if connection.multiplexer:
-                    connection.multiplexer.progress(last)
-        return to_json(last).decode()
+        return await run_with_progress(connection, connection.session.replay(channel, ids or None))
 
 
 class explain:
@@ -141,4 +174,4 @@ class explain:
         return to_json(await connection.session.explain(read_send(connection, address, body, rest))).decode()
 
 
-COMMANDS = (channels, exchanges, bindings, handlers, peek, replay, explain)
+COMMANDS = (channels, exchanges, bindings, handlers, reload, peek, replay, explain)

@@ -139,12 +139,24 @@ class reject:
 
 
 class release:
-    """RELEASE receipt"""
+    """RELEASE receipt [DELAY seconds]"""
 
     pure = pipelined = True
 
-    def run(self, connection: ClientState, receipt: str) -> Awaitable[Any]:
-        return _settle(connection, [receipt], resp.OK, "release")
+    def run(self, connection: ClientState, receipt: str, *rest: str) -> Awaitable[Any]:
+        given = words.options(rest, "delay")
+        delay = words.number(given["delay"], "delay", float, MAX_SECONDS) if given else None
+        return _settle(connection, [receipt], resp.OK, "release", delay)
+
+
+class extend:
+    """EXTEND receipt [seconds]"""
+
+    pure = pipelined = True
+
+    def run(self, connection: ClientState, receipt: str, seconds: str | None = None) -> Awaitable[Any]:
+        extension = None if seconds is None else words.number(seconds, "extension", float, MAX_SECONDS)
+        return _settle(connection, [receipt], resp.OK, "extend", extension)
 
 
 def _settle(
@@ -208,4 +220,4 @@ def _announce(connection: ClientState, what: str, address: str | None) -> None:
     connection.output.write(resp.encode(resp.Push([what, address, len(connection.subscriptions)]), connection.resp))
 
 
-COMMANDS = (send, receive, ack, retry, reject, release, subscribe, unsubscribe)
+COMMANDS = (send, receive, ack, retry, reject, release, extend, subscribe, unsubscribe)

@@ -2,18 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
 from redmq_client.protocol import wire
 from redmq_client.protocol.errors import Invalid
+from redmq_server.model.options import MAX_SECONDS
 from redmq_server.protocols.native import resp
 from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.commands.inspection import peek_page
+from redmq_server.protocols.native.commands.streams import read_start
 from redmq_server.protocols.native.dispatch import text
 from redmq_server.protocols.native.elements import join_elements
+from redmq_server.protocols.native.multiplexed_channel import MultiplexedChannelReader
+from redmq_server.protocols.native.multiplexed_stream import MultiplexedStreamReader
 from redmq_server.protocols.native.multiplexer import Multiplexer
 
 T = TypeVar("T")
@@ -86,8 +91,38 @@ class muxread(_Multiplexed):
     """MUXREAD reader channel"""
 
     def run(self, connection: ClientState, reader: bytes, channel: bytes) -> Any:
-        _multiplexer(connection).read(_number(reader), text(channel))
+        _multiplexer(connection).read(_number(reader), partial(MultiplexedChannelReader, channel=text(channel)))
         return resp.SILENT
+
+
+class muxstream(_Multiplexed):
+    """MUXSTREAM reader stream start [cursor]"""
+
+    def run(self, connection: ClientState, reader: bytes, stream: bytes, start: bytes, cursor: bytes = b"") -> Any:
+        make = partial(
+            MultiplexedStreamReader, stream=text(stream), start=read_start(text(start)), cursor=text(cursor) or None
+        )
+        _multiplexer(connection).read(_number(reader), make)
+        return resp.SILENT
+
+
+class muxresume(_Multiplexed):
+    """MUXRESUME reader channel ticket"""
+
+    def run(self, connection: ClientState, reader: bytes, channel: bytes, ticket: bytes) -> Awaitable[int]:
+        make = partial(MultiplexedChannelReader, channel=text(channel), ticket=text(ticket))
+        return _multiplexer(connection).read(_number(reader), make).resumed()
+
+
+class muxextend(_Multiplexed):
+    """MUXEXTEND reader tag [seconds]"""
+
+    def run(self, connection: ClientState, reader: bytes, tag: bytes, seconds: bytes | None = None) -> Awaitable[bool]:
+        found = _multiplexer(connection).reader(_number(reader))
+        if not isinstance(found, MultiplexedChannelReader):
+            raise Invalid("a stream has no deadlines")
+        extension = None if seconds is None else words.number(text(seconds), "extension", float, MAX_SECONDS)
+        return found.extend(_number(tag), extension)
 
 
 class muxreport(_Multiplexed):
@@ -138,10 +173,11 @@ class muxunlisten(_Multiplexed):
 
 
 class muxpeek:
-    """MUXPEEK channel start count"""
+    """MUXPEEK channel start count [state]"""
 
-    async def run(self, connection: ClientState, channel: str, start: str, count: str) -> bytes:
-        return join_elements(await peek_page(connection, channel, start, count))
+    async def run(self, connection: ClientState, channel: str, start: str, count: str, state: str = "ready") -> object:
+        elements, sightings = await peek_page(connection, channel, start, count, state)
+        return join_elements(elements) if sightings is None else [join_elements(elements), wire.encode(sightings)]
 
 
 def _multiplexer(connection: ClientState) -> Multiplexer:
@@ -169,6 +205,9 @@ COMMANDS = (
     muxsend,
     muxcall,
     muxread,
+    muxstream,
+    muxresume,
+    muxextend,
     muxreport,
     muxget,
     muxstop,
