@@ -96,7 +96,7 @@ class Connection(BaseConnection):
             self._output.write(resp.encode_error(error))
         self._output.close()
         self._client.vanish()
-        if self._output.lingers and error:
+        if error and self._client.multiplexer and self._client.multiplexer.lingers:
             # Closing with input unread would reset the connection, and throw away what has not been sent.
             self._flow.set_reading(True)
             self._set_deadline(_FAREWELL_SECONDS, self.transport.abortConnection)

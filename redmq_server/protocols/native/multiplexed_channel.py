@@ -151,7 +151,7 @@ class MultiplexedChannelReader(MultiplexedReader[Reader]):
             self._around.silence.start()
 
     def _suspended(self, ticket: str) -> None:
-        self._output.lingers = True
+        self._around.linger()
         if not ticket:
             self._tell_settled(self._settled)
             self.ended(Unavailable("the broker is shutting down"))

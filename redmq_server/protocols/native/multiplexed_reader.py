@@ -43,6 +43,8 @@ class Surroundings(NamedTuple):
     spawn: Callable[[Awaitable[None]], "asyncio.Future[Any]"]
     # Told a reader's number when that is free again.
     forget: Callable[[int], object]
+    # Says that the client must get to read all that has been written.
+    linger: Callable[[], None]
 
 
 class MultiplexedReader(ABC, Generic[R]):

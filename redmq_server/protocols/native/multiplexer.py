@@ -63,6 +63,8 @@ class Multiplexer:
         self._silence = SilenceWatch(broker.clock, self._any_watched, stalled, self._silent)
         self._running = 0
         self._beating = False
+        # Its readers have been suspended, so the client is left to hang up first.
+        self.lingers = False
 
     @property
     def full(self) -> bool:
@@ -124,7 +126,14 @@ class Multiplexer:
         if number in self._readers or len(self._readers) > 2 * self._broker.limits.max_readers:
             raise resp.ProtocolError("a reader's number is in use, or too many are opening")
         around = Surroundings(
-            self._broker, self._session(), self._output, self._silence, self._events, self._spawn, self._forget
+            self._broker,
+            self._session(),
+            self._output,
+            self._silence,
+            self._events,
+            self._spawn,
+            self._forget,
+            self._linger,
         )
         reader = self._readers[number] = make(number, around)
         return reader
@@ -186,6 +195,9 @@ class Multiplexer:
 
     def _forget(self, number: int) -> None:
         del self._readers[number]
+
+    def _linger(self) -> None:
+        self.lingers = True
 
     def _any_watched(self) -> bool:
         return any(each.watched for each in self._readers.values())
