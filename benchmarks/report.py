@@ -20,6 +20,11 @@ UNITS = {
     "idle_cpu_percent": "% of a core",
     "cpu.servers": "µs a message in broker and Redis",
     "peak_mb": "MB in the broker",
+    "gap_ms": "ms, the longest pause",
+    "fill_rate": "msg/s in",
+    "drain_rate": "msg/s out",
+    "peak_total_mb": "MB with Redis, at most",
+    "restart_s": "s from a restart to a confirm",
 }
 FACTS = [
     ("backlog", "redis_bytes", "Redis memory for each waiting 256-byte message", "bytes"),
@@ -27,6 +32,10 @@ FACTS = [
     ("bindings", "last_ms", "Making one of the last of 100,000 bindings", "ms"),
     ("channels", "first_ms", "Making one of the first channels", "ms"),
     ("channels", "last_ms", "Making one of the last of 100,000 channels", "ms"),
+    ("history", "short_offset_ms", "Seeking by offset in a stream of 500,000", "ms"),
+    ("history", "long_offset_ms", "Seeking by offset in a stream of 5,000,000", "ms"),
+    ("history", "short_time_ms", "Seeking by time in a stream of 500,000", "ms"),
+    ("history", "long_time_ms", "Seeking by time in a stream of 5,000,000", "ms"),
 ]
 SIZED_RATE = 1_000_000
 # The share of its core that a sized process may use.
@@ -67,7 +76,7 @@ def comparisons(results: Results, row: Row) -> Iterator[list[str]]:
         shown, ratio = list(others), ""
         # The best side is known only if each has a figure.
         if others and len(medians) == len(others):
-            best = (max if metric == "rate" else min)(medians, key=medians.__getitem__)
+            best = (max if metric.endswith("rate") else min)(medians, key=medians.__getitem__)
             shown, value = [best], ours.median(metric)
             ratio = f"{value / medians[best]:.2f}×" if value else ""
         theirs = "; ".join(f"{labels[name]}: {_figure(others[name], metric)}" for name in shown)
@@ -81,7 +90,7 @@ def _runs(results: Results) -> Iterator[list[str]]:
             measured = results.get(row.name, side.name)
             cpu = [_number(measured.median(f"cpu.{role}")) for role in ROLES]
             for metric in dict.fromkeys(each.metric for each in row.comparisons) or ["rate"]:
-                if measured.rounds or measured.error or "rate" in measured.facts:
+                if measured.error or measured.values(metric):
                     values = [] if measured.error else measured.values(metric)
                     spread = f"{_number(min(values))} to {_number(max(values))}" if values else ""
                     yield [title, side.label, _figure(measured, metric), spread, str(len(values)), *cpu]

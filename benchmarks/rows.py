@@ -6,10 +6,11 @@ from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
-from benchmarks import footprint, setups
+from benchmarks import archive, footprint, history, setups
 from benchmarks.cases import Setup, stream
 from benchmarks.clients import amqp_c, amqp_pika, celery_tasks, jetstream, kombu_redis, redis_list
 from benchmarks.drain import drain
+from benchmarks.reloading import reloading
 from redmq_server.cli.load import native
 from redmq_server.cli.load.job import Job
 
@@ -141,7 +142,16 @@ ROWS = [
         PLAIN,
     ),
     Row("channels", "Making 100,000 channels", [Side("redmq", "RedMQ", footprint.many_channels)], []),
-    against_plain("plugin", "Through a plain `def route` plugin", setups.plugin),
+    against_plain("plugin", "Through a plain `def route` plugin", setups.plugin("benchroute")),
+    against_plain("changed", "Through a plugin that changes the body", setups.plugin("benchchange")),
+    Row(
+        "reload",
+        "Reloads under load, with 10,000 bindings",
+        [Side("redmq", "RedMQ", reloading)],
+        [Comparison(metric="gap_ms")],
+    ),
+    against_plain("groups", "Over 1,000 groups", stream("redmq", native, 20_000, Job(groups=1000))),
+    against_plain("ack-timeout", "With `ack_timeout`", stream("redmq", native, 20_000, Job(ack_timeout=60))),
     against_plain("random-acks", "Acks in random order", stream("redmq", native, 20_000, Job(shuffle_acks=True))),
     against_plain("backlog", "Behind a backlog of 1,000,000", setups.backlog),
     against_plain("crowd", "Beside 10,000 idle channels and 1,000 idle connections", setups.crowd),
@@ -178,6 +188,27 @@ ROWS = [
         [
             Side("redmq", "RedMQ", drain("redmq", native, native, Job())),
             *rabbitmq("pika", partial(drain, "rabbitmq", amqp_c, amqp_pika), Job()),
+        ],
+    ),
+    Row(
+        "history",
+        "Reading a stream from the archive",
+        [Side("redmq", "RedMQ", history.redmq), peer("rabbitmq", "RabbitMQ stream, pika", history.rabbitmq)],
+        [Comparison(("rabbitmq",))],
+    ),
+    Row(
+        "archive",
+        "A backlog of 5 GiB under a 128 MiB Redis",
+        [
+            Side("redmq", "RedMQ", archive.archived),
+            Side("memory", "RedMQ, in memory", archive.in_memory),
+            *rabbitmq("rabbitmq-c", archive.rabbitmq, archive.SHAPE),
+        ],
+        [
+            *(Comparison(peers, rate) for rate in ("fill_rate", "drain_rate") for peers in (("memory",), RABBITMQ)),
+            Comparison(("memory",), "p99_ms"),
+            Comparison(metric="peak_total_mb"),
+            Comparison(metric="restart_s"),
         ],
     ),
 ]

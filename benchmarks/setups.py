@@ -46,10 +46,13 @@ def backlog(testbed: Testbed) -> Iterator[Case]:
         yield replace(_continuing(testbed, server, client, replace(job, first=waiting, backlog=waiting)), facts=facts)
 
 
-@contextmanager
-def plugin(testbed: Testbed) -> Iterator[Case]:
-    with testbed.own_server([Path(__file__).with_name("plugin.py")]) as server:
-        yield _afresh(testbed, server, Job(handler="benchroute"))
+def plugin(handler: str) -> Setup:
+    @contextmanager
+    def setup(testbed: Testbed) -> Iterator[Case]:
+        with testbed.own_server([Path(__file__).with_name("plugin.py")]) as server:
+            yield _afresh(testbed, server, Job(handler=handler))
+
+    return setup
 
 
 @contextmanager

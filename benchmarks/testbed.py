@@ -21,6 +21,8 @@ from tests.support.wait import wait_until
 
 Processes = dict[str, list[psutil.Process]]
 
+SMALL_REDIS = ("--redis-max-memory", "128mb")
+
 
 @dataclass(frozen=True)
 class Broker:
@@ -57,10 +59,12 @@ class Testbed(ExitStack):
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self._folder))
 
-    def own_server(self, plugins: Sequence[Path] = (), redis: Cluster | None = None) -> Server:
+    def own_server(
+        self, plugins: Sequence[Path] = (), redis: Cluster | None = None, options: Sequence[str] = ()
+    ) -> Server:
         """A RedMQ with default settings, not yet started, for a side that would leave its mark on the shared one."""
         command = [*checkout.python(self.settings.checkout), "-m", "redmq_server", "serve"]
-        return Server(self.new_folder(), plugins=plugins, redis=redis, command=command)
+        return Server(self.new_folder(), *options, plugins=plugins, redis=redis, command=command)
 
     @property
     def redmq(self) -> Broker:

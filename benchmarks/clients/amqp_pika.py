@@ -18,7 +18,7 @@ QUORUM_ACK_SECONDS = 0.2
 
 
 def queue_arguments(job: Job) -> dict[str, str]:
-    return {"x-queue-type": "quorum"} if job.quorum else {}
+    return {"x-queue-type": "stream" if job.stream else "quorum"} if job.quorum or job.stream else {}
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def prepared(job: Job) -> Iterator[None]:
             channel = connection.channel()
             left = sum(channel.queue_delete(queue).method.message_count for queue in job.channels)
             channel.exchange_delete(job.exchange)
-    if left:
+    if left and not job.stream:
         raise RunFailed(f"{left:,} messages were left in the queues")
 
 
@@ -137,7 +137,9 @@ def read(job: Job, stopwatch: Stopwatch) -> Figures:
     def subscribe(channel: Any) -> None:
         channel.basic_qos(prefetch_count=job.prefetch)
         for queue in job.channels:
-            channel.basic_consume(queue, take, callback=loop.done)
+            channel.basic_consume(
+                queue, take, arguments={"x-stream-offset": "first"} if job.stream else {}, callback=loop.done
+            )
 
     def take(channel: Any, method: Any, properties: Any, body: bytes) -> None:
         last = arrivals.add(body)

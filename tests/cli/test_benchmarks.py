@@ -85,6 +85,7 @@ def test_the_rows_that_need_no_peer_or_compiler_run():
     command = [sys.executable, "-m", "benchmarks", "--smoke", "--side", "redmq", "--side", "shards2"]
     command += ["stream", "amqp-pika", "single", "latency", "connections", "fanout", "bindings", "channels", "plugin"]
     command += ["random-acks", "backlog", "crowd", "64k", "start", "stalled", "shards"]
-    command += ["amqp-connections", "celery", "drain"]
+    command += ["amqp-connections", "celery", "drain", "changed", "reload", "groups", "ack-timeout"]
+    command += ["history", "archive", "--side", "memory"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

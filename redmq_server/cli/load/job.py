@@ -13,6 +13,8 @@ from dataclasses import dataclass
 NUMBER_BYTES = 8
 STAMP = struct.Struct(">Qd")
 DISTINCT_KEYS = 1000
+# Far more than any compressor looks back over.
+NOISE_BYTES = 64 * 2**20
 
 Figures = dict[str, float]
 
@@ -47,6 +49,14 @@ class Job:
     ack_every: int = 1
     # For AMQP clients: whether to ask for quorum queues.
     quorum: bool = False
+    # No body is like another, so that many together cannot be compressed.
+    distinct: bool = False
+    # The channels are streams, read from their first message.
+    stream: bool = False
+    groups: int | None = None
+    ack_timeout: float | None = None
+    # Whether the reader notes its longest wait for a message.
+    gaps: bool = False
 
     @property
     def copies(self) -> int:
@@ -78,6 +88,10 @@ class Job:
 
     def bodies(self) -> Iterator[bytes]:
         numbers = range(self.first, self.first + self.count)
+        if self.distinct:
+            size, noise = self.size - NUMBER_BYTES, random.randbytes(NOISE_BYTES)
+            places = zip(numbers, itertools.cycle(range(0, NOISE_BYTES - size, size)))
+            return (number.to_bytes(NUMBER_BYTES) + noise[at : at + size] for number, at in places)
         filler = random.randbytes(self.size - (STAMP.size if self.pace else NUMBER_BYTES))
         if self.pace:
             return (STAMP.pack(number, time.monotonic()) + filler for number in numbers)
@@ -91,6 +105,8 @@ class Arrivals:
         self._job = job
         self._heads: list[bytes] = []
         self._delays: list[float] = []
+        self._times: list[float] = []
+        self._timed = job.pace or job.gaps
         self._bytes = 0
         self._missing = job.deliveries
 
@@ -98,8 +114,10 @@ class Arrivals:
         """Return whether this was the last one."""
         self._heads.append(body[:NUMBER_BYTES])
         self._bytes += len(body)
-        if self._job.pace:
-            self._delays.append(time.monotonic() - STAMP.unpack_from(body)[1])
+        if self._timed:
+            self._times.append(now := time.monotonic())
+            if self._job.pace:
+                self._delays.append(now - STAMP.unpack_from(body)[1])
         self._missing -= 1
         return not self._missing
 
@@ -115,6 +133,8 @@ class Arrivals:
             )
         if self._bytes != job.deliveries * job.size:
             raise RunFailed(f"{self._bytes:,} bytes arrived of {job.deliveries * job.size:,}")
+        if job.gaps:
+            return {"gap_ms": max(later - earlier for earlier, later in itertools.pairwise(self._times)) * 1000}
         if not job.pace:
             return {}
         percentiles = statistics.quantiles(self._delays, n=100, method="inclusive")

@@ -1,12 +1,14 @@
 """A job's sender and reader on RedMQ's public client."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any
 
-from redmq_client import AsyncChannel, AsyncClient, Client, Message, NotFound
+from redmq_client import AsyncChannel, AsyncClient, Client, Message, NotFound, SendOptions
 from redmq_server.cli.load.job import Arrivals, Figures, Job, RunFailed
 from redmq_server.cli.load.race import Stopwatch
 
@@ -23,7 +25,8 @@ def prepared(job: Job) -> Iterator[None]:
         client.declare_exchange(job.exchange, job.handler)
         try:
             for name, pattern in job.patterns():
-                with client.channel(name) as channel:
+                options: dict[str, Any] = {"ack_timeout": job.ack_timeout} if job.ack_timeout else {}
+                with client.stream(name) if job.stream else client.channel(name, **options) as channel:
                     channel.bind((job.exchange, pattern))
             yield
         finally:
@@ -32,7 +35,7 @@ def prepared(job: Job) -> Iterator[None]:
                 with suppress(NotFound):
                     left += client.delete_channel(name)
             client.delete_exchange(job.exchange)
-    if left:
+    if left and not job.stream:
         raise RunFailed(f"{left:,} messages were left in the channels")
 
 
@@ -48,7 +51,10 @@ def send(job: Job, stopwatch: Stopwatch) -> Figures:
         asyncio.run(_send_on_many_connections(job, messages, stopwatch))
     else:
         with Client(job.url) as client, stopwatch:
-            if job.window > 1:
+            if job.groups:
+                groups = itertools.cycle([SendOptions(group=f"group{number}") for number in range(job.groups)])
+                client.send_many(zip(job.bodies(), job.keys(f"{job.exchange}@"), groups, strict=False))
+            elif job.window > 1:
                 client.send_many(messages)
             else:
                 for body, address in messages:
@@ -60,6 +66,12 @@ def read(job: Job, stopwatch: Stopwatch) -> Figures:
     arrivals = Arrivals(job)
     if len(job.channels) > 1:
         asyncio.run(_read_many_channels(job, arrivals, stopwatch))
+        return arrivals.check()
+    if job.stream:
+        with Client(job.url) as client, client.stream(job.channels[0], prefetch=job.prefetch) as stream, stopwatch:
+            for message in stream.read("first", limit=job.count, idle=IDLE_SECONDS):
+                arrivals.add(message.body)
+                message.ack()
         return arrivals.check()
     with Client(job.url) as client:
         channel = client.channel(job.channels[0], prefetch=job.prefetch)
