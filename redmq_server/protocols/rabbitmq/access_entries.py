@@ -1,12 +1,14 @@
 """The entries for virtual hosts, users, their permissions and their limits."""
 
 import base64
+import hashlib
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
+from redmq_server.auth.logins import GUEST
 from redmq_server.auth.tags import ADMINISTRATOR, clean_tags
 from redmq_server.model.records import (
     GrantRecord,
@@ -66,6 +68,12 @@ def _tags(given: str | list[str]) -> tuple[str, ...]:
     return clean_tags(given.split(",") if isinstance(given, str) else given)
 
 
+def guest_hash(own_hash: str) -> str:
+    """RabbitMQ's hash of the password `guest`. Its salt comes from RedMQ's own hash, so every export has the same."""
+    salt = hashlib.sha256(own_hash.encode(errors="replace")).digest()[:4]
+    return base64.b64encode(salt + hashlib.sha256(salt + GUEST.encode()).digest()).decode()
+
+
 class UserExtras(Struct, frozen=True, gc=False):
     # Made in RedMQ, and so not held to what RabbitMQ would allow.
     native: bool | None = None
@@ -97,7 +105,8 @@ class UserEntry(Entry, kw_only=True):
         storable(self.password, "password")
         name, tags = check_name(self.name, "user"), _tags(self.tags or [])
         tags = clean_tags([*tags, ADMINISTRATOR]) if self.administrator else tags
-        if own_hash := self.redmq.password_hash:
+        # A hash that someone has put in the usual place since the export is the newer.
+        if (own_hash := self.redmq.password_hash) and (self.password_hash or "") in ("", guest_hash(own_hash)):
             if not (own_hash.startswith("$argon2") and own_hash.isascii()):
                 raise Invalid("its redmq.password_hash is not an Argon2 hash")
             return UserRecord(name, own_hash, "argon2", tags, not self.redmq.native)

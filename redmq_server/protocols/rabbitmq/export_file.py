@@ -5,7 +5,6 @@ that only RedMQ understands goes under keys of its own.
 """
 
 import base64
-import hashlib
 import math
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -15,7 +14,7 @@ import msgspec
 
 from redmq_server.auth.logins import GUEST
 from redmq_server.broker import Admin
-from redmq_server.model.arguments import channel_options, channel_type, exchange_type, is_stream
+from redmq_server.model.arguments import channel_type, exchange_type, is_stream
 from redmq_server.model.records import (
     UNROUTABLE,
     BindingRecord,
@@ -26,8 +25,8 @@ from redmq_server.model.records import (
     UserRecord,
     VhostRecord,
 )
-from redmq_server.protocols.rabbitmq.access_entries import ALGORITHMS
-from redmq_server.protocols.rabbitmq.entries import as_stored
+from redmq_server.protocols.rabbitmq.access_entries import ALGORITHMS, guest_hash
+from redmq_server.protocols.rabbitmq.entries import as_stored, follows_arguments
 from redmq_server.protocols.rabbitmq.exporting import (
     Fields,
     binding_fields,
@@ -65,7 +64,7 @@ async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
         guest = None
     vhosts = admin.vhosts()
     access = {
-        "users": [_user_entry(user, cache, GUEST if user == guest else None) for user in cache.users.values()],
+        "users": [_user_entry(user, cache, is_public=user == guest) for user in cache.users.values()],
         "vhosts": [vhost_fields(each.record) for each in vhosts],
         "permissions": [grant_fields(grant) for each in vhosts for grant in each.grants.values()],
         "topic_permissions": [
@@ -75,16 +74,15 @@ async def export_definitions(admin: Admin, vhost: str | None = None) -> Fields:
     return about | access | await _topology(vhosts)
 
 
-def _user_entry(user: UserRecord, cache: TopologyCache, public_password: str | None) -> Fields:
-    """RabbitMQ has no Argon2, so there the user has no password, unless it is one that everybody knows."""
+def _user_entry(user: UserRecord, cache: TopologyCache, *, is_public: bool) -> Fields:
+    """RabbitMQ has no Argon2, so there the user has no password, unless it is guest's, which everybody knows."""
     fields = user_fields(user, cache)
     if user.hashing != "argon2":
         return fields | {"password_hash": user.password_hash}
     if user.password_hash:
         fields["redmq"]["password_hash"] = user.password_hash
-    salt = hashlib.sha256(user.password_hash.encode()).digest()[:4]
-    salted = salt + hashlib.sha256(salt + public_password.encode()).digest() if public_password else b""
-    return fields | {"hashing_algorithm": ALGORITHMS["sha256"], "password_hash": base64.b64encode(salted).decode()}
+    portable = guest_hash(user.password_hash) if is_public else ""
+    return fields | {"hashing_algorithm": ALGORITHMS["sha256"], "password_hash": portable}
 
 
 async def _topology(vhosts: Iterable[Vhost]) -> dict[str, list[Fields]]:
@@ -151,10 +149,10 @@ def _policy_entry(record: PolicyRecord) -> Fields:
 
 
 def _queue_entry(record: ChannelRecord, vhost: VhostRecord) -> Fields:
-    fields, options = queue_fields(record) | {"type": channel_type(record)}, as_stored(record.options)
+    fields = queue_fields(record) | {"type": channel_type(record)}
     exact: Fields = {} if record.amqp else {"native": True}
-    if options != as_stored(channel_options(fields["arguments"])):
-        exact["options"] = options
+    if not follows_arguments(record):
+        exact["options"] = as_stored(record.options)
     return _exact(fields, _arguments_for_rabbitmq(record, fields["arguments"], vhost), **exact)
 
 

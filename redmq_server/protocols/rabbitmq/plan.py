@@ -25,7 +25,7 @@ from redmq_server.model.records import (
 )
 from redmq_server.model.schedules import MAX_SCHEDULES
 from redmq_server.protocols.rabbitmq.access_entries import VhostEntry
-from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored, convert
+from redmq_server.protocols.rabbitmq.entries import Lacking, as_stored, convert, follows_arguments
 from redmq_server.protocols.rabbitmq.exporting import exchange_arguments
 from redmq_server.protocols.rabbitmq.parse import GLOBAL_SECTIONS, Definitions, Item, Skipped
 from redmq_server.topology.cache import TopologyCache
@@ -212,7 +212,7 @@ def _merged_channel(old: ChannelRecord, new: ChannelRecord) -> ChannelRecord:
     if old.declared and new.declared:
         check_same_channel(old.name, old.vhost, old.declared, new.declared)
         # As with a declare, the same arguments do not undo later changes to the options.
-        if new.options == as_stored(channel_options(new.declared.arguments)):
+        if follows_arguments(new):
             return old
     options = as_stored(old.options)
     for name, value in new.options.items():

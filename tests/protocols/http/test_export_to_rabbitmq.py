@@ -61,6 +61,13 @@ def test_redmq_gets_back_all_that_is_kept_out_of_rabbitmqs_way(exported, start_s
     assert Api(server).get("policies/~/both")["definition"] == {"rate": 0.5, "max-length": 9}
 
 
+def test_a_hash_that_is_put_into_an_exported_user_takes_effect(exported, server, client, name):
+    [anna], [ops] = ([user for user in exported["users"] if user["name"] == each] for each in ("anna", "ops"))
+    edited = anna | {"name": name} | {key: ops[key] for key in ("password_hash", "hashing_algorithm")}
+    client.import_definitions(json.dumps({"users": [edited]}).encode())
+    assert Api(server, "/", name, "ops-password").get("whoami")["name"] == name
+
+
 @pytest.mark.compat
 def test_rabbitmq_imports_the_export(exported, tmp_path):
     with RabbitMQ(tmp_path, management=True) as rabbitmq:

@@ -16,7 +16,10 @@ def load(client, *schedules):
 
 
 def timings(client):
-    return [{key: each[key] for key in ("name", "address", "cron", "every", "timezone", "user")} for each in client.schedules()]
+    return [
+        {key: each[key] for key in ("name", "address", "cron", "every", "timezone", "user")}
+        for each in client.schedules()
+    ]
 
 
 def test_an_exported_schedule_runs_where_it_is_imported(api, native, name):
