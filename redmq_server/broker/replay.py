@@ -19,6 +19,7 @@ from redmq_server.model.elements import decode_element
 from redmq_server.model.records import UNROUTABLE
 from redmq_server.model.sending import Outcome
 from redmq_server.store import browse, keys
+from redmq_server.store.archive.browser import Browser, Found
 from redmq_server.store.redis import Link
 from redmq_server.store.timeout import RedisTimeout
 from redmq_server.tasks import new_future, resolve
@@ -54,8 +55,10 @@ class Replay:
         vhost: Vhost,
         permissions: Permissions,
         reader: Reader,
+        browser: Browser | None = None,
     ) -> None:
         self._link = link
+        self._browser = browser or Browser(link, None)
         self._sender = make_sender(None, False)
         self._timeout = timeout
         self._vhost = vhost
@@ -84,29 +87,30 @@ class Replay:
         """Each letter is taken from where it waits, so the others stay exactly as they were."""
         fruitless, left = 0, math.inf
         while fruitless < SEARCHES:
-            matches, taken = await self._find(choices), 0
+            matches, taken = await self._find(choices), Counter[bytes]()
             fruitless, left = 0 if len(matches) < left else fruitless + 1, len(matches)
-            for match in matches:
-                # The plain letters that have been taken were all ahead of this one.
-                position = replace(match.position, index=match.position.index - taken)
-                if not (letter := await self._reader.take(1, position)):
+            for found in matches:
+                # The letters that have been taken from its part were all ahead of this one.
+                position = await self._timeout.run(self._browser.bring(self._tag, found, taken[found.part]))
+                if not (position and (letter := await self._reader.take(1, position))):
                     break
-                taken += position.ref is None
+                match, taken[found.part] = found.match, taken[found.part] + 1
                 choices -= {(match.id, None), (match.id, match.died_in)}
                 await self._send_back(letter, progress)
             else:
                 return
         raise Conflict("the channel changed too quickly for the chosen messages to be taken from it")
 
-    async def _find(self, choices: set[Choice]) -> list[browse.Match]:
+    async def _find(self, choices: set[Choice]) -> list[Found]:
         ids = {bytes.fromhex(identity) for identity, _ in choices if _is_id(identity)}
-        found = await self._timeout.run(browse.find(self._link, self._tag, ids)) if ids else []
+        sights = await self._timeout.run(self._browser.find(self._tag, ids)) if ids else []
+        found = [each.match for each in sights]
         sources = Counter(identity for identity, _ in {(match.id, match.died_in) for match in found})
         for match in found:
             if sources[match.id] > 1 and (match.id, None) in choices:
                 named = " or ".join(sorted({f"{each.id}@{each.died_in}" for each in found if each.id == match.id}))
                 raise Conflict(f"message {match.id} died in several channels, so say which: {named}")
-        return [match for match in found if {(match.id, None), (match.id, match.died_in)} & choices]
+        return [each for each in sights if {(each.match.id, None), (each.match.id, each.match.died_in)} & choices]
 
     async def _send_back(self, page: list[tuple[int, bytes]], progress: Progress) -> None:
         outcomes: dict[int, Outcome] = {}
@@ -141,10 +145,11 @@ class Replay:
             content = replace(content, exchange=death.exchange, key=death.keys[0], deaths=(), first_death=None)
         elif self._reader.record.name != UNROUTABLE:
             raise Invalid(f"message {element.id.hex()} is not a dead letter")
-        self._permissions.require_send(*address)
+        amqp = content.properties is not None and not (element.content.deaths and element.content.deaths[0].channel)
+        self._permissions.require_send(*address, amqp=amqp)
         for key in (*content.cc, *content.bcc):
             self._permissions.require_key("write", address[0], key)
-        return Letter(replace(element, content=replace(content, ttl=None)), address)
+        return Letter(replace(element, content=replace(content, ttl=None)), address, amqp)
 
 
 MakeReplay = Callable[[Vhost, Permissions, Reader], Replay]

@@ -3,6 +3,7 @@
 broker.lock   held by the one server that may use the folder
 redis.lock    held by its Redis, which can briefly outlive a killed server
 reserve       empty room on the disk, held for Redis to drain and rewrite in
+archive/      the older part of long backlogs and streams, once there is any
 redis/        owner-only: the append-only files, the socket and Redis's log
 """
 
@@ -59,6 +60,7 @@ class DataFolder:
         self.path = path
         self.redis = path / "redis"
         self.redis_lock = path / "redis.lock"
+        self.archive = path / "archive"
         self.reserve = path / "reserve"
         self.redis_log = self.redis / "redis.log"
         self._socket = self.redis / SOCKET_NAME

@@ -15,12 +15,15 @@ from redmq_server.model.errors import StartupError
 from redmq_server.plugins.loading import load_plugins
 from redmq_server.protocols import amqp, http, native
 from redmq_server.service import tls
+from redmq_server.service.data_folder import DataFolder
 from redmq_server.service.disk_space import DiskSpace
 from redmq_server.service.first_contents import add_first_contents
 from redmq_server.service.machine import keep_buffers_in_the_heap
+from redmq_server.service.reloading import reloading
 from redmq_server.service.settings import FrontEnd, NodeSettings, Settings, Summary
 from redmq_server.service.sockets import Listener
 from redmq_server.service.transport import PromptTransport
+from redmq_server.store.archive import Folder, Storage, open_storage
 from redmq_server.store.redis import Link, connect
 from redmq_server.store.redis.control import RedisControl
 
@@ -38,15 +41,17 @@ async def node_on_redis(
     alone: bool,
 ) -> AsyncIterator[Summary]:
     async with contextlib.AsyncExitStack() as stack:
-        disk_room = None
+        disk_room, storage = None, open_storage(settings.archive) if settings.archive else None
         if settings.redis_url is None:
             control = RedisControl(redis_url, clock)
             stack.push_async_callback(control.close)
             disk_room = DiskSpace(settings, control).room_for_messages
+            storage = storage or Folder(DataFolder(settings.data_dir).archive, private=True)
         link = await connect(redis_url, allow_volatile=settings.allow_volatile_redis)
         broker = await stack.enter_async_context(
-            node(reactor, settings.node, listeners, link, alone=alone, disk_room=disk_room)
+            node(reactor, settings.node, listeners, link, alone=alone, disk_room=disk_room, storage=storage)
         )
+        await stack.enter_async_context(reloading(broker.reloader, watch=settings.node.watch))
         yield Summary(link.description, list(broker.plugins.routes))
 
 
@@ -61,18 +66,27 @@ async def node(
     alone: bool = False,
     disk_room: Callable[[], Awaitable[int]] | None = None,
     message_clock: Clock | None = None,
+    storage: Storage | None = None,
 ) -> AsyncIterator[Broker]:
     """Serve until the block ends. The node takes over the listeners' sockets and the link, and closes them.
 
     `alone` says that no other broker is alive on this Redis, so whatever others held can return at once.
     `disk_room` gives the bytes of messages that a private Redis's disk can still take.
     `message_clock` times delays and expiry, in place of the machine's.
+    `storage` is where the archive is, if there is one.
     """
     keep_buffers_in_the_heap()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
         plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
-        broker = Broker(link, plugins, settings.limits, settings.administrator, disk_room, message_clock=message_clock)
+        broker = Broker(
+            link,
+            plugins,
+            settings.limits,
+            settings.administrator,
+            disk_room,
+            message_clock=message_clock,
+        )
         stack.push_async_callback(_flush_connections, reactor)
         stack.push_async_callback(broker.stop)
         try:

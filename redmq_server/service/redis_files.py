@@ -19,6 +19,10 @@ def last_written(folder: Path) -> Path | None:
     return next((path for path in candidates if path.is_file() and path.stat().st_size), None)
 
 
+def has_data(folder: Path) -> bool:
+    return (folder / SINGLE_FILE).exists() or (folder / PARTS_FOLDER).exists()
+
+
 def temporary_bytes(folder: Path) -> int:
     """How much a rewrite that is under way has written."""
     total = 0

@@ -72,8 +72,8 @@ async def measure(link: Link, tags: Sequence[bytes]) -> list[int]:
     calls, shares, sizes = [], [], [0] * len(tags)
     for at, (tag, stats) in enumerate(zip(tags, await read_stats(link, tags, readers=True), strict=True)):
         if stats.ready or stats.timed or stats.outbox:
-            calls.append(ScriptCall(scripts.MEASURE, keys.channel_keys(tag), []))
-            shares.append((at, 1.0, stats.bytes))
+            calls.append(ScriptCall(scripts.MEASURE, [*keys.channel_keys(tag), keys.part(tag, b"stream")], []))
+            shares.append((at, 1.0, stats.bytes - stats.archived_bytes))
         if stats.in_flight and (sample := stats.readers[:MEASURED_READERS]):
             calls.append(
                 ScriptCall(
@@ -88,30 +88,34 @@ async def measure(link: Link, tags: Sequence[bytes]) -> list[int]:
     return sizes
 
 
-async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes]:
+async def peek(link: Link, tag: bytes, start: int, count: int) -> list[bytes] | None:
+    """None if the page may reach into the archive."""
     bounds = [b"%d" % number for number in (start, min(count, PAGE_MESSAGES), PAGE_BYTES)]
-    page: list[bytes] = await run_one(link, ScriptCall(scripts.PEEK, keys.channel_keys(tag), bounds), lane="browse")
-    return page
+    page = await run_one(link, ScriptCall(scripts.PEEK, keys.channel_keys(tag), bounds), lane="browse")
+    return page if isinstance(page, list) else None
 
 
-async def find(link: Link, tag: bytes, ids: Collection[bytes]) -> list[Match]:
-    """The ready messages with these ids: the ranked ones, the plain ones, then those behind their groups."""
+async def find(link: Link, tag: bytes, ids: Collection[bytes], part: bytes) -> list[Match]:
+    """The messages with these ids in one of the parts that lua/find.lua knows, in order."""
     found: dict[tuple[str, str | None], Match] = {}
-    for part in (b"blocked", b"list", b"ranked"):
-        stop = -1
-        while stop:
-            arguments = [part, b"%d" % stop, b"%d" % PAGE_BYTES, b"".join(ids)]
-            stop, *matches = await run_one(
-                link, ScriptCall(scripts.FIND, keys.channel_keys(tag), arguments), lane="browse"
-            )
-            for index, ref, stored in reversed(matches):
-                element, digest = decode_element(stored), hashlib.sha1(stored, usedforsecurity=False).hexdigest()
-                died_in = element.content.deaths[0].channel if element.content.deaths else None
-                # One that moved up meanwhile is seen twice, and the later sight of it counts.
-                found.pop((digest, died_in), None)
-                where = (None, ref.decode()) if part == b"blocked" else (ref.decode() or None, None)
-                found[digest, died_in] = Match(Position(index, digest, *where), element.id.hex(), died_in)
+    stop = -1
+    while stop:
+        arguments = [part, b"%d" % stop, b"%d" % PAGE_BYTES, b"".join(ids)]
+        stop, *rows = await run_one(link, ScriptCall(scripts.FIND, keys.channel_keys(tag), arguments), lane="browse")
+        for index, ref, stored in reversed(rows):
+            seen = match(index, ref, stored, blocked=part == b"blocked")
+            # One that moved up meanwhile is seen twice, and the later sight of it counts.
+            found.pop((seen.position.digest, seen.died_in), None)
+            found[seen.position.digest, seen.died_in] = seen
     return list(reversed(found.values()))
+
+
+def match(index: int, ref: bytes, stored: bytes, *, blocked: bool = False) -> Match:
+    """`ref` is a ranked message's reference, a blocked one's field, or empty."""
+    element, digest = decode_element(stored), hashlib.sha1(stored, usedforsecurity=False).hexdigest()
+    died_in = element.content.deaths[0].channel if element.content.deaths else None
+    where = (None, ref.decode()) if blocked else (ref.decode() or None, None)
+    return Match(Position(index, digest, *where), element.id.hex(), died_in)
 
 
 async def read_outbox(link: Link, tag: bytes, count: int, size: int, *, at_least_one: bool = False) -> OutboxPage:

@@ -13,7 +13,7 @@ from redmq_server.store.ops import ALL_LISTS, ReaderOp, WipeOp
 from redmq_server.store.redis import Link
 from redmq_server.store.results import QueueResult
 from redmq_server.store.streams.keys import of_stream
-from redmq_server.tasks import ignore_failure, new_future, resolve
+from redmq_server.tasks import Signal, ignore_failure, new_future, resolve
 
 READERS_PER_WIPE = 1000
 
@@ -22,12 +22,15 @@ class Wiper:
     def __init__(self, link: Link, pending: PendingWork) -> None:
         self._link = link
         self._pending = pending
+        # The queue with this tag has left files in the archive.
+        self.freed: Signal[bytes] = Signal()
 
     def wipe(self, records: Iterable[ChannelRecord | TombstoneRecord]) -> asyncio.Future[Any]:
         """It starts at once, whether or not anyone waits."""
         # A tombstone does not say what kind it was, and a stream has every key that a plain channel has.
         wipes = [
-            _Wipe(of_stream(self._link, each.vhost, each.name), each.generation, self._pending) for each in records
+            _Wipe(of_stream(self._link, each.vhost, each.name), each.generation, self._pending, self.freed)
+            for each in records
         ]
         done = asyncio.gather(*(wipe.done for wipe in wipes))
         done.add_done_callback(ignore_failure)
@@ -37,7 +40,8 @@ class Wiper:
 class _Wipe:
     staged_bytes = 0
 
-    def __init__(self, keys: QueueKeys, generation: int, pending: PendingWork) -> None:
+    def __init__(self, keys: QueueKeys, generation: int, pending: PendingWork, freed: Signal[bytes]) -> None:
+        self._freed = freed
         self._generation = generation
         self._pending = pending
         self._readers: list[str] = []
@@ -50,6 +54,8 @@ class _Wipe:
         return Planned(self.keys, WipeOp(self._generation, readers or None), [])
 
     def finish(self, result: QueueResult) -> None:
+        if result.frees_segments:
+            self._freed.emit(self.keys.tag)
         self._readers = result.unwiped
         if self._readers:
             self._pending.include(self)

@@ -35,7 +35,7 @@ class Archive:
         self._files = Files(storage, alarms, clock)
         self._storage = storage
         self._numbers = itertools.count(1)
-        self._joined = False
+        self.joined = False
         self.private = storage.private
         self.parallel = storage.parallel
         # What is wrong with each segment that is needed and cannot be read.
@@ -60,21 +60,21 @@ class Archive:
         self._files.close()
 
     async def exists(self) -> bool:
-        if self._joined or not self.private or "archive" in (await index.control(self._link)).fields:
+        if self.joined or not self.private or "archive" in (await index.control(self._link)).fields:
             return True
         return await self._files.run("tidy", partial(identity.read_marker, self._storage)) is not None
 
     async def prepare(self, work: str = "write", *, again: bool = False) -> None:
         """Make sure that it is the group's, as every use does. Raises `ArchiveError`."""
         try:
-            if again or not self._joined:
+            if again or not self.joined:
                 await self._join(work)
         except WrongArchive as error:
             raise self._files.trouble(work, f"cannot be used ({error})") from None
 
     def doubt(self) -> None:
         """Redis has been emptied."""
-        self._joined = False
+        self.joined = False
 
     def new_name(self, tag: bytes) -> str:
         return segment.name_of(tag, self._node, next(self._numbers))
@@ -157,6 +157,6 @@ class Archive:
         try:
             await identity.join(self._link, self._files, work)
         except WrongArchive:
-            self._joined = False
+            self.joined = False
             raise
-        self._joined = True
+        self.joined = True

@@ -29,8 +29,13 @@ class Control(NamedTuple):
     fields: dict[str, str]
 
     @property
+    def holds(self) -> list[str]:
+        """The fields by which backups keep segments from being deleted, each until a time."""
+        return [name for name in self.fields if name.startswith(BACKUP)]
+
+    @property
     def backup_under_way(self) -> bool:
-        return any(name.startswith(BACKUP) and int(until) > self.now for name, until in self.fields.items())
+        return any(int(self.fields[name]) > self.now for name in self.holds)
 
     @property
     def to_give_up(self) -> list[str]:

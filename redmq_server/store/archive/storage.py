@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from redmq_server.model.errors import StartupError
-
 # The file that says whose archive it is.
 MARKER = "group.json"
 
@@ -37,16 +35,6 @@ class Storage(Protocol):
         """The name and size of each file in one folder, or in all."""
 
 
-def open_storage(url: str) -> Storage:
-    if "://" not in url:
-        return Folder(Path(url))
-    try:
-        from redmq_server.store.archive.objects import ObjectStorage
-    except ImportError:
-        raise StartupError("An archive in object storage needs obstore: pip install 'redmq[archive]'.") from None
-    return ObjectStorage(url)
-
-
 class Folder:
     parallel = 2
 
@@ -64,9 +52,9 @@ class Folder:
         except FileNotFoundError:
             path.parent.mkdir(0o770, exist_ok=True)
             self._write(path, data)
-        _sync(path.parent)
+        sync_folder(path.parent)
         # Each time, because whoever made the folder may have died before it synced this one.
-        _sync(self._path)
+        sync_folder(self._path)
 
     def put_marker(self, data: bytes) -> None:
         self._path.mkdir(0o770, parents=True, exist_ok=True)
@@ -77,8 +65,8 @@ class Folder:
                 os.link(draft, self._path / MARKER)
         finally:
             draft.unlink(missing_ok=True)
-        _sync(self._path)
-        _sync(self._path.parent)
+        sync_folder(self._path)
+        sync_folder(self._path.parent)
 
     def get(self, name: str) -> bytes:
         return (self._path / name).read_bytes()
@@ -113,7 +101,7 @@ def _entries(path: Path) -> Iterator[os.DirEntry[str]]:
         yield from entries
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -17,7 +17,9 @@ function closing.purge(channel)
   local count = channels.ready(channel) + state.blocked + state.delayed
   if state.groups > 0 then require('groups').purge(channel) end
   if state.indexed ~= 0 then require('delayed_ids').drop(channel) end
-  call('UNLINK', channel.list, channel.ranked, channel.expiry, channel.arrived, channel.delayed)
+  if call('UNLINK', channel.segments) > 0 then channel.result.frees_segments = true end
+  state.archive, state.split, state.behind, state.away, channel.late = nil, nil, nil, nil, nil
+  call('UNLINK', channel.back, channel.archived, channel.list, channel.ranked, channel.expiry, channel.arrived, channel.delayed)
   channel.length, state.ranked, state.delayed, state.bytes, state.delayed_bytes = 0, 0, 0, 0, 0
   return count
 end
@@ -46,6 +48,7 @@ end
 function closing.wipe(op)
   local channel = channels.open(op.key)
   if channel.state.generation > op.generation then return {cjson.encode({gone = true})} end
+  channel.result = {}
   closing.purge(channel)
   call('UNLINK', channel.hash, channel.dedupe, channel.outbox, channel.groups, channel.working)
   require('stream').wipe(op.key)
@@ -54,7 +57,8 @@ function closing.wipe(op)
     call('HDEL', channel.readers, reader.id)
   end
   local left = call('HKEYS', channel.readers)
-  return {cjson.encode({unwiped = #left > 0 and left or nil})}
+  channel.result.unwiped = #left > 0 and left or nil
+  return {cjson.encode(channel.result)}
 end
 
 return closing

@@ -28,6 +28,8 @@ function limits.drop_overflow(channel, op)
       item = require('blocked').remove(channel, require('blocked').oldest(channel))
     elseif channels.ready(channel) > 0 then
       item = require('ready').remove(channel, require('ready').find_oldest(channel))
+      -- The oldest is in the archive, and another commit follows its return.
+      if not item then return end
     elseif channel.state.delayed > 0 and not channel.options.ignores_delayed then
       item = require('delayed').remove_first(channel, (require('delayed').at(channel, 0)))
     else

@@ -2,12 +2,13 @@
 --
 -- KEYS    the channel's keys
 -- ARGV    how many messages to skip; the most to return; the bytes after which to stop
--- Result  the elements
+-- Result  the elements, or 0 if some of the ready messages are in the archive, for which store/archive/ has a way
 
 local channels, delayed, element, ready = require('channel'), require('delayed'), require('element'), require('ready')
 
 local channel = channels.open(1)
 local state, index, count, budget = channel.state, tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+if state.archive ~= 0 and index < channels.ready(channel) then return 0 end
 
 local function ranked_at(rank)
   return rank < state.ranked and redis.call('ZRANGE', channel.ranked, rank, rank)[1]

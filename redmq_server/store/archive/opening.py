@@ -1,0 +1,16 @@
+"""From the text of `--archive` to its storage."""
+
+from pathlib import Path
+
+from redmq_server.model.errors import StartupError
+from redmq_server.store.archive.storage import Folder, Storage
+
+
+def open_storage(url: str) -> Storage:
+    if "://" not in url:
+        return Folder(Path(url))
+    try:
+        from redmq_server.store.archive.objects import ObjectStorage
+    except ImportError:
+        raise StartupError("An archive in object storage needs obstore: pip install 'redmq[archive]'.") from None
+    return ObjectStorage(url)
