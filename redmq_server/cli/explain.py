@@ -68,7 +68,7 @@ def narrate(explanation: dict[str, Any]) -> Iterator[str]:
 
 def _copy(message: dict[str, Any]) -> Iterator[str]:
     if message["headers"] is None:
-        yield f"  a changed copy of {message['size']} bytes, which only its readers may see"
+        yield f"  a changed copy of {message['size']} bytes, not shown"
         return
     body = base64.b64decode(message["body"]) if message["kind"] == "bytes" else message["body"]
     text = json.dumps(body, ensure_ascii=False) if message["kind"] == "json" else repr(body)

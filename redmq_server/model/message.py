@@ -12,6 +12,7 @@ from redmq_server.model.sending import AmqpExtras, Copy
 
 _ABSENT: Any = object()
 _encode_json = msgspec.json.Encoder().encode
+_decode_json = msgspec.json.Decoder().decode
 
 
 class Reject(Exception):
@@ -75,8 +76,15 @@ class Message(Struct, eq=False, gc=False):
         """Bytes, text or a JSON value, as the sender gave it."""
         if (body := self._body) is _ABSENT:
             content = self._copy or self._send
-            self._seen, self._lent = True, content.kind == "json"
-            body = self._body = decode_body(content.body, content.kind)
+            self._seen = True
+            if content.kind == "json":
+                try:
+                    body, self._lent = _decode_json(content.body), True
+                except (ValueError, RecursionError):
+                    body = content.body
+            else:
+                body = decode_body(content.body, content.kind)
+            self._body = body
         return body
 
     @property
@@ -138,7 +146,7 @@ def changed_in_place(message: Message) -> bool:
     sent = (message._copy or message._send).body
     try:
         # Encoding is the cheaper test, and settles it for every sender that writes compact JSON.
-        return _encode_json(message._body) != sent and decode_body(sent, "json") != message._body
+        return _encode_json(message._body) != sent and _decode_json(sent) != message._body
     except (TypeError, ValueError, RecursionError):
         return True
 

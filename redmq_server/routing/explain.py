@@ -20,6 +20,8 @@ from redmq_server.routing.table import RoutingTable
 from redmq_server.routing.traversal import Trace, Traversal, Via, Visit
 
 MAX_MISSES = 10
+# Of changed copies, for all destinations together.
+MAX_SHOWN_BYTES = 4 * 2**20
 # A message may have thousands of further keys, and looking for near misses is slow.
 MAX_EXPLAINED_KEYS = 4
 
@@ -53,7 +55,7 @@ class Hop(Struct, frozen=True):
 
 
 class ShownCopy(Struct, frozen=True):
-    """A changed copy. Bytes are in base64. Only those who may read the destination get `body` and `headers`."""
+    """A changed copy. Bytes are in base64. It has no `body` or `headers` where those are not shown."""
 
     kind: Kind
     size: int
@@ -91,7 +93,7 @@ def explanation(table: RoutingTable, traversal: Traversal, error: RedMQError | N
     """Tell what a traced traversal did."""
     send = traversal.send
     hops, destinations = [], []
-    shown = functools.cache(lambda number: _shown(traversal.copies[number - 1]) if number else None)
+    room = MAX_SHOWN_BYTES
     for visit, trace in (traversal.traces or {}).items():
         exchange = visit.exchange
         matched = list({id(record): _bound(record) for record in trace.matched}.values())
@@ -104,7 +106,10 @@ def explanation(table: RoutingTable, traversal: Traversal, error: RedMQError | N
             address = join_address(*(target.address or (send.exchange, send.key)))
             created = target.create and not table.has_channel(target.name)
             kind: DestinationKind = "broadcast" if target.live else "channel"
-            copy = shown(target.copy)
+            copy = None
+            if changed := traversal.copies[target.copy - 1] if target.copy else None:
+                room -= len(changed.body) + len(changed.headers)
+                copy = _shown(changed) if room >= 0 else ShownCopy(changed.kind, len(changed.body))
             destinations.append(Reached(kind, target.name, address, exchange.name, target.named, created, copy))
     address = join_address(send.exchange, send.key)
     if error is None:

@@ -85,8 +85,11 @@ class VhostRouter(RoutingTable):
                     routes[index] = error.with_traceback(None)
                     continue
                 name, batch = send.exchange, batches.setdefault(handler, []) if decide else []
+                address = exchange.address(send.key)
+            if address.key != send.key:
+                address = exchange.address(send.key)
             message = Message(send, user, origin, first + index)
-            if call := RouteCall(decide, exchange.address(send.key), message) if decide else None:
+            if call := RouteCall(decide, address, message) if decide else None:
                 batch.append(call)
             begun.append((index, exchange, message, call))
 

@@ -66,6 +66,13 @@ def test_a_stream_of_changed_bodies_keeps_its_order_and_its_count_of_bytes(clien
     assert row(client.channels(), name)["bytes"] == sum(map(len, wanted))
 
 
+def test_a_batch_gives_each_channel_its_own_copies(client, name):
+    client.send_many(({"total": number, "card": "4111"}, f"split@{name}") for number in range(50))
+    client.send_many(({"total": 50, "card": "4111"}, f"split@{name}", {"priority": each}) for each in (0, 1))
+    assert bodies(client, f"{name}.public") == [{"total": number} for number in (50, *range(51))]
+    assert bodies(client, f"{name}.rich") == bodies(client, f"{name}.plain")
+
+
 def test_handlers_chain_and_a_tap_sees_what_reaches_its_exchange(client, name):
     client.bind(f"direct@{name}", channel=name)
     with client.listen(f"direct@{name}") as tap:

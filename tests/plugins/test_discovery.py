@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 
 import pytest
@@ -80,6 +81,24 @@ def test_twisted_itself_finds_a_decorated_class(installed, monkeypatch, name, de
     assert IPlugin.providedBy(cls)
     assert verifyClass(IRoute, cls)
     assert loaded() == {"one"}
+
+
+def test_twisted_itself_finds_the_built_in_handlers_and_commands(tmp_path):
+    script = """
+from twisted.plugin import getPlugins
+from redmq_server import ICommand, IRoute
+print(*(cls.__name__ for kind in (IRoute, ICommand) for cls in getPlugins(kind)))
+"""
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    assert BUILT_IN | {"send", "receive"} <= set(found)
+
+
+def test_a_plugin_takes_the_place_of_a_built_in_only_if_that_came_after_the_first_release():
+    later, first = (router.command(type(name, (), {"run": print})) for name in ("pause", "send"))
+    assert "PAUSE" in load_plugins([]).commands
+    assert load_plugins([], [later]).commands["PAUSE"] is later
+    with pytest.raises(StartupError, match="two commands are named SEND"):
+        load_plugins([], [first])
 
 
 def test_a_stale_or_junk_cache_is_neither_read_nor_written(installed):

@@ -11,6 +11,7 @@ from redmq_server import Channel, router
 from redmq_server.model.errors import StartupError
 from redmq_server.model.records import BindingRecord
 from redmq_server.model.sending import Target
+from redmq_server.testing import InMemoryBroker
 from tests.routing.rig import make_send
 
 
@@ -134,3 +135,24 @@ def test_a_handler_that_cannot_be_made_stops_start_up(make_rig):
 
     with pytest.raises(StartupError, match=r"test_hooks\.py.*__init__ raised KeyError: 'SETTING'"):
         make_rig(p)
+
+
+def test_in_a_broker_that_is_not_in_the_main_thread_a_loop_is_stopped_too():
+    @router.route(pure=True)
+    class p:
+        def check_binding(self, binding):
+            while True:
+                pass
+
+        def route(self, address, message):
+            while address.key == "loop":
+                pass
+            return {address: [Channel(address)]}
+
+    with InMemoryBroker([p], route_seconds=0.2) as broker, broker.client() as client:
+        with pytest.raises(RouteError, match="'p', in check_binding, held up the broker"):
+            client.bind("p@a", channel="q")
+        with pytest.raises(RouteError) as failure:
+            client.send_many((b"", f"p@{key}") for key in ("loop", "loop", "q"))
+        assert [type(each) for each in failure.value.outcomes[:2]] == [RouteError] * 2
+        assert len(client.peek("q")) == 1

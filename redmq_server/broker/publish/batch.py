@@ -149,6 +149,10 @@ class Batch(ABC):
         self._prepared = None
         return elements[start:stop] if abs(now - stored) < FRESH_MILLISECONDS else self.encode(start, stop, now)
 
+    def encode_copies(self, start: int, copies: list[Copy], stored: int) -> list[bytes]:
+        """The elements of one changed copy for each send from `start` on."""
+        return [self.element(at, stored, None, copy) for at, copy in enumerate(copies, start)]
+
     def conclude(self, counters: Counters, now: int) -> "Batch | None":
         """Count its outcomes. Returns a batch that must be stored before they are given, and that gives them."""
         return None

@@ -58,26 +58,32 @@ class NewSends(Batch):
         await self.vhost.router.route_rest(self.sends, self.permissions.user, origin, first, self.found)
 
     def encode(self, start: int, stop: int, stored: int) -> list[bytes]:
-        user = self.permissions.user
         if self.only_copies:
-            contents = [
-                Content(send.exchange, send.key, copy.body, copy.kind, send.sender, copy.headers, user)
-                if send.extras is None
-                else changed_content(_content(send, send.extras, user), copy)
-                for send, copy in zip(self.sends[start:stop], self.only_copies[start:stop], strict=True)
-            ]
-        else:
-            contents = [
-                Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)
-                if send.extras is None
-                else _content(send, send.extras, user)
-                for send in self.sends[start:stop]
-            ]
+            return self.encode_copies(start, self.only_copies[start:stop], stored)
+        user = self.permissions.user
+        contents = [
+            Content(send.exchange, send.key, send.body, send.kind, send.sender, send.headers, user)
+            if send.extras is None
+            else _content(send, send.extras, user)
+            for send in self.sends[start:stop]
+        ]
         elements = encode_elements(self.numbering.origin, self.numbering.first + start, stored, 0, contents)
         for at in range(start, stop) if self.has_options else ():
             if (extras := self.sends[at].extras) and extras.priority:
                 elements[at - start] = self.element(at, stored)
         return elements
+
+    def encode_copies(self, start: int, copies: list[Copy], stored: int) -> list[bytes]:
+        if self.has_options:
+            return super().encode_copies(start, copies, stored)
+        user = self.permissions.user
+        contents = [
+            Content(send.exchange, send.key, copy.body, copy.kind, send.sender, copy.headers, user)
+            if send.extras is None
+            else changed_content(_content(send, send.extras, user), copy)
+            for send, copy in zip(self.sends[start:], copies, strict=False)
+        ]
+        return encode_elements(self.numbering.origin, self.numbering.first + start, stored, 0, contents)
 
     def element(self, at: int, stored: int, address: tuple[str, str] | None = None, copy: Copy | None = None) -> bytes:
         send = self._given[at]

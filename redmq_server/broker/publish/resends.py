@@ -57,8 +57,9 @@ class Resends(Batch):
                 self.routed = min(self.routed, at + 1)
 
     def encode(self, start: int, stop: int, stored: int) -> list[bytes]:
-        copies = self.only_copies
-        return [self.element(at, stored, None, copies[at] if copies else None) for at in range(start, stop)]
+        if self.only_copies:
+            return self.encode_copies(start, self.only_copies[start:stop], stored)
+        return [self.element(at, stored) for at in range(start, stop)]
 
     def element(self, at: int, stored: int, address: tuple[str, str] | None = None, copy: Copy | None = None) -> bytes:
         element = self._letters[at].element

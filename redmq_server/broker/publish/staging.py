@@ -87,6 +87,7 @@ class StagedSends:
         self._options = [_options(send.extras) for send in sends] if batch.has_options else None
         # The elements that differ from those, which many targets may share.
         self._others: dict[tuple[int, tuple[str, str] | None, int], bytes] = {}
+        self._copies: dict[int, tuple[list[bytes], int]] = {}
         self._reached: list[Queue] = []
         self._exceptions: Exceptions = defaultdict(dict)
         self._by_route = self._group()
@@ -124,7 +125,9 @@ class StagedSends:
             for at in picks:
                 self._exceptions[at][name] = Unstored.CLOSED
             return
-        if any(target.address or target.copy for _, target in shares):
+        if len(self._by_route) == 1 and (only := shares[0][1]).copy and not only.address:
+            own, size = self._copies_of_all(only.copy)
+        elif any(target.address or target.copy for _, target in shares):
             targets = {at: target for places, target in shares for at in places}
             own = [self._element(at, targets[at]) for at in picks]
             copies = [(at, self._batch.copy_for(self._start + at, targets[at])) for at in picks]
@@ -133,6 +136,15 @@ class StagedSends:
         if self._options and name != UNROUTABLE:
             append.options = [self._options[at] for at in picks]
         self._capacity.charge(vhost.name, name, append.bytes + OVERHEAD_BYTES * append.count)
+
+    def _copies_of_all(self, number: int) -> tuple[list[bytes], int]:
+        """Where the sends share a route, the elements of the same copy of each, and the bytes of their bodies."""
+        if number not in self._copies:
+            batch, start = self._batch, self._start
+            copies = [batch.changed[at].copies[number - 1] for at in range(start, self._part.stop)]
+            size = sum([len(copy.body) for copy in copies])
+            self._copies[number] = batch.encode_copies(start, copies, self._time), size
+        return self._copies[number]
 
     def _element(self, at: int, target: Target) -> bytes:
         if target.address is None and not target.copy:
