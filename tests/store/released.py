@@ -19,6 +19,8 @@ def released(tmp_path_factory):
         pytest.skip(f"this checkout's history does not have the released commit {COMMIT}")
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    # The release would otherwise find today's twisted/plugins through the editable install, and fail to load them.
+    (folder / "sitecustomize.py").write_text(f"import sys\nsys.path[:] = [p for p in sys.path if p != {str(ROOT)!r}]\n")
     return folder
 
 

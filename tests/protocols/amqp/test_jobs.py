@@ -128,7 +128,10 @@ def test_a_rate_paces_a_consumer_with_no_prefetch(channel, client, no_ack):
     channel.publish(queue, *range(7))
     started = time.monotonic()
     channel.consume(queue, no_ack=no_ack)
-    channel.take(7)
+    for tag in range(1, 8):
+        channel.take()
+        if not no_ack:
+            channel.ack(tag)
     assert time.monotonic() - started >= 6 / 20 - 0.03
 
 
