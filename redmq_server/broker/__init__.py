@@ -7,6 +7,7 @@ from redmq_server.broker.admin import Admin
 from redmq_server.broker.broker import Broker
 from redmq_server.broker.catalog import Catalog, ChannelStatus
 from redmq_server.broker.channels import ChannelInfo
+from redmq_server.broker.costs import Cost, Costs
 from redmq_server.broker.gateway import Gateway, Ticket
 from redmq_server.broker.listeners import Listener
 from redmq_server.broker.peer import Peer
@@ -34,6 +35,8 @@ __all__ = [
     "Catalog",
     "ChannelInfo",
     "ChannelStatus",
+    "Cost",
+    "Costs",
     "Credit",
     "CursorStatus",
     "Gateway",

@@ -19,7 +19,8 @@ from redmq_server.model.limits import Limits
 from redmq_server.model.options import parse_options
 from redmq_server.model.records import DIRECT_REPLY_PREFIX, Change
 from redmq_server.model.stats import Counters
-from redmq_server.store import browse, keys
+from redmq_server.store import keys
+from redmq_server.store.archive.browser import Browser
 from redmq_server.store.ops import Purge, ReaderOp, Use
 from redmq_server.store.redis import Link
 from redmq_server.store.timeout import RedisTimeout
@@ -49,7 +50,9 @@ class Channels:
         limits: Limits,
         timeout: RedisTimeout,
         counters: Counters,
+        browser: Browser | None = None,
     ) -> None:
+        self._browser = browser or Browser(link, None)
         self._link = link
         self._reader_ids = (f"{node}.{number}" for number in itertools.count(1))
         self._topology = topology
@@ -77,6 +80,8 @@ class Channels:
             created = old is None
             if wanted.must_exist:
                 permissions.require_channel("configure", wanted.name)
+            if wanted.check:
+                wanted.check(old)
             new = updated_channel(permissions, old, wanted) if old else new_channel(permissions, wanted)
             if created:
                 vhost.require_room([new.name])
@@ -118,7 +123,7 @@ class Channels:
         record = permissions.require_channel("read", name)
         if is_stream(record):
             return await self.streams.peek(vhost, permissions, name, start, count)
-        return await self._timeout.run(browse.peek(self._link, keys.tag(vhost.name, name), start, count))
+        return await self._timeout.run(self._browser.peek(keys.tag(vhost.name, name), start, count))
 
     def open_reader(
         self,

@@ -1,7 +1,7 @@
 """What one session declares, binds and deletes, and the private channels that it owns."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from redmq_client.protocol.errors import Unavailable
@@ -69,9 +69,15 @@ class Declarations:
                 if self._closed:
                     self._deleter.release_orphan(self._vhost, record)
 
-    async def change_options(self, name: str, options: Given, unset: Collection[str]) -> None:
+    async def change_options(
+        self,
+        name: str,
+        options: Given,
+        unset: Collection[str],
+        check: Callable[[ChannelRecord | None], None] | None = None,
+    ) -> None:
         """Store `options` on a channel that exists. Those in `unset` go back to its policy's value or the default."""
-        await self._declare(Declaration(name, dict(options), tuple(unset), None, None, must_exist=True))
+        await self._declare(Declaration(name, dict(options), tuple(unset), None, None, must_exist=True, check=check))
 
     async def delete_channel(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
         return await self._channels.delete(self._vhost, self._permissions, name, if_unused, if_empty)

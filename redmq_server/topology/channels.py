@@ -1,5 +1,7 @@
 """The rules for declaring a channel: what its record becomes, and which permissions that takes."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -23,6 +25,8 @@ class Declaration(Struct):
     owner: Owner | None
     # Only change a channel, and never create it.
     must_exist: bool = False
+    # Called with the channel as it is, in the same step as the write. It may refuse by raising.
+    check: Callable[[ChannelRecord | None], None] | None = None
 
 
 def new_channel(permissions: Permissions, wanted: Declaration) -> ChannelRecord:
