@@ -1,7 +1,9 @@
 """Giving and taking permissions, and the topic permissions that narrow them."""
 
+from collections.abc import Callable
+
 from redmq_server.broker.admin.editor import Editor
-from redmq_server.model.records import GrantRecord, TopicGrantRecord
+from redmq_server.model.records import GrantRecord, Record, TopicGrantRecord
 
 
 class Grants:
@@ -9,9 +11,17 @@ class Grants:
         self._editor = editor
         self._cache = editor.cache
 
-    async def put(self, record: GrantRecord | TopicGrantRecord) -> bool:
-        """Returns whether it replaced one."""
-        return await self._editor.put(lambda: record)
+    async def put(
+        self, record: GrantRecord | TopicGrantRecord, *, check: Callable[[Record | None], None] | None = None
+    ) -> bool:
+        """Returns whether it replaced one. `check` is called with that one, or None, and may refuse by raising."""
+
+        def make() -> Record:
+            if check:
+                check(self._cache.find(record))
+            return record
+
+        return await self._editor.put(make)
 
     async def revoke(self, vhost: str, user: str) -> None:
         await self._editor.remove(

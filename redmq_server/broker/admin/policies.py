@@ -6,7 +6,7 @@ from redmq_client.protocol.errors import AccessDenied
 from redmq_server.auth.tags import POLICYMAKER, is_administrator, is_policymaker
 from redmq_server.broker.admin.editor import Editor
 from redmq_server.model.arguments import check_policy_keys
-from redmq_server.model.records import PolicyRecord
+from redmq_server.model.records import PolicyRecord, Record
 
 
 class Policies:
@@ -14,12 +14,20 @@ class Policies:
         self._editor = editor
         self._cache = editor.cache
 
-    async def put(self, record: PolicyRecord, *, on_existing: Callable[[], None] | None = None) -> bool:
+    async def put(
+        self,
+        record: PolicyRecord,
+        *,
+        on_existing: Callable[[], None] | None = None,
+        check: Callable[[Record | None], None] | None = None,
+    ) -> bool:
         """Returns whether it replaced one. `on_existing` is called before it would, and may refuse by raising."""
 
         def make() -> PolicyRecord:
             if on_existing and self._cache.find(record):
                 on_existing()
+            if check:
+                check(self._cache.find(record))
             check_policy_keys(record.definition, operator=record.operator)
             return record
 
