@@ -11,6 +11,7 @@ from redmq_client.protocol.errors import RedMQError, Unavailable
 from redmq_server.alarms import Alarms
 from redmq_server.auth.logins import Logins
 from redmq_server.broker.admin import Admin
+from redmq_server.broker.archiving.archiving import Archiving
 from redmq_server.broker.catalog import Catalog
 from redmq_server.broker.channels import Channels
 from redmq_server.broker.commit.capacity import Capacity, DiskRoom
@@ -50,6 +51,9 @@ from redmq_server.model.limits import Limits
 from redmq_server.model.records import UserRecord
 from redmq_server.model.stats import Alarm, Counters
 from redmq_server.routing import Plugins, Routers
+from redmq_server.store.archive import Archive, Storage
+from redmq_server.store.archive.browser import Browser
+from redmq_server.store.archive.identity import require_none
 from redmq_server.store.migration import migrate
 from redmq_server.store.notices import Changed, Wake
 from redmq_server.store.redis import Link
@@ -80,6 +84,7 @@ class Broker:
         disk_room: DiskRoom | None = None,
         clock: Clock | None = None,
         message_clock: Clock | None = None,
+        storage: Storage | None = None,
     ) -> None:
         """`disk_room` gives the bytes of messages that a private Redis's disk can still take.
 
@@ -99,6 +104,7 @@ class Broker:
         timeout = RedisTimeout(limits.wait_seconds, limits.lease_seconds / BEATS_PER_LEASE, tasks, clock)
         self._timeout = timeout
 
+        self.archive = archive = Archive(link, storage, node, alarms, clock) if storage else None
         self._lease = lease = LeaseKeeper(link, node, limits.lease_seconds, timeout, redis_clock, clock)
         pubsub = PubSub(link)
         self._notices = notices = Notices(link, node, pubsub, timeout, tasks)
@@ -116,7 +122,7 @@ class Broker:
         self.capacity = capacity = Capacity(link, disk_room, alarms, tasks)
         stager = Stager(pending, topology, capacity, redis_clock, tasks, clock)
         self.commits = CommitLoops(link, node, pending, stager, topology, capacity, timeout, redis_clock, tasks, clock)
-        self.queues = queues = Queues(link, pending, topology, wiper, tasks, message_clock)
+        self.queues = queues = Queues(link, pending, topology, wiper, tasks, message_clock, archive)
         router = BatchRouter(topology, limits.wait_seconds, clock)
         make_sender = partial(Sender, router, queues, pending, capacity, counters, timeout, redis_clock, tasks, clock)
 
@@ -124,12 +130,16 @@ class Broker:
         dead_letters = DeadLetters(link, queues, forwarder, alarms, tasks, message_clock)
         deleter = Deleter(topology, queues, wiper, dead_letters, counters, timeout, tasks, message_clock)
         Monitor(link, cache, queues, capacity, alarms, counters, tasks, clock)
+        self.archiving = archive and Archiving(
+            link, archive, node, topology, lease, queues, wiper, capacity, tasks, clock
+        )
 
-        channels = Channels(link, node, topology, queues, deleter, limits, timeout, counters)
+        browser = Browser(link, archive)
+        channels = Channels(link, node, topology, queues, deleter, limits, timeout, counters, browser)
         listeners = Listeners(pubsub, queues.broadcasts, topology, deleter, limits, counters, timeout, tasks)
         make_catalog, make_replay = (
             partial(Catalog, link, topology, timeout),
-            partial(Replay, link, make_sender, timeout),
+            partial(Replay, link, make_sender, timeout, browser=browser),
         )
         make_jobs = partial(Jobs, link, topology, queues, rpc, timeout)
         services = (topology, channels, Exchanges(topology, limits), listeners, deleter)
@@ -186,6 +196,7 @@ class Broker:
         """With `alone`, the caller knows that no other broker is alive on this Redis."""
         await self.routers.start()
         await migrate(self.link, self.clock, alone=alone)
+        await self._timeout.run(self.archive.start() if self.archive else require_none(self.link))
         await self._timeout.run(self._lease.join(alone=alone))
         self.tasks.spawn(self._lease.keep())
         self.commits.start()
@@ -193,6 +204,8 @@ class Broker:
         await self._seeder.seed()
         await self.capacity.read()
         self.history.start()
+        if self.archiving:
+            self.archiving.start()
         self.tasks.spawn(self.sweeper.run())
         # What a dead broker held should be back at the front before the first reader comes.
         with contextlib.suppress(TimeoutError):
@@ -212,6 +225,8 @@ class Broker:
             await self.tasks.cancel()
             for queue in self.queues.of_any_kind():
                 queue.close()
+            if self.archive:
+                self.archive.close()
             self._alarms.close()
             self._logins.close()
             await self.routers.stop()

@@ -107,7 +107,8 @@ class Commit:
             op.key = len(declared) + 1
             declared += queue.keys
             if pushed := pushes and sizes[at] >= PUSH_OP_BYTES:
-                before.append((b"RPUSH", queue.keys[0], *chain.from_iterable(elements)))
+                target = queue.keys[keys.BACK if isinstance(op, ChannelOp) and op.pushes_back else 0]
+                before.append((b"RPUSH", target, *chain.from_iterable(elements)))
             for append, own in zip(() if pushed else _appends(op), elements, strict=False):
                 if (first := firsts.get(id(own))) is None:
                     first = firsts[id(own)] = len(arguments) + 1
