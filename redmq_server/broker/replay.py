@@ -55,10 +55,11 @@ class Replay:
         vhost: Vhost,
         permissions: Permissions,
         reader: Reader,
-        browser: Browser | None = None,
+        *,
+        browser: Browser,
     ) -> None:
         self._link = link
-        self._browser = browser or Browser(link, None)
+        self._browser = browser
         self._sender = make_sender(None, False)
         self._timeout = timeout
         self._vhost = vhost

@@ -86,6 +86,7 @@ async def node(
             settings.administrator,
             disk_room,
             message_clock=message_clock,
+            storage=storage,
         )
         stack.push_async_callback(_flush_connections, reactor)
         stack.push_async_callback(broker.stop)
