@@ -14,7 +14,7 @@ from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store import notices
 from redmq_server.store.keys import QueueKeys
-from redmq_server.store.ops import Request
+from redmq_server.store.ops import Request, Use
 from redmq_server.store.results import QueueResult
 from redmq_server.tasks import new_future
 from redmq_server.topology.vhost import Vhost
@@ -80,18 +80,23 @@ class NamedQueue(Queue):
         self.state.record, self.state.options = record, self.vhost.options(record)
         self._use_options()
         if self.options != before:
-            self.touch()
+            self._on_new_options()
 
     def request(self, request: Request | None = None) -> asyncio.Future[QueueResult]:
         """The result of the next op, which carries `request`."""
         self._asking.append(answer := new_future())
         if request is not None and request not in self._requests:
             self._requests.append(request)
+            if not isinstance(request, Use):
+                self.keys.widen()
         self.touch()
         return answer
 
     @abstractmethod
     def _use_options(self) -> None: ...
+
+    def _on_new_options(self) -> None:
+        self.touch()
 
     def _set_due(self, milliseconds: int | None) -> None:
         if self._due_timer:
