@@ -51,6 +51,20 @@ def split_properties(data: bytes) -> dict[str, Any]:
     return found
 
 
+def cut_at_headers(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """What comes before the headers, their content, and what follows, in properties that are known to be sound.
+
+    The flags say that there are headers, so a table can go in between. It is far quicker than splitting and joining.
+    """
+    flags, at = data[0], 2
+    if flags & 0x80:
+        at += 1 + data[at]
+    if flags & 0x40:
+        at += 1 + data[at]
+    end = at + 4 + int.from_bytes(data[at : at + 4]) if flags & 0x20 else at
+    return bytes((flags | 0x20,)) + data[1:at], data[at + 4 : end], data[end:]
+
+
 def join_properties(properties: Mapping[str, Any]) -> bytes:
     """The reverse of `split_properties`. Strings may also be text, and None leaves a property out."""
     flags = 0

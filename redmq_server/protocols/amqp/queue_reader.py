@@ -16,6 +16,8 @@ from redmq_server.protocols.amqp.prefetch import Uncounted
 class QueueReader:
     """The broker's `Receiver`. One for `basic.get` has no `tag`, and never any credit."""
 
+    under_global_prefetch = True
+
     def __init__(
         self,
         number: int,
@@ -37,7 +39,7 @@ class QueueReader:
         # Whether prefetch limits apply to it.
         self.limited = tag is not None and not no_ack
         # Whether what it holds counts against the global one.
-        self.counted = self.limited
+        self.counted = self.limited and self.under_global_prefetch
         # How many messages it may hold: now, and when it started.
         self.window = self.first_window = 0
         self.held = 0
@@ -47,8 +49,8 @@ class QueueReader:
 
     def share(self, shared: Credit | None) -> None:
         """Come under the channel's global prefetch, or with None, leave it."""
-        assert isinstance(self.reader, Reader)
-        self.reader.share(shared if self.limited or shared is None else Uncounted(shared))
+        if isinstance(self.reader, Reader):
+            self.reader.share(shared if self.limited or shared is None else Uncounted(shared))
 
     def set_window(self, window: int) -> None:
         self.reader.grant(window - self.window)

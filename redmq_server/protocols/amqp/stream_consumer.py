@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redmq_client.protocol.errors import Invalid
-from redmq_server.broker import Credit, Start, StreamReader
-from redmq_server.model.amqp.fields import join_table, split_table
-from redmq_server.model.amqp.properties import join_properties, split_properties
+from redmq_server.broker import Start, StreamReader
+from redmq_server.model.amqp.fields import join_table, long_string, split_table
+from redmq_server.model.amqp.properties import cut_at_headers
 from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.arguments import parse_age
 from redmq_server.model.elements import decode_element
@@ -16,6 +16,7 @@ from redmq_server.protocols.amqp.output import State
 from redmq_server.protocols.amqp.queue_reader import QueueReader
 
 OFFSET = "x-stream-offset"
+_NAME = OFFSET.encode()
 _OFFSET_BYTES = 8
 _NO_OFFSET = join_table([(OFFSET, 0)])
 
@@ -48,6 +49,7 @@ class StreamConsumer(QueueReader):
     """Whichever way a message is settled, that only makes room for the next."""
 
     reader: StreamReader
+    under_global_prefetch = False
     # As in RabbitMQ, an offset past the end is waited for. The broker's reader starts at the end.
     first_offset = 0
 
@@ -77,22 +79,14 @@ class StreamConsumer(QueueReader):
         self._output.write(b"".join(pieces), is_reply=False)
         deliveries.add(self, first_tag, len(elements), no_ack=False)
 
-    def share(self, shared: Credit | None) -> None:
-        """A global prefetch that is set later does not reach it."""
-        self.counted = False
-
     def settle(self, tags: list[int], disposition: Disposition) -> None:
         super().settle(tags, "ack")
 
 
 def _around_offset(sent: bytes) -> tuple[bytes, bytes]:
     """The properties with the offset as their last header, cut where its value goes."""
-    properties = split_properties(sent)
-    headers = properties.get("headers", b"")
-    if OFFSET.encode() in headers:
+    before, headers, after = cut_at_headers(sent)
+    if _NAME in headers:
         # A message that was read from one stream and published to another.
-        headers = join_table(field for field in split_table(headers) if field[0] != OFFSET.encode())
-    properties["headers"] = headers + _NO_OFFSET
-    leading = {name: properties.get(name) for name in ("content_type", "content_encoding", "headers")}
-    whole, end = join_properties(properties), len(join_properties(leading))
-    return whole[: end - _OFFSET_BYTES], whole[end:]
+        headers = join_table(field for field in split_table(headers) if field[0] != _NAME)
+    return before + long_string(headers + _NO_OFFSET)[:-_OFFSET_BYTES], after

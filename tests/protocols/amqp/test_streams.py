@@ -5,8 +5,8 @@ import warnings
 
 import pytest
 
-from redmq_server.model.amqp.fields import decode_table, split_table
-from redmq_server.model.amqp.properties import split_properties
+from redmq_server.model.amqp.fields import decode_table, encode_table, long_string, split_table
+from redmq_server.model.amqp.properties import cut_at_headers, join_properties, split_properties
 from tests.protocols.amqp.lab import Lab
 from tests.support.wait import wait_until
 
@@ -101,3 +101,12 @@ def test_faststreams_stream_queue_reads_history_and_then_follows(broker, name):
 
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         assert sorted(asyncio.run(run())) == [(number, number) for number in range(5, 16)]
+
+
+@pytest.mark.parametrize("present", range(16))
+def test_a_table_fits_where_properties_are_cut(present):
+    optional = {"content_type": "a", "content_encoding": "", "headers": encode_table({"n": 1}), "app_id": "z"}
+    properties = {name: value for place, (name, value) in enumerate(optional.items()) if present >> place & 1}
+    before, headers, after = cut_at_headers(join_properties(properties))
+    assert headers == properties.get("headers", b"")
+    assert before + long_string(b"new") + after == join_properties(properties | {"headers": b"new"})
