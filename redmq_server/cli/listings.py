@@ -1,16 +1,30 @@
 """Commands that list what a virtual host holds."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import click
 
-from redmq_server.cli.options import connect, json_option, spell_pairs, url_option
-from redmq_server.cli.terminal import show_json, show_table
+from redmq_server.cli.options import administer, connect, json_option, spell_pairs, url_option
+from redmq_server.cli.terminal import remark, show_json, show_table, spell_time
+
+Row = dict[str, Any]
+# A column with no function shows the field of its own name.
+Columns = dict[str, Callable[[Row], Any] | None]
 
 
-def _listing(name: str, summary: str, columns: dict[str, Callable[[dict[str, Any]], Any] | None]) -> click.Command:
-    """The client's method `name` as a command. A column with no function shows the field of its own name."""
+def _show(entries: list[Row], columns: Columns, rare: Columns) -> None:
+    """The `rare` columns come last, and only if some row has a value for them."""
+
+    cells = {title: function or itemgetter(title) for title, function in (columns | rare).items()}
+    titles = [*columns, *(title for title in rare if any(map(cells[title], entries)))]
+    show_table(titles, ([cells[title](entry) for title in titles] for entry in entries))
+
+
+def _listing(name: str, summary: str, columns: Columns, rare: Columns) -> click.Command:
+    """The client's method `name` as a command."""
 
     @click.command(name, help=summary)
     @json_option
@@ -21,25 +35,26 @@ def _listing(name: str, summary: str, columns: dict[str, Callable[[dict[str, Any
         if as_json:
             show_json(entries)
         else:
-            rows = ([cell(entry) if cell else entry[title] for title, cell in columns.items()] for entry in entries)
-            show_table(list(columns), rows)
+            _show(entries, columns, rare)
 
     return command
 
 
 channels_command = _listing(
     "channels",
-    "List channels, with their message counts.",
+    "List channels and streams, with their message counts.",
     {
         **dict.fromkeys(["name", "ready", "in_flight", "delayed", "readers"]),
         "oldest_s": lambda channel: round(channel["age"]) if channel["ready"] and channel["age"] is not None else None,
     },
+    {**dict.fromkeys(["archived", "groups", "paused"]), "stream": lambda channel: channel["kind"] == "stream"},
 )
 
 exchanges_command = _listing(
     "exchanges",
     "List exchanges.",
     {"name": lambda exchange: exchange["name"] or "(nameless)", **dict.fromkeys(["handler", "alternate", "built_in"])},
+    {"arguments": lambda exchange: spell_pairs(exchange["arguments"])},
 )
 
 bindings_command = _listing(
@@ -50,10 +65,45 @@ bindings_command = _listing(
         **dict.fromkeys(["kind", "destination"]),
         "arguments": lambda binding: spell_pairs(binding["arguments"]),
     },
+    {},
 )
 
-handlers_command = _listing(
-    "handlers",
-    "List handlers, with their calls and errors.",
-    dict.fromkeys(["name", "mode", "calls", "errors", "seconds", "source", "last_error"]),
+schedules_command = _listing(
+    "schedules",
+    "List schedules, with their next and last ticks.",
+    {
+        **dict.fromkeys(["name", "address"]),
+        "when": lambda row: f"{row['cron']} ({row['timezone']})" if row["cron"] else f"every {row['every']:.15g}s",
+        "next": lambda schedule: spell_time(schedule["next"]),
+        "last": lambda schedule: spell_time(schedule["last"]),
+        **dict.fromkeys(["ticks", "user"]),
+    },
+    {"error": None},
 )
+
+
+@click.command("handlers")
+@json_option
+@url_option
+def handlers_command(as_json: bool, url: str | None) -> None:
+    """List each broker's handlers, with their files and versions."""
+    with administer(url) as client:
+        handlers = sorted(client.handlers(everywhere=True), key=lambda handler: (handler["name"], _broker(handler)))
+    brokers = {handler["node"]: _broker(handler) for handler in handlers}
+    versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for handler in handlers:
+        versions[handler["name"]][handler["node"]] = handler["version"]
+    differing = {name: each for name, each in versions.items() if len({each.get(node) for node in brokers}) > 1}
+    handlers = [handler | {"differs": handler["name"] in differing} for handler in handlers]
+    if as_json:
+        show_json(handlers)
+    else:
+        columns: Columns = dict.fromkeys(["name", "mode", "calls", "errors", "seconds", "source", "version"])
+        _show(handlers, columns | {"broker": _broker}, dict.fromkeys(["differs", "rejected", "last_error"]))
+    for name, each in differing.items():
+        places = "; ".join(f"{each.get(node, 'missing')} on {broker}" for node, broker in brokers.items())
+        remark(f"The brokers differ on {name!r}: {places}.")
+
+
+def _broker(handler: Row) -> str:
+    return f"{handler['host']}:{handler['pid']}"

@@ -1,11 +1,13 @@
-"""How a message is printed."""
+"""How a message is typed and printed."""
 
 import base64
 import os
 from typing import Any
 
+import click
+
 from redmq_client import Snapshot
-from redmq_server.cli.options import as_body
+from redmq_server.cli.options import as_body, parse_json
 from redmq_server.cli.terminal import STDOUT, escape, show_json, write
 
 
@@ -17,13 +19,20 @@ class Printer:
         self._ending = b"" if no_newline else b"\n"
         self._escaping = os.isatty(STDOUT)
 
-    def print(self, message: Snapshot) -> None:
+    def print(self, message: Snapshot, offset: int | None = None) -> None:
         if self._as_json:
-            show_json(describe(message), indent=0)
+            show_json(describe(message) | ({} if offset is None else {"offset": offset}), indent=0)
             return
         body = escape(body_text(message)).encode() if self._escaping else message.raw
         address = escape(message.address).replace("\t", "\\t").encode() + b"\t" if self._with_address else b""
         write(address + body + self._ending)
+
+
+def read_body(data: bytes, *, as_json: bool) -> Any:
+    try:
+        return parse_json(data.decode("utf-8-sig")) if as_json else as_body(data)
+    except ValueError as error:
+        raise click.ClickException(f"the body is not JSON: {error}") from None
 
 
 def body_text(message: Snapshot) -> str:
@@ -37,8 +46,10 @@ def describe(message: Snapshot) -> dict[str, Any]:
         "sender": message.sender,
         "user": message.user,
         "priority": message.priority,
+        "group": message.group,
         "reply_to": message.reply_to,
         "correlation_id": message.correlation_id,
+        "death": message.death,
     }
     return {
         "id": message.id,

@@ -26,11 +26,20 @@ def broker_url(url: str | None) -> str | None:
 
 
 def connect(url: str | None, vhost: bool | str = True) -> Client:
+    return connect_patiently(broker_url(url), vhost=vhost)
+
+
+def administer(url: str | None) -> Client:
+    """An administrator needs no grant in any virtual host."""
+    return connect(url, vhost=False)
+
+
+def connect_patiently(url: str | None, **settings: Any) -> Client:
     """A broker that was started just before, as by `redmq serve &`, has a moment to open its port."""
     deadline = time.monotonic() + STARTING_SECONDS
     while True:
         try:
-            return Client(broker_url(url), vhost=vhost)
+            return Client(url, **settings)
         except Unavailable as error:
             if not isinstance(error.__cause__, ConnectionRefusedError) or time.monotonic() > deadline:
                 raise

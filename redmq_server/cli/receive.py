@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from redmq_client import Channel, Client, NotFound
+from redmq_client import Channel, Client, NotFound, Stream
 from redmq_server.cli.messages import Printer
 from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option
+from redmq_server.cli.streams import is_stream, start_option
 from redmq_server.cli.terminal import remark
 
 # After a signal, how long a write may stay blocked before it is given up.
@@ -33,21 +34,33 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command("receive")
 @click.argument("channel")
+@start_option
+@click.option("--cursor", metavar="NAME", help="Keep the place in a stream under this name, and go on from it.")
 @_reading_options
-def receive_command(channel: str, count: int | None, idle: float | None, url: str | None, **style: bool) -> None:
+def receive_command(
+    channel: str, start: Any, cursor: str | None, count: int | None, idle: float | None, url: str | None, **style: bool
+) -> None:
     """Take messages from CHANNEL and print them.
 
-    Each is acked only once it has been written out.
+    Each is acked only once it has been written out. If CHANNEL is a stream, it keeps them.
     """
     printer = Printer(**style)
-    with connect(url) as client, _stopping_on_signals(source := _open(client, channel)), source:
-        for message in source.messages(limit=count, idle=idle):
-            try:
-                printer.print(message)
-            except BaseException:
-                message.release()
-                raise
-            message.ack()
+    with connect(url) as client:
+        as_stream = start is not None or cursor is not None or is_stream(client, channel)
+        source = client.stream(channel, create=False) if as_stream else _open(client, channel)
+        with _stopping_on_signals(source), source:
+            if isinstance(source, Stream):
+                for message in source.read("next" if start is None else start, cursor, count, idle):
+                    printer.print(message, message.offset)
+                    message.ack()
+                return
+            for message in source.messages(limit=count, idle=idle):
+                try:
+                    printer.print(message)
+                except BaseException:
+                    message.release()
+                    raise
+                message.ack()
 
 
 @click.command("listen")
@@ -81,7 +94,7 @@ def _open(client: Client, name: str) -> Channel:
 
 
 @contextmanager
-def _stopping_on_signals(channel: Channel) -> Iterator[None]:
+def _stopping_on_signals(channel: Channel | Stream) -> Iterator[None]:
     """Stop between messages. An exception could fall between a write and its ack, and the message would come twice."""
     received: list[int] = []
 

@@ -12,8 +12,10 @@ from redmq_client import Client, SendOptions, TooLarge
 from redmq_client.protocol.names import split_address
 from redmq_server.cli.line_sender import LineSender
 from redmq_server.cli.lines import read_lines
-from redmq_server.cli.options import as_body, connect, pairs_option, parse_json, parse_regex, seconds_option, url_option
-from redmq_server.cli.terminal import STDIN, counted, remark
+from redmq_server.cli.messages import read_body
+from redmq_server.cli.options import connect, pairs_option, parse_regex, seconds_option, url_option
+from redmq_server.cli.terminal import STDIN, counted, remark, show
+from redmq_server.service.units import parse_moment
 
 
 @click.command("send")
@@ -31,9 +33,12 @@ from redmq_server.cli.terminal import STDIN, counted, remark
 @click.option("--allow-unroutable", is_flag=True, help="Carry on past what matches no binding, or not --key-regex.")
 @pairs_option("--header", "-H", "A header.")
 @seconds_option("--delay", "Deliver no sooner than this.")
+@click.option("--at", type=parse_moment, metavar="DATE", help="Deliver no sooner than this ISO date and time.")
 @seconds_option("--ttl", "Make it a dead letter if it waits longer than this.")
 @click.option("--priority", type=click.IntRange(0, 255), help="Higher is delivered first.")
 @click.option("--dedupe", metavar="KEY", help="Store nothing if the channel has seen this key lately.")
+@click.option("--group", metavar="KEY", help="A group's messages are worked on one at a time, in order.")
+@click.option("--print-id", is_flag=True, help="Print the message's id, as `cancel` takes it.")
 @url_option
 def send_command(
     address: str,
@@ -42,6 +47,7 @@ def send_command(
     as_json: bool,
     key_regex: re.Pattern[str] | None,
     allow_unroutable: bool,
+    print_id: bool,
     url: str | None,
     **given: Any,
 ) -> None:
@@ -56,6 +62,10 @@ def send_command(
         raise click.UsageError("--key-regex needs lines on standard input.")
     if by_line and given["dedupe"] is not None:
         raise click.UsageError("--dedupe needs a single message: it would drop every line but the first.")
+    if by_line and print_id:
+        raise click.UsageError("--print-id needs a single message.")
+    if given["delay"] is not None and given["at"]:
+        raise click.UsageError("Give --delay or --at, not both.")
     exchange, key = split_address(f"{address}@" if key_regex and "@" not in address else address)
     options = cast(SendOptions, {**given, "mandatory": not allow_unroutable})
 
@@ -69,7 +79,7 @@ def send_command(
             LineSender(client, (exchange, key), key_regex, as_json, options).run(lines)
         else:
             data = _read_whole(client.max_body_bytes) if body is None else os.fsencode(body)
-            _send_one(client, _json_body(data) if as_json else as_body(data), address, options)
+            _send_one(client, read_body(data, as_json=as_json), address, options, print_id=print_id)
 
 
 def _read_whole(max_bytes: int) -> bytes:
@@ -80,15 +90,10 @@ def _read_whole(max_bytes: int) -> bytes:
     return data
 
 
-def _json_body(data: bytes) -> Any:
-    try:
-        return parse_json(data.decode("utf-8-sig"))
-    except ValueError as error:
-        raise click.ClickException(f"the body is not JSON: {error}") from None
-
-
-def _send_one(client: Client, body: Any, address: str, options: SendOptions) -> None:
+def _send_one(client: Client, body: Any, address: str, options: SendOptions, *, print_id: bool) -> None:
     receipt = client.send(body, address, **options)
+    if print_id and not receipt.duplicate:
+        show(receipt.id)
     for name in receipt.created:
         remark(f"Created the channel {name!r}.")
     if receipt.duplicate:

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -64,6 +65,15 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with console.capture() as drawn:
         console.print(table)
     write("".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines()).encode())
+
+
+def compact_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def spell_time(seconds: float | None) -> str | None:
+    """In this machine's time zone, and in a form that the options take."""
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).astimezone().isoformat(timespec="seconds")
 
 
 def counted(number: int, noun: str) -> str:

@@ -52,7 +52,9 @@ def _text(option: click.Option, value: Any, folder: Path) -> str:
     if type(value) not in (str, int, float):
         raise ValueError(f"must be {'a list of text' if option.multiple else 'text or a number'}.")
     text = str(value)
+    if not text.strip():
+        raise ValueError("is empty. Leave the key out for the default.")
     if not text.isprintable():
         raise ValueError("holds a control character. Put text with backslashes in single quotes.")
     is_path = isinstance(option.type, click.Path) or (option.name == "archive" and "://" not in text)
-    return str(folder / Path(text).expanduser()) if is_path and text else text
+    return str(folder / Path(text).expanduser()) if is_path else text

@@ -92,7 +92,7 @@ COMMAND = click.Command(
         _option("port", "The native protocol: 6672, or 6671 with TLS.", **_PORT),
         _option("amqp-port", "AMQP 0-9-1: 5672, or 5671 with TLS.", **_PORT),
         _option("http-port", "The console and HTTP API: 15672, or 15671 with TLS.", **_PORT),
-        _option("http-host-name", "A further name that the console answers to. Repeatable.", multiple=True),
+        _option("http-host-name", "A further name at which guessable logins work. Repeatable.", multiple=True),
         _option("redis", "Your own Redis. With none, RedMQ runs a private one.", metavar="URL"),
         _option("allow-volatile-redis", "Accept a Redis that may lose confirmed messages.", is_flag=True),
         _option(

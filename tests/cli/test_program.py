@@ -21,7 +21,7 @@ from tests.support.redis import free_port
         (["send", "@a", "x"], "no exchange before its '@'"),
         (["send", b"caf\xe9", "x"], "not valid UTF-8"),
         (["send", "a", "x", "-H", "novalue"], "'novalue' is not NAME=TEXT"),
-        (["send", "a", "x", "--delay", "5m"], "'5m' is not a number of seconds"),
+        (["send", "a", "x", "--delay", "5w"], "'5w' is not a duration"),
         (["send", "a", "{", "--json"], "not JSON"),
         (["send", "topic@", "--key-regex", "("], "unterminated subpattern"),
         (["send", "a", "--dedupe", "k"], "every line but the first"),

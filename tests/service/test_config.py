@@ -46,6 +46,7 @@ def test_paths_start_from_the_files_folder(config, tmp_path):
         ('config = "other.toml"', "'config' is not an option"),
         ("[server]\nport = 1", "'server' is a table"),
         ("amqp-port = 1\namqp_port = 2", "'amqp_port' is there twice"),
+        ('data-dir = ""', "is empty"),
         ('watch = "false"', "true or false"),
         ("workers = true", "text or a number"),
         ("workers = 1.5", "'workers' in"),

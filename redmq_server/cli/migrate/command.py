@@ -13,7 +13,7 @@ import click
 from redmq_client import Conflict, Invalid, RedMQError
 from redmq_server.cli.definitions import show_report
 from redmq_server.cli.migrate.source import Listed, Management, Source, SourceError, read_management_url, read_source
-from redmq_server.cli.options import connect, json_option, parse_regex, url_option
+from redmq_server.cli.options import administer, connect, json_option, parse_regex, url_option
 from redmq_server.cli.progress import Progress
 from redmq_server.cli.terminal import counted, escape, remark, show_json, show_table
 
@@ -58,7 +58,7 @@ def migrate_command(
         raise click.ClickException(f"{error}: install RedMQ with its extra `migrate`, or `pip install amqp`") from None
 
     with contextlib.ExitStack() as stack:
-        admin = stack.enter_context(connect(url, vhost=False))
+        admin = stack.enter_context(administer(url))
         try:
             plan = Plan(source, Management(management, source), pattern, admin, lambda v: connect(url, vhost=v), stack)
             tasks = plan.find_queues()

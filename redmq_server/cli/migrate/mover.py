@@ -27,7 +27,7 @@ class Mover:
         self._client = client
         self._journal = journal
         self._connection: Connection | None = None
-        self._count = FIRST_COUNT
+        self._count = _first_count(queue)
         self._series = secrets.token_bytes(16)
         self._next_number = 1
         # The batch in hand, the offset behind it, and those of its messages that RedMQ has yet to answer for.
@@ -177,7 +177,9 @@ class Mover:
     def _store(self, run: list[Message]) -> None:
         words = itertools.chain.from_iterable(message.words for message in run)
         try:
-            self._client.call("INTAKE", self._queue.name, self._series, run[0].number, self._batch[0].number, *words)
+            self._client.call(
+                "REDMQ.INTAKE", self._queue.name, self._series, run[0].number, self._batch[0].number, *words
+            )
         except (Invalid, TooLarge) as error:
             if len(run) == 1:
                 self._hold(run[0], str(error))
@@ -198,6 +200,17 @@ class Mover:
         self._batch = []
         self.moved += len(tags)
         self._journal.write(self._queue.name, Entry(None, self._offset))
+
+
+def _first_count(queue: Listed) -> int:
+    """A quorum queue puts what returns behind what returned earlier.
+
+    So to take only a part of what a killed run left, and be killed too, would change the order.
+    """
+    if queue.type != "quorum":
+        return FIRST_COUNT
+    average = (queue.message_bytes or 0) // (queue.messages or 1)
+    return max(1, min(2 * MOST_COUNT, 8 * BATCH_BYTES // (average + 1)))
 
 
 def _first_run(messages: list[Message], most_bytes: int) -> list[Message]:

@@ -32,6 +32,7 @@ class Listed(msgspec.Struct, frozen=True):
     exclusive: bool = False
     auto_delete: bool = False
     messages: int | None = None
+    message_bytes: int | None = None
 
 
 @dataclass(frozen=True)
