@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, Self, Unpack
 
 from redmq_client.core import log
 from redmq_client.core.operation import Op
-from redmq_client.core.requests import tell_failure
+from redmq_client.core.requests import is_awaited, tell_failure
 from redmq_client.core.sender import Sender
 from redmq_client.interruptions import is_failure
 from redmq_client.outgoing import Receipt, SendOptions, check_seconds
@@ -58,7 +58,7 @@ class _Delivered(Snapshot, eq=False):
         if not self._settled:
             self._settled = True
             text = _error_text(error)
-            if kind == "reject" and self._element.content.request:
+            if kind == "reject" and is_awaited(self._element.content):
                 tell_failure(self._origin.sender, self._element.content, error, text)
             if self._origin.span and kind != "release":
                 self._origin.span.fail(kind if error is None else error)
@@ -69,7 +69,7 @@ class _Delivered(Snapshot, eq=False):
         try:
             if not failed:
                 self._settle("release", None, None)
-            elif not self._element.content.request:
+            elif not is_awaited(self._element.content):
                 self._settle("retry", None, error)
             elif self._settled:
                 tell_failure(self._origin.sender, self._element.content, error, _error_text(error))

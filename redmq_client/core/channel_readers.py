@@ -1,4 +1,4 @@
-"""An open channel's readers. A lost reader is not resumed: whoever next wants a message opens another."""
+"""An open channel's readers. When one is lost, whoever next wants a message opens another."""
 
 from collections.abc import Callable
 

@@ -80,6 +80,7 @@ class Connection:
         return PrivateChannel(options, self.status, self.calls, self.restorer)
 
     def subscription(self, *address: wire.Argument) -> Subscription:
+        self.sender.require_entered()
         return Subscription(address, self.status, self.calls, self.sender, self._receivers, self.restorer)
 
     def replies(self) -> Replies:

@@ -12,6 +12,11 @@ from redmq_client.protocol.wire import encode
 ERROR_HEADER = "x-remote-error"
 
 
+def is_awaited(content: Content) -> bool:
+    """Whether a caller may be waiting for it. A dead letter's has had its answer, or has given up."""
+    return content.request and not content.deaths
+
+
 def tell_failure(sender: Sender, request: Content, error: object, text: str | None) -> None:
     """Reply without waiting. The traceback stays with the dead letter, since the caller may have no right to it."""
     if request.reply_to:

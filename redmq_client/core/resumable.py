@@ -34,10 +34,14 @@ class ResumableReader(Reader):
 
     def resumption(self, deadline: float, stopped: Callable[[], object], patient: bool) -> Op[bool]:
         status = self._link.status
-        # The broker that suspended it has yet to hang up.
-        yield Wait(lambda: not (self.suspended and status.ready) or stopped(), deadline)
-        if self.suspended and not status.ready:
-            yield from status.wait_until_ready(deadline, lambda: not self.suspended or stopped(), patient)
+        while self.suspended:
+            if status.ready:
+                # The broker that suspended it has yet to hang up.
+                yield Wait(lambda: not (self.suspended and status.ready) or stopped(), deadline)
+            else:
+                yield from status.wait_until_ready(deadline, lambda: not self.suspended or stopped(), patient)
+            if stopped() or self._clock() >= deadline:
+                break
         return not self.suspended
 
     def report(self, credit: int = 0) -> None:

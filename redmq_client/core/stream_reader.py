@@ -109,6 +109,7 @@ class StreamReader(Reader):
     def handle(self, event: wire.ReceiverEvent) -> None:
         if isinstance(event, wire.Offset):
             self._base = event.offset - 1
+            self._forget_acks_before(event.offset)
         else:
             super().handle(event)
 
@@ -129,7 +130,10 @@ class StreamReader(Reader):
                 return
         if self._overtaken:
             # The cursor has been moved past all that was sent, whether the application has had it or not.
-            self._overtaken.missed += self._received - self.handed
+            finished = self.handed if self._rewound is None else self._rewound - self.offset(1)
+            if more := self._received - finished:
+                self._overtaken.missed += more
+                self._overtaken.args = (f"{self._overtaken}, nor {more} more that had been read ahead",)
             self._settlements.discard()
             self._settlements.confirm(self._settlements.reported)
         elif isinstance(error, Unavailable):
@@ -167,6 +171,12 @@ class StreamReader(Reader):
         if (acked := self._position.acked) is not None:
             acked.update(*(range(self.offset(first), self.offset(first + count)) for first, count in runs))
 
+    def _forget_acks_before(self, offset: int) -> None:
+        """If that is all of them, none was lost after all."""
+        if (acked := self._position.acked) and max(acked) < offset:
+            self._losses.clear()
+            acked.clear()
+
     def _repeat_acks(self, acked: set[int]) -> None:
         """Pass over what the application has already finished with."""
         before = self.handed
@@ -175,9 +185,7 @@ class StreamReader(Reader):
             self.handed += 1
             self._acks.append(self.handed)
         self._skipped += self.handed - before
-        if acked and max(acked) <= self.offset(self.handed):
-            self._losses.clear()
-            acked.clear()
+        self._forget_acks_before(self.offset(self.handed + 1))
         if self.buffer:
             self._position.acked = None
         self.report(self.handed - before)

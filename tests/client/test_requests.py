@@ -55,6 +55,23 @@ def test_a_message_that_only_names_a_reply_address_is_still_retried(other, serve
         assert replies.receive(10).body == 1
 
 
+def test_a_dead_request_is_an_ordinary_job_to_whoever_reads_the_dead_letters(other, serve, name):
+    serve(lambda message: message.reject())
+    with pytest.raises(RemoteError):
+        other.request("x", name)
+    with other.channel(f"{name}.dead", backoff=0) as dead:
+        with pytest.raises(KeyError), dead.receive(10):
+            raise KeyError
+        assert dead.receive(10).attempt == 2
+
+
+def test_a_listener_can_answer_a_request(client, other, name, background):
+    with other.listen(f"broadcast@{name}") as listener:
+        asking = background(client.request, 1, f"broadcast@{name}")
+        listener.receive(10).reply(2)
+    assert asking.result().body == 2
+
+
 def test_a_request_that_nobody_took_in_time_expires(client, name):
     with client.channel(name) as channel:
         with pytest.raises(NoReply):

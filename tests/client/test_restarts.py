@@ -26,6 +26,13 @@ def test_the_job_in_hand_is_settled_after_the_restart(start_server, both):
                 messages = iter(channel.messages(limit=5))
                 next(messages).ack()
                 cases.append((channel, messages, next(messages), ack_while_down))
+    reads = []
+    for number, client in enumerate(clients):
+        stream = client.stream(f"events{number}")
+        fill(client, stream.name, 3)
+        messages = iter(stream.read("first", "billing", limit=3))
+        next(messages).ack()
+        reads.append((stream, messages, next(messages)))
     with Client(server.url) as rival:
         standing_by = rival.channel("jobs1")
         server.stop()
@@ -44,6 +51,11 @@ def test_the_job_in_hand_is_settled_after_the_restart(start_server, both):
         assert rest == [(2, 1), (3, 1), (4, 1)]
         channel.close()
         assert (counts(clients[0], channel.name), listed(clients[0], channel.name)["acked"]) == ((0, 0), 5)
+    for stream, messages, job in reads:
+        job.ack()
+        assert [(message.offset, message.ack()) for message in messages] == [(2, None)]
+        stream.close()
+        assert clients[0].cursors(stream.name)[0]["lag"] == 0
     for client in clients:
         client.close()
 
