@@ -18,8 +18,6 @@ class Output:
         self._liveness: Liveness | None = None
         self._listener_backlog = 0
         self.closed = False
-        # What was written last must arrive, so the peer is left to hang up first.
-        self.lingers = False
 
     def write(self, data: bytes) -> None:
         if not self.closed:
