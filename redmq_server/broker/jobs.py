@@ -185,15 +185,6 @@ class Jobs:
 MakeJobs = Callable[[Vhost, Permissions], Jobs]
 
 
-def in_flight_ages(queues: Iterable[ChannelQueue]) -> list[tuple[str, str, float]]:
-    """The virtual host, the name and the oldest in-flight age of each channel from which this broker holds any."""
-    ages = (
-        (queue.record, max((reader.oldest_age or 0 for reader in queue.line.members.values()), default=0))
-        for queue in queues
-    )
-    return [(record.vhost, record.name, age) for record, age in ages if age]
-
-
 async def suspend_readers(queues: Iterable[ChannelQueue]) -> None:
     """Leave in Redis those that their clients can resume. None of them holds or can get a message once this returns."""
     while readers := [reader for queue in queues for reader in queue.line.members.values() if reader.needs_suspending]:

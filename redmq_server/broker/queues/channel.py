@@ -1,26 +1,22 @@
 """One plain channel as this broker sees it: what the next commit should do to it, and what follows from the last."""
 
-import asyncio
 import functools
 import logging
 from collections.abc import Iterable
-from typing import Any
 
-from redmq_client.protocol.errors import InExclusiveUse, NotFound, RedMQError, Unavailable
+from redmq_client.protocol.errors import InExclusiveUse, RedMQError, Unavailable
 from redmq_server.broker.commit.pending import PendingWork
-from redmq_server.broker.queues.base import Queue
 from redmq_server.broker.queues.dispatcher import Dispatcher
+from redmq_server.broker.queues.named import NamedQueue
 from redmq_server.broker.queues.reader import TAKES_PER_OP, Reader
-from redmq_server.broker.queues.state import ChannelState, Phase, ReaderLine
+from redmq_server.broker.queues.state import Phase, ReaderLine
 from redmq_server.clock import Clock, Timer
-from redmq_server.model.options import Options
 from redmq_server.model.records import ChannelRecord
-from redmq_server.store import notices
 from redmq_server.store.commit import PUSH_OP_BYTES, Planned
 from redmq_server.store.keys import QueueKeys
-from redmq_server.store.ops import ChannelOp, Request, Use, encode_options
+from redmq_server.store.ops import ChannelOp, encode_options
 from redmq_server.store.results import QueueResult, ReaderStatus, Unstored
-from redmq_server.tasks import Signal, Tasks, new_future, resolve
+from redmq_server.tasks import Signal, Tasks, resolve
 from redmq_server.topology.sync import Topology
 from redmq_server.topology.vhost import Vhost
 
@@ -28,12 +24,10 @@ log = logging.getLogger(__name__)
 
 # How long messages are left for another broker's readers before this one's take them.
 YIELD_SECONDS = 0.1
-# Timers that are due closer together than this share a commit.
-TIMER_SECONDS = 0.005
 SHORT_TTL_SECONDS = 2.0
 
 
-class ChannelQueue(Queue):
+class ChannelQueue(NamedQueue):
     def __init__(
         self,
         vhost: Vhost,
@@ -46,67 +40,29 @@ class ChannelQueue(Queue):
         clock: Clock,
     ) -> None:
         """`needs_care` announces each result with dead letters to forward, drops, a deletion or archive work."""
-        super().__init__(keys, pending)
+        super().__init__(vhost, record, keys, pending, clock)
         self._topology = topology
         self._needs_care = needs_care
         self._tasks = tasks
-        self._clock = clock
-        self._wake = notices.encode(notices.Wake(record.vhost, record.name)).decode()
-        self.vhost = vhost
-        self.state = ChannelState(record, vhost.options(record), keys, clock)
         keys.narrow()
         self.line = ReaderLine[Reader](functools.partial(pending.include, self), lambda: pending.includes(self))
         self._dispatcher = Dispatcher(self.state, self.line)
         self._use_options()
-        # For the next commit, and who waits for its result and for that of the one in flight.
-        self._requests: list[Request] = []
         self._insists = False
         self._ready_estimate = 0
-        self._asking: list[asyncio.Future[Any]] = []
-        self._answering: list[asyncio.Future[Any]] = []
-        self._due_timer: Timer | None = None
         self._yield_timer: Timer | None = None
 
     @property
-    def record(self) -> ChannelRecord:
-        return self.state.record
+    def awaited(self) -> bool:
+        return bool(self.line.with_credit)
 
-    @property
-    def options(self) -> Options:
-        return self.state.options
-
-    @property
-    def deleted(self) -> bool:
-        return self.state.phase is Phase.DELETED
-
-    @property
-    def deletion(self) -> asyncio.Future[Any] | None:
-        return self.state.deletion
-
-    def configure(self, record: ChannelRecord) -> None:
-        """Its record, or a policy, has changed."""
-        before = self.options
-        self.state.record, self.state.options = record, self.vhost.options(record)
-        self._use_options()
-        if self.options != before:
-            for reader in list(self.line.members.values()):
-                reader.reconfigure()
-            self.touch()
+    def has_reader(self, reader: str) -> bool:
+        return reader in self.line.members
 
     def wake(self) -> None:
         """Another broker has stored messages, and left them for this one's readers."""
         self._ready_estimate = max(self._ready_estimate, TAKES_PER_OP)
         self.touch()
-
-    def request(self, request: Request | None = None) -> asyncio.Future[QueueResult]:
-        """The result of the next op, which carries `request`."""
-        self._asking.append(answer := new_future())
-        if request is not None and request not in self._requests:
-            self._requests.append(request)
-            if not isinstance(request, Use):
-                self.keys.widen()
-        self.touch()
-        return answer
 
     def add_reader(self, reader: Reader) -> None:
         self._dispatcher.add(reader)
@@ -125,9 +81,9 @@ class ChannelQueue(Queue):
     def close(self) -> None:
         """The channel has been deleted, or the broker is stopping."""
         self.state.phase = Phase.DELETED
-        for timer in (self._due_timer, self._yield_timer):
-            if timer:
-                timer.cancel()
+        self._set_due(None)
+        if self._yield_timer:
+            self._yield_timer.cancel()
         for reader in list(self.line.members.values()):
             reader.end(self._gone())
 
@@ -195,15 +151,16 @@ class ChannelQueue(Queue):
         # Pushed messages are in the channel before its timers run, and a TTL this short must not find them there.
         self._takes_pushes = not options.refuses and (options.ttl is None or options.ttl > SHORT_TTL_SECONDS)
 
+    def _on_new_options(self) -> None:
+        for reader in list(self.line.members.values()):
+            reader.reconfigure()
+        super()._on_new_options()
+
     def _follow_up(self, result: QueueResult) -> None:
         self.state.phase = Phase.CLOSED if result.closed else Phase.OPEN
-        if self._due_timer:
-            self._due_timer.cancel()
-            self._due_timer = None
-        if result.due is not None and not result.closed:
-            self._due_timer = self._clock.call_later(max(result.due / 1000, TIMER_SECONDS), self.touch)
+        self._set_due(None if result.closed else result.due)
         if result.yielded and not self._yield_timer:
-            self._yield_timer = self._clock.call_later(YIELD_SECONDS, self._insist)
+            self._yield_timer = self.clock.call_later(YIELD_SECONDS, self._insist)
         elif self._yield_timer and not result.yielded:
             self._yield_timer.cancel()
             self._yield_timer = None
@@ -241,6 +198,3 @@ class ChannelQueue(Queue):
             self._lose(reader)
         if self.line.pending or self._asking:
             self.touch()
-
-    def _gone(self) -> NotFound:
-        return NotFound(f"channel {self.record.name!r} was deleted")

@@ -1,4 +1,4 @@
--- All that one commit does to one plain channel, in order: readers, requests, timers, appends, deliveries.
+-- All that one commit does to one plain channel, in order: readers, requests, timers, groups, appends, deliveries.
 --
 -- A module is set up only when it is first required, so a channel pays for no feature that it does not use.
 --

@@ -49,8 +49,9 @@ function readers.serve(channel, reader, commit)
   local state = channel.state
   reader.want, reader.result = reader.want or 0, {status = (reader.join and join or load)(channel, reader)}
   if reader.result.status then return false end
+  if reader.heir then require('suspension').resume(channel, reader) end
+  -- A suspended reader has no broker, but may still have a client.
   if reader.heir or (reader.evict and state.suspended ~= 0 and not require('suspension').may_evict(channel, reader, commit)) then
-    if reader.heir then require('suspension').resume(channel, reader) end
     reader.result.status = 'left'
     return false
   end

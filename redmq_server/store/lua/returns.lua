@@ -1,4 +1,4 @@
--- The messages that a reader gives back: retried, rejected or returned one by one, or all together as it leaves.
+-- The messages that a reader gives back: retried, postponed, rejected or returned, or all together as it leaves.
 --
 -- Gives  settle, leave
 
