@@ -1,6 +1,9 @@
 """Schedules as their users see them."""
 
+import json
+import random
 import time
+from collections import defaultdict
 from datetime import datetime
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from redmq_client import AccessDenied, Client, Invalid, UnknownExchange
 from redmq_server import Channel, Reject, router
 from redmq_server.testing import InMemoryBroker
+from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
 
 HOUR = 3600
@@ -103,7 +107,7 @@ def test_it_travels_in_an_export(memory):
     _, client = memory
     client.schedule("s", b"\xff", "q", cron="0 3 * * *", timezone="Europe/Paris", headers={"h": 1})
     with InMemoryBroker() as other, other.client() as there:
-        there.import_definitions(client.export_definitions())
+        there.import_definitions(json.dumps(client.export_definitions()).encode())
         assert there.schedules() == client.schedules()
         other.advance(26 * HOUR)
         assert there.peek("q")[0].body == b"\xff"
@@ -120,3 +124,28 @@ def test_ticks_that_were_missed_while_it_was_down_become_one(start_server):
         wait_until(lambda: listed(client, "s")["ticks"] >= 3)
         due = [datetime.fromisoformat(each.headers["x-schedule-tick"]).timestamp() for each in client.peek("q")]
     assert len([each for each in due if each < restarted]) == 1
+
+
+@pytest.mark.slow
+def test_no_tick_is_lost_or_doubled_while_brokers_are_killed(start_server, tmp_path):
+    chance = random.Random(16)
+    with RedisServer(tmp_path) as redis:
+        servers = [start_server(redis=redis) for _ in range(2)]
+        with Client(servers[0].url) as client:
+            for channel in "ab":
+                client.bind("fanout@", channel=channel)
+            for number in range(20):
+                client.schedule(f"s{number}", number, "fanout@", every=0.1)
+        for server in servers * 2:
+            time.sleep(chance.random())
+            server.kill()
+            server.start()
+        with Client(servers[0].url) as client:
+            for number in range(20):
+                client.unschedule(f"s{number}")
+            for channel in "ab":
+                ticks = defaultdict(list)
+                for message in client.peek(channel, count=10**6):
+                    ticks[message.body].append(int(message.id[16:], 16))
+                assert len(ticks) == 20
+                assert all(len(each) > 10 and each == list(range(1, len(each) + 1)) for each in ticks.values())

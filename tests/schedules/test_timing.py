@@ -4,8 +4,10 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Invalid, TooLarge
+from redmq_server.broker.schedules.state import State
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import ScheduleRecord
 from redmq_server.model.schedules import check_schedule, next_tick
@@ -55,6 +57,15 @@ def test_an_interval_keeps_its_phase_and_passes_over_what_was_missed():
     assert next_tick(schedule(every=10), 1003.5) == 1013.5
     assert next_tick(schedule(every=10), 1000.2, 1000) == 1010
     assert next_tick(schedule(every=10), 1057, 1000) == 1060
+
+
+def test_a_clock_that_is_set_back_neither_stops_a_schedule_nor_repeats_its_last_tick():
+    def due(record, now, **state):
+        return State.of(record, replace(State.of(record, b"", 0), **state).encode(), now).due
+
+    assert due(schedule(every=10), 1000, due=4610, since=4600) == 1010
+    assert due(schedule(every=10), 4598, due=4610, since=4600) == 4610
+    assert due(schedule(cron="@hourly"), 3000, due=36_000, since=33_000, last=3600) == 7200
 
 
 @pytest.mark.parametrize(

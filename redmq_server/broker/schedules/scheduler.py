@@ -5,6 +5,7 @@ import logging
 import math
 
 from redmq_client.protocol.errors import Full, Unavailable
+from redmq_server.broker.schedules.state import STEP_SECONDS
 from redmq_server.broker.schedules.ticks import Ticker
 from redmq_server.clock import Clock
 from redmq_server.model.records import ScheduleRecord
@@ -61,7 +62,7 @@ class Scheduler:
 
     async def _keep(self, like: ScheduleRecord, watch: _Watch) -> None:
         while True:
-            watch.changed = new_future()
+            watch.changed, now = new_future(), self._ticker.now()
             wake = await self._step(like)
             if watch.changed.done():
                 continue
@@ -70,8 +71,9 @@ class Scheduler:
                 del self._watches[like.vhost, like.name]
                 return
             watch.wake = wake
-            while not watch.changed.done() and (left := wake - self._ticker.now()) > 0:
-                await self._clock.wait(watch.changed, min(left, LONGEST_SLEEP_SECONDS))
+            # It also wakes when the clock has been set back, since the tick may then be much too far off.
+            while not watch.changed.done() and now - STEP_SECONDS < (now := self._ticker.now()) < wake:
+                await self._clock.wait(watch.changed, min(wake - now, LONGEST_SLEEP_SECONDS))
 
     async def _step(self, like: ScheduleRecord) -> float | None:
         try:

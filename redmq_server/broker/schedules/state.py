@@ -15,11 +15,13 @@ from redmq_server.model.schedules import next_tick
 
 Timing = tuple[str | None, float | None, str]
 
+# When the clock is set back by less than this, a schedule just waits for it.
+STEP_SECONDS = 5.0
+
 
 class Pinned(Struct, frozen=True, omit_defaults=True):
     """Where the latest tick goes, or why it goes nowhere. It is here until the tick has been stored."""
 
-    time: float
     route: PinnedRoute
     error: str | None = None
     # Which of the broker's own channels keeps a tick that has an `error`.
@@ -32,6 +34,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     # The first half of its messages' ids. The second is the number of the tick.
     origin: bytes
     due: float
+    # When `due` was worked out.
+    since: float
     ticks: int = 0
     # When the latest tick was due, and the broker that took it.
     last: float | None = None
@@ -41,12 +45,16 @@ class State(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, record: ScheduleRecord, stored: bytes, now: float) -> Self:
-        """The stored state, brought into line with a schedule that is new or has a new timing."""
+        """The stored state, brought into line with a new schedule, a new timing, or a clock that was set back."""
         timing = (record.cron, record.every, record.timezone if record.cron else "")
         if not stored:
-            return cls(timing, secrets.token_bytes(8), next_tick(record, now))
+            return cls(timing, secrets.token_bytes(8), next_tick(record, now), now)
         state = cls.decode(stored)
-        return state if state.timing == timing else replace(state, timing=timing, due=next_tick(record, now))
+        if state.timing == timing and now > state.since - STEP_SECONDS:
+            return state
+        if (due := next_tick(record, now)) == state.last:
+            due = next_tick(record, due)
+        return replace(state, timing=timing, due=due, since=now)
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:

@@ -83,7 +83,7 @@ class Ticker:
         state = State.of(record, stored, self.now())
         changed = not stored or state != State.decode(stored)
         if not changed:
-            turn = state.pinned.time if state.pinned else state.due
+            turn = state.since if state.pinned else state.due
             if self.now() < (turn := turn if state.node in ("", self._node) else turn + HEAD_START_SECONDS):
                 return turn
             if not state.pinned:
@@ -94,10 +94,10 @@ class Ticker:
                 return self.now()
         if state.pinned:
             error = await self._store(vhost, record, state, state.pinned)
-            if error and error != state.error:
+            finished = replace(state, pinned=None, error=error, node=self._node).encode()
+            # A broker that was overtaken is refused by the channels, which says nothing about the tick.
+            if await store.swap(self._link, record, stored, finished) == finished and error and error != state.error:
                 log.warning("The schedule %r in %r was not delivered: %s", record.name, record.vhost, error)
-            finished = replace(state, pinned=None, error=error, node=self._node)
-            await store.swap(self._link, record, stored, finished.encode())
         return state.due
 
     async def _pin(self, vhost: Vhost, record: ScheduleRecord, state: State) -> State:
@@ -112,13 +112,14 @@ class Ticker:
         if refusal := self._capacity.refusal(vhost.name, route.targets or (KEEP,), batch.size * batch.width):
             raise refusal
         now = self.now()
-        pinned = Pinned(now, PinnedRoute.of(route, Content("", "", b""), vhost, batch.changed.get(0)))
+        pinned = Pinned(PinnedRoute.of(route, Content("", "", b""), vhost, batch.changed.get(0)))
         if isinstance(error, Unroutable):
             pinned = replace(pinned, error=str(error), kept="unroutable")
         elif isinstance(error, RedMQError):
             pinned = replace(pinned, error=str(error), kept="failed" if isinstance(error, PASSING_ERRORS) else None)
         due = next_tick(record, max(now, state.due), state.due)
-        return replace(state, due=due, ticks=state.ticks + 1, last=state.due, node=self._node, pinned=pinned)
+        state = replace(state, ticks=state.ticks + 1, last=state.due, node=self._node, pinned=pinned)
+        return replace(state, due=due, since=now)
 
     async def _store(self, vhost: Vhost, record: ScheduleRecord, state: State, pinned: Pinned) -> str | None:
         """Returns why the tick was not delivered, if it was not."""
@@ -133,7 +134,7 @@ class Ticker:
             return None
         # Once another broker has gone on to the next tick, channels no longer say what became of this one.
         current = await store.swap(self._link, record) if pinned.error is None or pinned.kept else None
-        if current and State.decode(current).pinned == pinned:
+        if current and (later := State.decode(current)).pinned and later.ticks == state.ticks:
             await self._keep(batch, letter, error, state)
         return str(error)
 
