@@ -1,13 +1,16 @@
 """One logged-in request, and its way to the broker."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+import hashlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+import msgspec
+
 from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_server.broker import Catalog, Gateway, Session
-from redmq_server.model.records import UserRecord
+from redmq_server.model.records import Record, UserRecord
 from redmq_server.protocols.http.http import HttpError, Request, Response
 from redmq_server.protocols.http.ports import Port
 from redmq_server.protocols.http.rates import Rates, Sampling
@@ -86,6 +89,25 @@ class ApiRequest:
         """`If-None-Match: *` asks a PUT to create and never to replace."""
         if exists and self.request.headers.get("if-none-match") == "*":
             raise HttpError(412, f"{what} exists already")
+
+    def precondition(self, what: str) -> Callable[[Record | None], None]:
+        """For the broker to call with the record as it is, in the same step as its write."""
+
+        def check(old: Record | None) -> None:
+            self.refuse_if_taken(old is not None, what)
+            if (wanted := self.request.headers.get("if-match")) is None:
+                return
+            if old is None:
+                raise HttpError(412, f"{what} has been deleted since it was read")
+            if {"*", etag(old)}.isdisjoint(each.strip(' "') for each in wanted.split(",")):
+                raise HttpError(412, f"{what} has been changed since it was read")
+
+        return check
+
+
+def etag(record: Record) -> str:
+    """Names one version of a record, for `If-Match`."""
+    return hashlib.blake2b(msgspec.msgpack.encode(record, order="deterministic"), digest_size=8).hexdigest()
 
 
 def stored(existed: bool) -> Response:

@@ -9,7 +9,7 @@ from redmq_server.auth.tags import may_list
 from redmq_server.broker import Gateway
 from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http import guard
-from redmq_server.protocols.http.api import ROUTES
+from redmq_server.protocols.http.api import PREVIEWS, ROUTES
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.assets import Assets
 from redmq_server.protocols.http.http import HttpError, Request, Response, text_response
@@ -69,7 +69,7 @@ class Site:
             # Ansible tells a right password from a wrong one by these very words.
             raise guard.login_refused(request, "Not management user")
         call = ApiRequest(self._broker, self._survey, self._ports, user, request)
-        return await (ROUTES.answer(call) if is_api else metrics(call))
+        return await (ROUTES.answer(call, PREVIEWS) if is_api else metrics(call))
 
     async def _log_in(self, request: Request, guest_by_default: bool) -> UserRecord:
         """As on the native port, a scraper that gives no login is `guest`, who must be on this machine."""

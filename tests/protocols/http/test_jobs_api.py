@@ -81,3 +81,22 @@ def test_a_held_message_shows_its_reader_age_and_deadline(api):
         assert 0.2 < held["age"] < 60 > held["deadline"]
         assert api.get(JOBS)["oldest_in_flight_age"] >= held["age"]
         assert values(scrape(api), "oldest_in_flight_seconds", vhost=api.vhost)[0] >= held["age"]
+
+
+def test_a_schedule_is_made_ticks_is_listed_and_is_deleted(api):
+    path, schedule = "schedules/~/often", {"address": "jobs", "body": {"kind": "tick"}, "every": 0.2}
+    assert [api.request("PUT", path, schedule).status for _ in range(2)] == [201, 200]
+    wait_until(lambda: api.get(path)["ticks"])
+    [tick] = wait_until(lambda: api.request("GET", f"{JOBS}/messages?count=1").json)
+    assert (tick["payload"], tick["headers"]["x-schedule"]) == ('{"kind":"tick"}', "often")
+    assert [(each["address"], each["user"]) for each in api.get("schedules/~")] == [("channel@jobs", "guest")]
+    assert [api.request("DELETE", path).status for _ in range(2)] == [204, 404]
+
+
+@pytest.mark.parametrize(
+    ("timing", "cause"),
+    [({"cron": "61 * * * *"}, "cron"), ({"cron": "0 3 * * *", "timezone": "Mars"}, "Mars"), ({}, "every")],
+)
+def test_a_bad_schedule_is_named_and_changes_nothing(api, timing, cause):
+    answer = api.request("PUT", "schedules/~/nightly", {"address": "jobs", "body": "go", **timing})
+    assert (answer.status, cause in answer.reason, api.get("schedules/~")) == (400, True, [])

@@ -148,3 +148,20 @@ def test_samples_take_both_an_age_and_an_increment(api):
     api.put("queues/~/jobs")
     assert api.request("GET", "queues/~?msg_rates_age=-1").status == 400
     assert "samples" not in api.get("queues/~?msg_rates_age=60")[0]["message_stats"]["ack_details"]
+
+
+@pytest.mark.slow
+def test_many_channels_each_get_their_own_rate_and_head(api, native):
+    names = [f"q{number}" for number in range(250)]
+    api.load(queues=[{"name": name} for name in names])
+    for size in (0, 300, 70_000):
+        api.publish("channel", f"size{size}", "x" * size, timestamp=size + 1)
+    native.send_many(("x", name) for name in names * 2)
+
+    def rated():
+        return [row for row in api.get("queues/~") if row["message_stats"]["publish_details"]["rate"]]
+
+    wait_until(lambda: len(rated()) == 253)
+    stamps = {row["name"]: row["head_message_timestamp"] for row in api.get("queues/~?name=size")}
+    assert stamps == {"size0": 1, "size300": 301, "size70000": 70_001}
+    assert api.get("vhosts/~")["message_stats"]["publish"] == 503

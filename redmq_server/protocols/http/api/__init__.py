@@ -15,7 +15,9 @@ from redmq_server.protocols.http.api import (
     nodes,
     overview,
     policies,
+    previews,
     queues,
+    schedules,
     streams,
     users,
     vhosts,
@@ -38,7 +40,9 @@ ROUTES = Routes(
     overview.route,
     policies.route,
     queues.route,
+    schedules.route,
     streams.route,
     users.route,
     vhosts.route,
 )
+PREVIEWS = Routes(previews.route)

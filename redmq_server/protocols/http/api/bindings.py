@@ -51,7 +51,9 @@ async def _list(call: ApiRequest, records: Iterable[BindingRecord], channels: It
     if call.flag("implicit", default=True):
         records = chain((BindingRecord(c.vhost, "", c.name, "channel", c.name) for c in channels), records)
     found = [record async for record in paced(records)]
-    return await list_items(call.query, found, _rows, lambda b: f"{b.exchange}@{b.key} {b.destination} {b.arguments or ''}", SORT_KEYS)
+    return await list_items(
+        call.query, found, _rows, lambda b: f"{b.exchange}@{b.key} {b.destination} {b.arguments or ''}", SORT_KEYS
+    )
 
 
 def _kind(letter: str) -> DestinationKind:
@@ -60,7 +62,9 @@ def _kind(letter: str) -> DestinationKind:
     return KINDS[letter]
 
 
-async def _find(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> BindingRecord:
+async def find_binding(
+    call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str
+) -> BindingRecord:
     """Ansible and others put `key` in a path as it is, so that it arrives decoded. RabbitMQ takes that too."""
     decoded = None
     async for record in paced(call.admin.catalog(vhost).bindings(own_name(source), (_kind(letter), destination))):
@@ -112,17 +116,19 @@ async def bind(call: ApiRequest, vhost: str, source: str, letter: str, destinati
     entry = await call.body(BindingEntry, source=own_name(source), destination=destination, destination_type=kind)
     record = entry.record(vhost)
     async with call.session(vhost) as session:
+        known = session.catalog.bindings(record.exchange, (record.kind, record.destination))
+        call.refuse_if_taken(record in known, "the binding")
         await session.bind(record)
     return Response(201, (), {"Location": f"{quote(destination, safe='')}/{quote(properties_key(record), safe='')}"})
 
 
 @route("GET", BETWEEN + "/{key}")
 async def get_binding(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> Row:
-    return _row(await _find(call, vhost, source, letter, destination, key))
+    return _row(await find_binding(call, vhost, source, letter, destination, key))
 
 
 @route("DELETE", BETWEEN + "/{key}")
 async def unbind(call: ApiRequest, vhost: str, source: str, letter: str, destination: str, key: str) -> None:
-    record = await _find(call, vhost, source, letter, destination, key)
+    record = await find_binding(call, vhost, source, letter, destination, key)
     async with call.session(vhost) as session:
         await session.unbind(record)

@@ -8,6 +8,8 @@ from redmq_server.protocols.rabbitmq import MAX_FILE_BYTES, Report, export_defin
 
 route = Routes()
 
+IMPORTS = ("definitions", "all-configuration", "definitions/{vhost}")
+
 
 @route("GET", "definitions", "all-configuration", "definitions/{vhost}")
 async def export(call: ApiRequest, vhost: str | None = None) -> Response:
@@ -18,7 +20,7 @@ async def export(call: ApiRequest, vhost: str | None = None) -> Response:
     return Response(200, [*parts, b"}"], {"Content-Type": JSON})
 
 
-@route("POST", "definitions", "all-configuration", "definitions/{vhost}")
+@route("POST", *IMPORTS)
 async def import_(call: ApiRequest, vhost: str | None = None) -> Report:
     """RabbitMQ answers with no content. The report is sent instead, since nothing else would tell what was skipped."""
     cache = await call.admin.topology()

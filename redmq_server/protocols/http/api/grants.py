@@ -1,7 +1,8 @@
 """Permissions and topic permissions."""
 
 from redmq_client.protocol.errors import NotFound
-from redmq_server.protocols.http.api_request import ApiRequest, stored
+from redmq_server.model.records import GrantRecord, TopicGrantRecord
+from redmq_server.protocols.http.api_request import ApiRequest, etag, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
@@ -10,6 +11,10 @@ from redmq_server.protocols.rabbitmq.exporting import grant_fields
 from redmq_server.topology.vhost import Vhost
 
 route = Routes()
+
+
+def _row(grant: GrantRecord | TopicGrantRecord) -> Row:
+    return grant_fields(grant) | {"etag": etag(grant)}
 
 
 async def _vhosts(call: ApiRequest, vhost: str | None, user: str | None) -> list[Vhost]:
@@ -21,12 +26,12 @@ async def _vhosts(call: ApiRequest, vhost: str | None, user: str | None) -> list
 
 async def _grant_rows(call: ApiRequest, vhost: str | None, user: str | None) -> list[Row]:
     grants = [grant for each in await _vhosts(call, vhost, user) for grant in each.grants.values()]
-    return [grant_fields(grant) for grant in grants if user in (None, grant.user)]
+    return [_row(grant) for grant in grants if user in (None, grant.user)]
 
 
 async def _topic_rows(call: ApiRequest, vhost: str | None, user: str | None) -> list[Row]:
     by_user = [grants for each in await _vhosts(call, vhost, user) for grants in each.topic_grants.values()]
-    return [grant_fields(grant) for grants in by_user for grant in grants.values() if user in (None, grant.user)]
+    return [_row(grant) for grants in by_user for grant in grants.values() if user in (None, grant.user)]
 
 
 @route("GET", "permissions", "vhosts/{vhost}/permissions", "users/{user}/permissions")
@@ -42,13 +47,13 @@ async def get_grant(call: ApiRequest, vhost: str, user: str) -> Row:
     raise NotFound(f"user {user!r} has no grant in virtual host {vhost!r}")
 
 
-@route("PUT", "permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}")
+@route("PUT", "permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}", conditional=True)
 async def put_grant(call: ApiRequest, vhost: str, user: str) -> Response:
     call.admin.require_administrator()
     is_topic = call.request.path[1] == "topic-permissions"
     entry = await call.body(TopicGrantEntry, user=user) if is_topic else await call.body(GrantEntry, user=user)
     with call.missing_is_invalid():
-        return stored(await call.admin.grants.put(entry.record(vhost)))
+        return stored(await call.admin.grants.put(entry.record(vhost), check=call.precondition("the permission")))
 
 
 @route("DELETE", "permissions/{vhost}/{user}")

@@ -14,7 +14,7 @@ from redmq_server.model.elements import decode_element
 from redmq_server.model.records import ChannelRecord
 from redmq_server.model.stats import QueueStats
 from redmq_server.protocols.http.api.nodes import steady_name
-from redmq_server.protocols.http.api_request import ApiRequest
+from redmq_server.protocols.http.api_request import ApiRequest, etag
 from redmq_server.protocols.http.listing import Row
 from redmq_server.protocols.http.rates import OF_CHANNELS, Rates, utilisation
 from redmq_server.protocols.http.survey import dead_letter_channel
@@ -87,6 +87,7 @@ def _row(catalog: Catalog, status: ChannelStatus, ready: dict[str, int]) -> Row:
         "effective_policy_definition": catalog.vhost.definition(record),
         "dead_letter_channel": dead,
         "messages_dead": None if dead is None else ready.get(dead, 0),
+        "etag": etag(record),
         "options": record.options,
         "effective_options": status.options,
     }

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+from msgspec import Struct
+
 from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_server.broker import Catalog
 from redmq_server.model.arguments import is_stream
-from redmq_server.model.options import Options
+from redmq_server.model.options import Given, Options, parse_options
 from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.protocols.amqp.declarations import check_queue, clean_name, queue_declaration
 from redmq_server.protocols.http.api.connections import consumer_rows
@@ -20,6 +22,11 @@ from redmq_server.protocols.http.survey import dead_letter_channel
 from redmq_server.protocols.rabbitmq.entries import QueueEntry, convert
 
 route = Routes()
+
+
+class OptionsEdit(Struct, forbid_unknown_fields=True):
+    set: Given = {}
+    unset: list[str] = []
 
 
 def visible_channel(catalog: Catalog, name: str) -> ChannelRecord:
@@ -80,12 +87,22 @@ async def put_queue(call: ApiRequest, vhost: str, name: str) -> Response:
     return stored(not info.created)
 
 
-@route("PUT", "queues/{vhost}/{name}/options")
-async def put_options(call: ApiRequest, vhost: str, name: str) -> None:
-    """Options that are left out go back to the policy's value or the default."""
+async def read_options(call: ApiRequest) -> OptionsEdit:
+    """A PATCH names what changes. A PUT leaves every option that it does not give to the policy or the default."""
+    if call.request.method == "PATCH":
+        edit = await call.body(OptionsEdit)
+        parse_options({name: getattr(Options(), name, None) for name in edit.unset})
+        return edit
     options = await call.fields()
+    return OptionsEdit(options, [name for name in Options.__struct_fields__ if name not in options])
+
+
+@route("PUT", "queues/{vhost}/{name}/options", conditional=True)
+@route("PATCH", "queues/{vhost}/{name}/options", conditional=True)
+async def change_options(call: ApiRequest, vhost: str, name: str) -> None:
+    edit = await read_options(call)
     async with call.session(vhost) as session:
-        await session.change_options(name, options, unset=set(Options.__struct_fields__) - options.keys())
+        await session.change_options(name, edit.set, edit.unset, call.precondition(f"the channel {name!r}"))
 
 
 @route("DELETE", "queues/{vhost}/{name}")

@@ -1,0 +1,125 @@
+"""Dry runs, which say what a request would cost, and edits against the version that was read."""
+
+import pytest
+
+from tests.protocols.http.api import EVERYTHING, Api
+from tests.support.wait import wait_until
+
+JOBS = "queues/~/jobs"
+
+
+def preview(api, method, path, body=None):
+    answer = api.request(method, f"{path}?dry_run=true", body)
+    assert answer.status == 200, answer.body
+    return answer.json
+
+
+@pytest.fixture
+def jobs(api, native):
+    """A queue with RabbitMQ's defaults, which holds 10."""
+    api.put(JOBS, durable=True)
+    native.send_many((str(number), "jobs") for number in range(10))
+
+
+def test_a_lower_limit_drops_as_many_as_its_dry_run_said(api, jobs):
+    edit = {"set": {"max_length": 3}}
+    cost = preview(api, "PATCH", f"{JOBS}/options", edit)
+    assert (cost["at_least"], cost["at_most"], cost["changed"][0]["dead_lettered"]) == (7, 7, False)
+    assert (api.get(JOBS)["messages"], api.get(JOBS)["options"]) == (10, {})
+    assert api.request("PATCH", f"{JOBS}/options", edit).status == 204
+    wait_until(lambda: api.get(JOBS)["messages"] == 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "least", "most"),
+    [
+        ({"ttl": 0}, 10, 10),
+        ({"ttl": 3600}, 0, 0),
+        ({"max_bytes": 4}, 1, 10),
+        ({"max_length": 3, "overflow": "reject"}, 0, 0),
+        ({"expires": 60}, 0, 10),
+    ],
+)
+def test_other_options_cost_within_bounds(api, jobs, options, least, most):
+    cost = preview(api, "PUT", f"{JOBS}/options", options)
+    assert (cost["at_least"], cost["at_most"]) == (least, most)
+
+
+def test_a_policy_lists_what_it_would_govern_and_what_would_ignore_it(api, jobs):
+    for queue in ("odd-jobs", "jobs-vip", "other"):
+        api.put(f"queues/~/{queue}")
+    api.put("policies/~/vip", pattern="vip", priority=9, definition={"max-length": 99})
+    cost = preview(api, "PUT", "policies/~/cap", {"pattern": "jobs", "definition": {"max-length": 4}})
+    assert (cost["governs"], cost["ignored_by"], cost["at_most"]) == (["jobs", "odd-jobs"], ["jobs-vip"], 6)
+    assert api.names("policies/~") == ["vip"]
+    assert preview(api, "DELETE", "policies/~/vip")["changed"][0]["changes"] == {"max_length": [99, None]}
+    assert api.request("PUT", "policies/~/cap?dry_run=true", {"pattern": "(", "definition": {}}).status == 400
+
+
+def test_a_deletion_names_all_that_goes_or_breaks_with_it(api, jobs):
+    api.put("exchanges/~/rest", type="fanout", auto_delete=True)
+    api.put("exchanges/~/front", type="direct", arguments={"alternate-exchange": "rest"})
+    api.put("queues/~/source", arguments={"x-dead-letter-exchange": "rest"})
+    api.post("bindings/~/e/rest/q/jobs")
+    broken = [("exchange", "front", "rest"), ("channel", "source", "rest")]
+    for path, messages in (JOBS, 10), ("bindings/~/e/rest/q/jobs/%7E", 0), ("exchanges/~/rest", 0):
+        cost = preview(api, "DELETE", path)
+        assert (cost["at_least"], cost["deleted_exchanges"], cost["deleted"]["bindings"]) == (messages, ["rest"], 1)
+        assert [tuple(each.values()) for each in cost["broken"]] == broken
+    assert preview(api, "DELETE", f"{JOBS}/contents")["at_least"] == api.get(JOBS)["messages"] == 10
+    assert preview(api, "DELETE", "vhosts/~")["deleted"] == {"channels": 2, "exchanges": 2, "bindings": 1}
+
+
+def test_a_dry_run_names_nothing_that_the_user_may_not_see(api, jobs, name):
+    api.put("exchanges/~/secret", type="fanout", auto_delete=True)
+    api.put("queues/~/hidden", arguments={"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs"})
+    api.put("queues/~/shown", arguments={"x-dead-letter-exchange": "secret"})
+    api.post("bindings/~/e/secret/q/jobs")
+    user = api.new_user(name, configure="^(jobs|shown)$")
+    cost = preview(user, "DELETE", JOBS)
+    assert (cost["deleted_exchanges"], cost["broken"]) == ([], [])
+    assert user.request("DELETE", "queues/~/hidden?dry_run=true").status == 404
+
+
+def test_a_request_with_no_dry_run_or_condition_is_refused_rather_than_done(api, name):
+    api.new_user(name)
+    assert api.request("DELETE", f"users/{name}?dry_run=true").status == 400
+    assert api.request("DELETE", f"users/{name}", If_Match='"stale"').status == 400
+    assert name in api.names("users")
+
+
+def test_a_patch_changes_only_what_it_names(api, jobs):
+    api.put(f"{JOBS}/options", ttl=3600, max_length=50, rate=5)
+    api.request("PATCH", f"{JOBS}/options", {"set": {"max_length": None}, "unset": ["rate"]})
+    assert api.get(JOBS)["options"] == {"ttl": 3600, "max_length": None}
+    assert api.request("PATCH", f"{JOBS}/options", {"unset": ["colour"]}).status == 400
+
+
+@pytest.mark.parametrize(
+    ("path", "suffix", "bodies"),
+    [
+        (JOBS, "/options", [{"max_length": 50}, {"max_length": 60}]),
+        ("policies/~/cap", "", [{"pattern": each, "definition": {"max-length": 99}} for each in "ab"]),
+        ("permissions/~/NAME", "", [EVERYTHING | {"read": each} for each in "ab"]),
+        ("users/NAME", "", [{"tags": each, "redmq": {"keep_password": True}} for each in "ab"]),
+    ],
+)
+def test_an_edit_does_not_undo_anothers_change_or_deletion(api, jobs, name, path, suffix, bodies):
+    api.new_user(name)
+    path = path.replace("NAME", name)
+
+    def edit(body, etag):
+        return api.request("PUT", path + suffix, body, If_Match=f'"{etag}"').status
+
+    api.put(path + suffix, **bodies[0])
+    read = api.get(path)["etag"]
+    assert (edit(bodies[1], read), edit(bodies[0], read)) == (204, 412)
+    read = api.get(path)["etag"]
+    api.delete(path)
+    assert edit(bodies[0], read) in (404, 412)
+    assert api.request("GET", path).status == 404
+
+
+def test_a_user_changes_their_own_password(api, name):
+    api.new_user(name).put("whoami/password", password="another")
+    assert Api(api.server, "/", name, "another").get("whoami")["name"] == name
