@@ -22,7 +22,7 @@ def timings(client):
 
 
 def test_an_exported_schedule_runs_where_it_is_imported(api, native, name):
-    headers = {"raw": b"\xff", "n": 1}
+    headers = {"tags": ["a", None], "n": 1.5}
     native.schedule("nightly", b"\x00\xff", "topic@a.b", cron="30 2 * * MON", timezone="Europe/Paris")
     native.schedule("often", {"n": "é"}, "jobs", every=0.1, headers=headers)
     exported = json.dumps(native.export_definitions(api.vhost)).encode()
