@@ -1,10 +1,11 @@
 """Sending for a moment, and withdrawing what is delayed."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
-from redmq_client import Invalid
+from redmq_client import AccessDenied, Invalid
 from tests.jobs.helpers import drain, figures, keys_of, send_groups
 
 
@@ -52,3 +53,16 @@ def test_a_bad_id_is_refused(client, name):
     client.channel(name)
     with pytest.raises(Invalid, match="message id"):
         client.cancel(name, "42")
+
+
+def test_a_user_who_may_only_send_can_neither_cancel_nor_pause_nor_look(server, client, connect, name):
+    client.add_user(name, "a-secret")
+    client.grant(name, write=".*", read="", configure="")
+    client.channel(name)
+    sender = connect(server, login=f"{name}:a-secret@")
+    receipt = sender.send("later", name, delay=600)
+    looks = [partial(sender.peek, name, state=state) for state in ("in_flight", "delayed")]
+    for attempt in (partial(sender.cancel, name, receipt.id), partial(sender.pause, name), *looks):
+        with pytest.raises(AccessDenied):
+            attempt()
+    assert figures(client, name, "delayed", "paused") == (1, False)

@@ -2,6 +2,7 @@ import time
 
 import pika
 import pytest
+import redis
 
 from redmq_client import DeadlinePassed, DeliveryLost, Invalid
 from tests.jobs.helpers import figures, receive_all, send_groups
@@ -172,3 +173,16 @@ def test_a_dead_letter_keeps_the_traceback_of_its_last_failure(client, name):
     traceback = dead.headers["x-death"][0]["traceback"]
     assert "in fail" in traceback
     assert traceback.rstrip().endswith("ValueError: attempt 2")
+
+
+def test_a_plain_client_extends_its_deadline_and_hears_of_a_late_ack(timed, user, name):
+    user.channel(name, ack_timeout=60).send("job", name)
+    with redis.Redis.from_url(timed.url.replace("redmq:", "redis:"), single_connection_client=True) as plain:
+        receipt, *_ = plain.execute_command("RECEIVE", name)
+        plain.execute_command("EXTEND", receipt, 100)
+        timed.advance(90)
+        assert counts(user, name) == (0, 1)
+        timed.advance(11)
+        with pytest.raises(redis.ResponseError, match="LATE|LOST"):
+            plain.execute_command("ACK", receipt)
+    assert user.peek(name)[0].attempt == 2
