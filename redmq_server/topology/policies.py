@@ -3,14 +3,17 @@
 Choosing and resolving are separate steps. Resolving takes a definition, whichever policies it was made from.
 """
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from redmq_client.protocol.errors import Invalid
 from redmq_server.model.arguments import (
     DEAD_LETTER_KEY,
     DEAD_LETTER_STRATEGY,
+    channel_options,
     channel_type,
     is_stream,
     policy_options,
@@ -22,6 +25,8 @@ from redmq_server.model.patterns import matches
 from redmq_server.model.records import UNROUTABLE, ChannelRecord, ExchangeRecord, PolicyRecord
 
 Definition = Mapping[str, Any]
+
+CONSUMER_TIMEOUT = "x-consumer-timeout"
 
 # The built-in channels, whose options nothing changes.
 FIXED_OPTIONS = {
@@ -106,7 +111,7 @@ def resolve_options(record: ChannelRecord, definition: Definition) -> Options:
         return parse_options(stream_options(record.options, definition))
     # The strategy is no option, and a stored policy may hold one that was never checked.
     by_policy = policy_options({key: value for key, value in definition.items() if key != DEAD_LETTER_STRATEGY})
-    own = record.options
+    own = _declared_timeout(record) | record.options
     given = _defaults(record) | by_policy | own
     for name in _LOWER_HOLDS:
         if by_policy.get(name) is not None and own.get(name) is not None:
@@ -122,6 +127,14 @@ def resolve_options(record: ChannelRecord, definition: Definition) -> Options:
         if given.get("max_attempts") is None and "max_attempts" in by_policy:
             given["max_attempts"] = by_policy["max_attempts"]
     return parse_options(given)
+
+
+def _declared_timeout(record: ChannelRecord) -> Given:
+    """An earlier release stored `x-consumer-timeout` unchecked, and made no option of it."""
+    if record.declared and CONSUMER_TIMEOUT in record.declared.arguments:
+        with contextlib.suppress(Invalid):
+            return channel_options({CONSUMER_TIMEOUT: record.declared.arguments[CONSUMER_TIMEOUT]})
+    return {}
 
 
 def _defaults(record: ChannelRecord) -> Given:

@@ -90,3 +90,9 @@ def test_nothing_limits_the_channel_of_failed_messages():
     options = resolve_options(record, definition)
     assert {options.max_length, options.max_bytes, options.ttl, options.expires, options.max_attempts} == {None}
     assert (options.dead_letter, options.max_priority) == (False, 0)
+
+
+@pytest.mark.parametrize(("argument", "timeout"), [(5000, 5), ("5s", None)])
+def test_a_consumer_timeout_that_was_stored_with_no_option_holds_if_it_is_sound(argument, timeout):
+    record = ChannelRecord("/", "q", {}, Declared(arguments={"x-consumer-timeout": argument}), amqp=True)
+    assert resolve_options(record, {}).ack_timeout == timeout

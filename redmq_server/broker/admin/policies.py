@@ -14,18 +14,10 @@ class Policies:
         self._editor = editor
         self._cache = editor.cache
 
-    async def put(
-        self,
-        record: PolicyRecord,
-        *,
-        on_existing: Callable[[], None] | None = None,
-        check: Callable[[Record | None], None] | None = None,
-    ) -> bool:
-        """Returns whether it replaced one. `on_existing` is called before it would, and may refuse by raising."""
+    async def put(self, record: PolicyRecord, *, check: Callable[[Record | None], None] | None = None) -> bool:
+        """Returns whether it replaced one. `check` is called with that one, or None, and may refuse by raising."""
 
         def make() -> PolicyRecord:
-            if on_existing and self._cache.find(record):
-                on_existing()
             if check:
                 check(self._cache.find(record))
             check_policy_keys(record.definition, operator=record.operator)
