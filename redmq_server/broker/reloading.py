@@ -1,6 +1,7 @@
 """Reloading the plugins, on this broker or on all of them."""
 
 import asyncio
+import gc
 import logging
 import os
 import socket
@@ -34,6 +35,7 @@ class ReloadReport(Struct):
 
 # Longer than loading, starting and stopping may take together.
 RELOAD = Method("reload", type(None), ReloadReport, seconds=80.0)
+THREADS_END_SECONDS = 0.1
 
 
 class Reloader:
@@ -95,6 +97,9 @@ class Reloader:
                 log.error("The plugins were not reloaded, and the old ones go on: %s", error)
                 report.error = str(error)
                 return report
+            finally:
+                # Classes and modules are in cycles, so a busy plugin's data could otherwise outlast many reloads.
+                self._routers.clock.call_later(THREADS_END_SECONDS, gc.collect)
             after = _versions(self.plugins)
         report.added, report.removed = sorted(after.keys() - before.keys()), sorted(before.keys() - after.keys())
         report.changed = sorted(name for name in before.keys() & after.keys() if before[name] != after[name])

@@ -42,6 +42,11 @@ class Plugins:
     # A digest of each plugin's source, or for a built-in, RedMQ's version.
     versions: dict[type, str] = field(default_factory=dict)
 
+    def unload(self) -> None:
+        """Let go of its code, since whoever made the first load holds on to this object for good."""
+        self.sources.release()
+        self.routes, self.commands, self.versions = {}, {}, {}
+
 
 def load_plugins(paths: Sequence[str], extra: Sequence[type] = (), sources: Sources | None = None) -> Plugins:
     """What twisted/plugins holds, which includes the built-ins, then the `extra` classes, and what `paths` hold."""

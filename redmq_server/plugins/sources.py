@@ -75,6 +75,7 @@ class Sources:
     def release(self) -> None:
         own = {name: module for name, module in self._own().items() if name.partition(".")[0] in self._packages}
         _remove(own | self._ran)
+        self._ran, self._displaced = {}, {}
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 

@@ -1,4 +1,4 @@
-"""Stopping a plugin that holds the reactor: a `pure` route, a pure command or a hook that does not return.
+"""Stopping a plugin that holds the reactor: inline code that does not return, or a route that does not await.
 
 A thread looks at the running call ten times a second. A regular expression keeps the interpreter from that thread,
 so where the reactor is the main thread, the same look also comes as a signal, after each tenth of a second of CPU time.
@@ -10,8 +10,9 @@ import math
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Coroutine, Generator
+from functools import partial
+from types import FrameType, coroutine
 from typing import Any
 
 from redmq_server.clock import Clock
@@ -74,6 +75,26 @@ class Watchdog:
         if call.error is not None:
             raise call.error
         return call.result
+
+    @coroutine
+    def run_async(self, plugin: str, work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Await `work`, and watch each stretch of it from one wait to the next."""
+        step = partial(work.send, None)
+        while True:
+            try:
+                # Many calls that loop would otherwise be stopped one after another, in a single turn of the reactor.
+                while plugin in self._stopped and self._clock.monotonic() - self._stopped[plugin] < LOOK_SECONDS:
+                    yield from self._clock.sleep(LOOK_SECONDS).__await__()
+            except BaseException as error:
+                step = partial(work.throw, error)
+            try:
+                awaited = self.run(plugin, step)
+            except StopIteration as ending:
+                return ending.value
+            try:
+                step = partial(work.send, (yield awaited))
+            except BaseException as error:
+                step = partial(work.throw, error)
 
     def _watch(self, reactor: int) -> None:
         while not self._closed.wait(LOOK_SECONDS):

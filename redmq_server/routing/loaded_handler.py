@@ -1,6 +1,8 @@
 """A loaded handler: how it is run, and how it has fared. All virtual hosts share it."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -71,6 +73,8 @@ class LoadedHandler:
 
     async def run_batch(self, calls: list[RouteCall], tally: Tally) -> None:
         if self.executor.mode != "inline":
+            for call in calls if self.executor.mode == "async" else ():
+                call.route = partial(self._watched, call.route)
             await self.executor.run_batch(calls)
             tally.calls += len(calls)
             tally.seconds += sum([call.seconds for call in calls])
@@ -81,6 +85,9 @@ class LoadedHandler:
                 # Many such sends in a row must still leave the reactor time for everyone else.
                 await self._clock.sleep(LOOK_SECONDS)
         self.inline = not self.watchdog.suspects(self.title)
+
+    def _watched(self, route: Callable[..., Any], *arguments: Any) -> Any:
+        return self.watchdog.run_async(self.title, route(*arguments))
 
     def failure(self, error: BaseException, hook: str = "") -> RouteError:
         """The error for the sender."""

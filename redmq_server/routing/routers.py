@@ -159,7 +159,7 @@ class Routers:
             finally:
                 if version:
                     version.close(self._version)
-                    version.plugins.sources.release()
+                    version.plugins.unload()
 
         self._retiring.add(task := self._tasks.spawn(retire()))
         task.add_done_callback(self._retiring.discard)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -15,6 +16,11 @@ log = logging.getLogger(__name__)
 
 # An editor or a deployment writes in several steps, which should make one reload.
 QUIET_MILLISECONDS = 150
+
+
+def freeze_imports() -> None:
+    """Call it before plugins load. The collection that follows a reload then passes over the broker's own code."""
+    gc.freeze()
 
 
 @contextlib.asynccontextmanager

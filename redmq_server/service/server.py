@@ -69,7 +69,9 @@ def _brokers(
 
         return workers(settings, groups, redis_url, clock)
     from redmq_server.service.node import node_on_redis
+    from redmq_server.service.reloading import freeze_imports
 
+    freeze_imports()
     return node_on_redis(install_reactor(), settings, groups[0], redis_url, clock, alone=settings.redis_url is None)
 
 

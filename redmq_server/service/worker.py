@@ -13,6 +13,7 @@ from redmq_server.service import logs
 from redmq_server.service.hangups import keep_hangups
 from redmq_server.service.node import node_on_redis
 from redmq_server.service.reactor import ContextService, install_reactor
+from redmq_server.service.reloading import freeze_imports
 from redmq_server.service.settings import Summary, WorkerJob
 from redmq_server.service.sockets import Listener
 
@@ -32,6 +33,7 @@ def main() -> int:
     logs.log_to_stdout("json", job.settings.log_level)
     reactor = install_reactor()
     listeners = [Listener(endpoint, socket.socket(fileno=descriptor)) for endpoint, descriptor in job.sockets]
+    freeze_imports()
     serving = node_on_redis(reactor, job.settings, listeners, job.redis_url, Clock(), alone=job.alone)
     try:
         ContextService(serving, answer).run()

@@ -156,3 +156,17 @@ def test_in_a_broker_that_is_not_in_the_main_thread_a_loop_is_stopped_too():
             client.send_many((b"", f"p@{key}") for key in ("loop", "loop", "q"))
         assert [type(each) for each in failure.value.outcomes[:2]] == [RouteError] * 2
         assert len(client.peek("q")) == 1
+
+
+def test_an_async_route_that_never_awaits_is_stopped():
+    class p:
+        async def route(self, address, message):
+            await asyncio.sleep(0)
+            while address.key == "loop":
+                pass
+            return {address: [Channel(address)]}
+
+    with InMemoryBroker([p], route_seconds=3) as broker, broker.client() as client:
+        with pytest.raises(RouteError, match=r"'p' held up the broker.*test_hooks\.py"):
+            client.send(b"", "p@loop")
+        assert client.send(b"", "p@q").routed == 1

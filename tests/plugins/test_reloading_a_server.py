@@ -85,6 +85,18 @@ def test_a_reload_under_load_drops_no_connection_and_loses_and_reorders_nothing(
         user.reload()
 
 
+def test_a_servers_old_versions_are_freed_without_waiting_for_traffic(start_server, tmp_path):
+    counting = """
+import sys, weakref
+vars(sys).setdefault("versions", weakref.WeakSet()).add(which)
+which.run = lambda self, connection: len(sys.versions)
+"""
+    server = start_server(plugins=[write(tmp_path / "counted.py", PLUGIN.replace("VERSION", "0") + counting)])
+    with Client(server.url) as client:
+        assert [client.reload()[0]["error"] for _ in range(5)] == [None] * 5
+    wait_until(lambda: which(server) == 1, timeout=10)
+
+
 def test_sighup_and_the_command_reach_every_worker_under_twistd(start_server, edit):
     twistd = (Path(sys.executable).with_name("twistd"), "--nodaemon", "redmq")
     server = start_server("--workers", "2", plugins=[edit(1)], command=twistd)
