@@ -7,7 +7,7 @@ import sys
 import pika
 import pytest
 
-from tests.protocols.http.api import Api
+from tests.protocols.http.api import Api, escape
 from tests.protocols.http.test_definitions import ONE_VHOST
 from tests.support.rabbitmq import RabbitMQ, find_program
 from tests.support.wait import wait_until
@@ -90,6 +90,8 @@ def test_rabbitmq_imports_what_redmq_exports(admin, api, native, tmp_path):
         theirs = Api(rabbitmq)
         assert theirs.request("POST", "definitions/~", exported).status == 204
         back = theirs.get("definitions/~")
+        # RabbitMQ's export of one virtual host leaves out the type of a queue.
+        back["queues"] = [each | theirs.get(f"queues/~/{escape(each['name'])}?columns=type") for each in back["queues"]]
     for section in ("exchanges", "queues", "bindings"):
         ours = [{key: value for key, value in entry.items() if key != "redmq"} for entry in exported[section]]
         assert len(back[section]) == len(ours)

@@ -85,6 +85,8 @@ def test_exchanges_have_rabbitmqs_types_and_the_nameless_one_its_name(api):
     api.put("exchanges/~/shards", type="x-consistent-hash", durable=True, arguments={"alternate-exchange": "rest"})
     exchange = api.get("exchanges/~/shards")
     assert (exchange["type"], exchange["handler"], exchange["alternate"]) == ("x-consistent-hash", "hash", "rest")
+    assert (exchange["handler_loaded"], exchange["alternate_missing"]) == (True, True)
+    assert all(each["handler_loaded"] and not each["alternate_missing"] for each in api.get("exchanges/~?name=amq"))
     assert api.get("exchanges/~/amq.default?columns=name,type") == {"name": "", "type": "direct"}
     assert "'topic'" in api.request("PUT", "exchanges/~/typo", {"type": "topik"}).reason
     api.delete("exchanges/~/shards")

@@ -42,7 +42,9 @@ async def _row(call: ApiRequest, catalog: Catalog, record: ExchangeRecord) -> Ro
     row = exchange_fields(catalog.as_seen(vhost.exchange(record.name) or record)) | {
         "policy": policy and policy.name,
         "handler": record.handler,
+        "handler_loaded": record.handler in call.broker.plugins.routes,
         "alternate": record.alternate,
+        "alternate_missing": record.alternate is not None and vhost.exchange(record.alternate) is None,
         "built_in": record.name in vhost.built_in and record.name not in vhost.exchanges,
         "bindings": catalog.binding_count(record.name),
     }
