@@ -6,6 +6,7 @@ import pytest
 
 from redmq_client import AsyncClient, Client, DeliveryLost
 from tests.support.channels import counts, fill, listed
+from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
 
 
@@ -86,6 +87,20 @@ def test_leaving_waits_for_the_broker_only_if_an_ack_is_at_stake(start_server, b
         assert client.peek(f"dropped{number}")[0].attempt == 1
     for client in patient + hasty:
         client.close()
+
+
+@pytest.mark.slow
+def test_another_broker_takes_over_the_job_and_its_group_waits_meanwhile(start_server, tmp_path):
+    with RedisServer(tmp_path) as redis:
+        first, second = start_server(redis=redis), start_server(redis=redis)
+        with Client(f"redmq://127.0.0.1:{first.port},127.0.0.1:{second.port}") as worker, Client(second.url) as rival:
+            worker.send_many([("created", "orders"), ("paid", "orders")], group="42")
+            job = worker.channel("orders").receive(10)
+            first.stop()
+            assert rival.channel("orders").receive(0.3) is None
+            job.ack()
+            assert rival.channel("orders").receive(10).body == "paid"
+        second.stop()
 
 
 def test_a_job_that_blocks_the_event_loop_through_the_restart_keeps_its_message(start_server, loop_thread):
