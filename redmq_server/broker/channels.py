@@ -50,9 +50,9 @@ class Channels:
         limits: Limits,
         timeout: RedisTimeout,
         counters: Counters,
-        browser: Browser | None = None,
+        browser: Browser,
     ) -> None:
-        self._browser = browser or Browser(link, None)
+        self._browser = browser
         self._link = link
         self._reader_ids = (f"{node}.{number}" for number in itertools.count(1))
         self._topology = topology

@@ -9,8 +9,10 @@ from tests.chaos.workload import SENDERS, SHORT_TTL, VARIED, terms
 
 # Redis counts in whole milliseconds, on a clock that may be slewed against the history's.
 CLOCK_SLACK_SECONDS = 0.02
+# Once delivery is back, a client that was struck may still be finding its way to another broker.
+AFTERMATH_SECONDS = 2
 
-FAILURES = ("lost", "doubled", "reordered", "invented", "mistimed", "torn", "miscounted")
+FAILURES = ("lost", "doubled", "reordered", "invented", "mistimed", "torn", "miscounted", "orphaned")
 
 
 class Finding(NamedTuple):
@@ -34,6 +36,25 @@ class Notes:
     clock_steps: list[tuple[float, float]] = field(default_factory=list)
     # Whether a transaction is promised to be all or nothing.
     one_redis: bool = True
+    # From when until when each fault lasted, with its recovery, and the same for the schedule.
+    faults: list[tuple[float, float]] = field(default_factory=list)
+    scheduled: tuple[float, float] = (0, 0)
+    # Each version of the plugin, and when every broker had it.
+    reloads: list[tuple[int, float]] = field(default_factory=list)
+    # The archive's files that Redis had no need of at the end.
+    orphans: list[str] = field(default_factory=list)
+
+    def quiet_seconds(self, start, end):
+        """The length of each stretch between two times in which no fault was at work."""
+        stretches = []
+        for began, ended in self.faults:
+            if began < end and ended + AFTERMATH_SECONDS > start:
+                stretches.append(max(0, began - start))
+                start = ended + AFTERMATH_SECONDS
+        return [*stretches, max(0, end - start)]
+
+    def was_quiet(self, start, end):
+        return len(self.quiet_seconds(start, end)) == 1
 
 
 @dataclass
@@ -61,20 +82,27 @@ class Accounting:
     torn: list[Finding] = field(default_factory=list)
     # Each way in which a channel's own counts disagree with the history.
     miscounted: list[str] = field(default_factory=list)
+    # Files that were left in the archive.
+    orphaned: list[str] = field(default_factory=list)
 
     @property
     def problems(self):
-        found = {kind: getattr(self, kind) for kind in FAILURES if kind != "miscounted"}
-        return [
-            f"{count} {kind} on {channel}, such as {next(each for each in findings if each.channel == channel)}"
-            for kind, findings in found.items()
-            for channel, count in Counter(finding.channel for finding in findings).items()
-        ] + self.miscounted
+        found = {kind: getattr(self, kind) for kind in FAILURES if kind not in ("miscounted", "orphaned")}
+        orphans = [f"{len(self.orphaned)} orphaned, such as {self.orphaned[0]}"] if self.orphaned else []
+        return (
+            [
+                f"{count} {kind} on {channel}, such as {next(each for each in findings if each.channel == channel)}"
+                for kind, findings in found.items()
+                for channel, count in Counter(finding.channel for finding in findings).items()
+            ]
+            + self.miscounted
+            + orphans
+        )
 
 
 def check(history, channels, notes):
     sent = sum(map(len, history.sent_at.values()))
-    verdict = Accounting(history.confirmed_count, sent - history.confirmed_count)
+    verdict = Accounting(history.confirmed_count, sent - history.confirmed_count, orphaned=notes.orphans)
     audits = [_Audit(history, channel, notes, verdict) for channel in channels]
     for audit in audits:
         audit.run()

@@ -17,6 +17,7 @@ SEND = struct.Struct("<BIId")  # event, first number, count, time
 SENDING, CONFIRMED, CONFIRMED_ON_REPEAT, DELETED = range(4)
 DELIVERY = struct.Struct("<BI?d")  # sender, number, marked as redelivered, time
 IDENTITY = struct.Struct("<BI")
+MARK = struct.Struct("<QBId")  # value, sender, number, time
 NOBODY = 255
 
 
@@ -69,6 +70,16 @@ class ReaderLog(_Log):
         self._file.write(DELIVERY.pack(*identify(body), redelivered, self._clock()))
 
 
+class MarkLog(_Log):
+    """One more fact about each message, such as its offset."""
+
+    def __init__(self, directory, fact, reader, clock=time.monotonic):
+        super().__init__(Path(directory, f"{fact}@{reader}.marks"), clock)
+
+    def mark(self, value, sender, number):
+        self._file.write(MARK.pack(value, sender, number, self._clock()))
+
+
 class History:
     """Everything written down so far. `read` takes in what is new."""
 
@@ -108,6 +119,12 @@ class History:
 
     def readers_of(self, channel):
         return {reader: records for (name, reader), records in self.deliveries.items() if name == channel}
+
+    def marks(self, fact):
+        """Every reader's, each in its own order."""
+        for path in sorted(self._directory.glob(f"{fact}@*.marks")):
+            data = path.read_bytes()
+            yield from MARK.iter_unpack(data[: len(data) - len(data) % MARK.size])
 
     def last_served(self, channel, reader):
         records = self.deliveries.get((channel, reader))

@@ -5,8 +5,12 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,8 +25,11 @@
 
 /* As `Settings` in machine.py. */
 static volatile struct {
-    int64_t number, clock_offset_ms, sync_delay_ms, sync_gap_ms;
+    int64_t number, clock_offset_ms, sync_delay_ms, sync_gap_ms, archive_error, archive_stalls, kill_at;
 } *machine;
+
+/* As `STEPS` in machine.py. */
+enum step { CLAIMED = 1, HALF_WRITTEN, SYNCED, BEING_SWAPPED, ABOUT_TO_BE_READ, BEING_RETURNED, FREED };
 
 static char synced_path[PATH_MAX + sizeof "/synced"];
 static int (*real_clock_gettime)(clockid_t, struct timespec *);
@@ -87,6 +94,53 @@ static int64_t monotonic_ms(void) {
     return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 
+static int ends_with(const char *path, const char *end) {
+    size_t length = strlen(path), own = strlen(end);
+    return length >= own && !strcmp(path + length - own, end);
+}
+
+static void *die_soon(void *unused) {
+    /* So that some kills come before Redis has the script that follows, and some after. */
+    usleep(monotonic_ms() % 16 * 250);
+    kill(getpid(), SIGKILL);
+    return unused;
+}
+
+static void reach(enum step step) {
+    pthread_t thread;
+    if (machine->kill_at != step) return;
+    if (step != BEING_SWAPPED && step != BEING_RETURNED) kill(getpid(), SIGKILL);
+    if (pthread_create(&thread, NULL, die_soon, NULL) || pthread_detach(thread)) abort();
+}
+
+/* Returns whether the call is to fail. */
+static int use_archive(const char *path, enum step step) {
+    if (!machine || !ends_with(path, ".seg")) return 0;
+    while (machine->archive_stalls) usleep(10000);
+    reach(step);
+    if (step == ABOUT_TO_BE_READ) reach(BEING_RETURNED);
+    int error = machine->archive_error;
+    if (error) errno = error;
+    return error;
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    int mode = flags & (O_CREAT | O_TMPFILE) ? va_arg(rest, int) : 0;
+    va_end(rest);
+    if (use_archive(path, flags & O_CREAT ? CLAIMED : ABOUT_TO_BE_READ)) return -1;
+    return syscall(SYS_openat, AT_FDCWD, path, flags | O_LARGEFILE, mode);
+}
+
+int unlink(const char *path) { return use_archive(path, FREED) ? -1 : syscall(SYS_unlinkat, AT_FDCWD, path, 0); }
+
+static int path_ends_with(int file, const char *end) {
+    char link[32], path[PATH_MAX] = {0};
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    return readlink(link, path, sizeof path - 1) > 0 && ends_with(path, end);
+}
+
 /* Once the sync is over, and not before, write down how much of the file a power cut would spare. That record is all
  * that a simulated cut goes by, so the real disk, which every server shares, is spared the work.
  */
@@ -105,6 +159,16 @@ static int sync_file(long call, int file) {
     return close(synced);
 }
 
-int fsync(int file) { return sync_file(SYS_fsync, file); }
+/* A segment is synced, then its folder, and last the archive's. */
+int fsync(int file) {
+    int is_armed = machine && machine->kill_at, is_segment = is_armed && path_ends_with(file, ".seg");
+    if (is_segment && machine->kill_at == HALF_WRITTEN && !ftruncate(file, lseek(file, 0, SEEK_CUR) / 2)) {
+        reach(HALF_WRITTEN);
+    }
+    int failed = sync_file(SYS_fsync, file);
+    if (is_segment) reach(SYNCED);
+    if (is_armed && path_ends_with(file, "/archive")) reach(BEING_SWAPPED);
+    return failed;
+}
 
 int fdatasync(int file) { return sync_file(SYS_fdatasync, file); }

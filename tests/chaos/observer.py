@@ -5,11 +5,12 @@ import time
 from collections import Counter
 
 from tests.chaos.checker import Notes
-from tests.chaos.history import ReaderLog, SenderLog
-from tests.chaos.readers import drain
-from tests.chaos.workload import LARGE
+from tests.chaos.history import MarkLog, ReaderLog, SenderLog
+from tests.chaos.readers import drain, drain_cursor, drain_ticks
+from tests.chaos.workload import BULK, CHANGED, LARGE, STREAM, TICKS
 
 EVICTED = "lease had ended"
+BEHIND = "log.behind"
 
 
 class Observer:
@@ -22,6 +23,10 @@ class Observer:
         self.returns = []
         self.unsynced_bytes_lost = 0
         self.large_log, self.large_sent = SenderLog(rig.directory, LARGE), 0
+        self.bulk_log, self.bulk_sent = SenderLog(rig.directory, BULK), 0
+        # The messages that drains found waiting, and how many of them were in the archive.
+        self.waited = self.archived = 0
+        self.kills_in_moves = Counter()
         self._evictions = Counter()
         self._absent, self._absent_before = set(), set()
 
@@ -33,11 +38,26 @@ class Observer:
         """Read what these channels now have ready. Returns how many that was."""
         reader = f"drain{len(self.notes.drains)}"
         self.notes.drains[reader] = time.monotonic()
-        ready = {name: row["ready"] for name, row in self.counts().items() if name in names and row["ready"]}
+        rows = {name: row for name, row in self.counts().items() if name in names and row["ready"]}
         with self._rig.client() as client:
-            for name, count in ready.items():
-                drain(client, name, count, ReaderLog(self._rig.directory, name, reader))
-        return sum(ready.values())
+            for name, row in rows.items():
+                versions = MarkLog(self._rig.directory, name, reader) if name in CHANGED else None
+                drain(client, name, row["ready"], ReaderLog(self._rig.directory, name, reader), versions)
+                self.waited, self.archived = self.waited + row["ready"], self.archived + row["archived"]
+        return sum(row["ready"] for row in rows.values())
+
+    def catch_up(self):
+        """Read the stream, as far as it has come, with the cursor that stays behind. Read the ticks too."""
+        rows, directory = self.counts(), self._rig.directory
+        stream = rows[STREAM]
+        with self._rig.client() as client:
+            offset = next((row["offset"] for row in client.cursors(STREAM) if row["name"] == BEHIND), 0)
+            if count := stream["next_offset"] - offset:
+                logs = ReaderLog(directory, BEHIND, "drain"), MarkLog(directory, BEHIND, "drain")
+                drain_cursor(client, BEHIND, count, *logs)
+            self.waited += count
+            self.archived += max(0, stream["first_offset"] + stream["archived"] - offset)
+            drain_ticks(client, rows[TICKS]["ready"], MarkLog(directory, TICKS, "drain"))
 
     @contextlib.contextmanager
     def wrong_clock(self):

@@ -10,15 +10,19 @@ import json
 import sys
 import time
 from collections import deque
+from datetime import datetime
 
-from redmq_client import DeliveryLost, Unavailable
+from redmq_client import DeliveryLost, Overtaken, Unavailable
 from tests.chaos.clients import Ports, amqp_connection, note
-from tests.chaos.history import ReaderLog, identify
-from tests.chaos.workload import REJECT_EVERY
+from tests.chaos.history import MarkLog, ReaderLog, identify
+from tests.chaos.workload import CHANGED, FAIL_EVERY, HANG_EVERY, REJECT_EVERY, STREAM, TICKS
 
 IN_HAND = 20
 IDLE_SECONDS = 0.3
 PREFETCH = 500
+JOB_SECONDS, RETRY_SECONDS = 0.003, 0.05
+# What the plugin adds to a body.
+VERSION_BYTES = 8
 
 
 def read_native(ports, name, log):
@@ -71,17 +75,71 @@ def read_amqp(ports, name, log):
                     channel.basic_ack(done[-1].delivery_tag, multiple=True)
 
 
-def drain(client, name, count, log):
+def read_jobs(ports, name, log, attempts):
+    """It notes each attempt as it begins, and a delivery only for the one that finishes the job."""
+    channel, hung = ports.client().channel(name), deque(maxlen=100)
+    while True:
+        try:
+            for message in channel.messages():
+                sender, number = identify(message.body)
+                attempts.mark(message.attempt, sender, number)
+                time.sleep(JOB_SECONDS)
+                if message.attempt == 1 and not number % HANG_EVERY:
+                    hung.append(message)
+                elif message.attempt == 1 and not number % FAIL_EVERY:
+                    message.retry(RETRY_SECONDS)
+                else:
+                    log.delivered(message.body, message.redelivered)
+                    message.ack()
+        except (Unavailable, DeliveryLost) as error:
+            note(repr(error))
+
+
+def read_cursor(ports, name, log, offsets):
+    """A stream does not say what it has delivered before, so any message may come again."""
+    stream = ports.client().stream(STREAM, create=False)
+    while True:
+        try:
+            for message in stream.read("first", cursor=name):
+                log.delivered(message.body, True)
+                offsets.mark(message.offset, *identify(message.body))
+                message.ack()
+        except (Unavailable, DeliveryLost, Overtaken) as error:
+            note(repr(error))
+
+
+def drain(client, name, count, log, versions=None):
     """Read up to `count` messages, which may have expired or been dropped since they were counted."""
     with client.channel(name, create=False) as channel:
         for message in channel.messages(limit=count, idle=IDLE_SECONDS):
-            log.delivered(message.body, message.redelivered)
+            body = message.body
+            if name in CHANGED:
+                body, version = body[:-VERSION_BYTES], int.from_bytes(body[-VERSION_BYTES:])
+                versions.mark(version, *identify(body))
+            log.delivered(body, message.redelivered)
+            message.ack()
+
+
+def drain_cursor(client, cursor, count, log, offsets):
+    with client.stream(STREAM, create=False) as stream:
+        for message in stream.read(0, cursor=cursor, limit=count):
+            log.delivered(message.body, False)
+            offsets.mark(message.offset, *identify(message.body))
+            message.ack()
+
+
+def drain_ticks(client, count, ticks):
+    with client.channel(TICKS, create=False) as channel:
+        for message in channel.messages(limit=count, idle=IDLE_SECONDS):
+            due = datetime.fromisoformat(message.headers["x-schedule-tick"])
+            ticks.mark(round(due.timestamp() * 1000), 0, int(message.id[16:], 16))
             message.ack()
 
 
 def main(directory, ports, protocol, channel, reader):
-    read = {"native": read_native, "amqp": read_amqp}[protocol]
-    read(Ports(*json.loads(ports)), channel, ReaderLog(directory, channel, reader))
+    read = {"native": read_native, "amqp": read_amqp, "jobs": read_jobs, "cursor": read_cursor}[protocol]
+    marks = [MarkLog(directory, channel, reader)] if protocol in ("jobs", "cursor") else []
+    read(Ports(*json.loads(ports)), channel, ReaderLog(directory, channel, reader), *marks)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from tests.chaos.checker import FAILURES
 
 RECOVERY_SECONDS = 15
 RETURN_SECONDS = 5
+# From this many messages on, a run has tested too little unless most of them were in the archive.
+LONG_RUN = 500_000
 TITLES = {"private": "Private Redis", "single": "One Redis", "sentinel": "Sentinel", "cluster": "Cluster"}
 
 COUNTS = {
@@ -17,6 +19,9 @@ COUNTS = {
     "Redelivered": lambda outcome: outcome.verdict.redelivered,
     "Dead-lettered": lambda outcome: outcome.verdict.dead_lettered,
     "Dropped on request and counted": lambda outcome: outcome.verdict.dropped,
+    "Found waiting in a backlog or the stream": lambda outcome: outcome.waited,
+    "Of those, in the archive": lambda outcome: outcome.archived,
+    "Ticks of the schedule": lambda outcome: outcome.ticks,
     **{kind.capitalize(): lambda outcome, kind=kind: len(getattr(outcome.verdict, kind)) for kind in FAILURES},
     "Unsynced bytes that power cuts took": lambda outcome: outcome.unsynced_bytes_lost,
     "Evictions": lambda outcome: sum(fault.evictions for fault in outcome.faults),
@@ -40,11 +45,17 @@ def slowness(outcome):
     ]
 
 
+def shallowness(outcome):
+    if outcome.waited >= LONG_RUN and outcome.archived <= outcome.waited / 2:
+        return [f"only {outcome.archived:,} of the {outcome.waited:,} messages that waited were in the archive"]
+    return []
+
+
 def problems(outcomes):
     return [
         f"{topology}: {text}"
         for topology, outcome in outcomes.items()
-        for text in outcome.verdict.problems + outcome.mishaps + slowness(outcome)
+        for text in outcome.verdict.problems + outcome.mishaps + slowness(outcome) + shallowness(outcome)
     ]
 
 

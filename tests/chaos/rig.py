@@ -6,13 +6,16 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 
+from redmq_client import Unavailable
 from tests.chaos import workload
-from tests.chaos.clients import Ports
+from tests.chaos.clients import PATIENCE_SECONDS, Ports
 from tests.chaos.machine import Machine, build_library
+from tests.chaos.plugin import Plugin
 from tests.chaos.sandbox import ROOT
 from tests.support.proxy import Proxy
 from tests.support.redis import HOST, Cluster, RedisServer, SentinelGroup
@@ -21,8 +24,10 @@ from tests.support.server import REDMQ, Server
 BROKERS = {"private": 1, "single": 2, "sentinel": 3, "cluster": 3}
 DETECTION_MS = 2000
 VOLUME_MIB = 256
+# So small that most of every backlog passes through the archive.
+REDIS_BYTES = 16 * 2**20
 # Frequent rewrites, so that faults strike during some and a restart has little to load.
-REDIS_SETTINGS = ("auto-aof-rewrite-min-size 24mb", "maxmemory 1gb")
+REDIS_SETTINGS = ("auto-aof-rewrite-min-size 24mb", f"maxmemory {REDIS_BYTES}")
 
 
 class Worker:
@@ -91,11 +96,15 @@ class Rig(contextlib.ExitStack):
         self.machines = {}
         self._serve = (Path(checkout, ".venv/bin/python"), *REDMQ[1:], "serve") if checkout else (*REDMQ, "serve")
 
-    def start(self):
+    def start(self, rate):
         os.environ["LD_PRELOAD"] = build_library(self.directory)
         url = None if self.topology == "private" else self._start_redis()
+        self.plugin, self.archive = Plugin(self.directory / "plugins"), self.directory / "archive"
+        options = ("--archive", self.archive) if url else ("--redis-max-memory", REDIS_BYTES)
         self.brokers = [
-            Server(self.directory / f"broker{index}", redis=url, command=self._serve)
+            Server(
+                self.directory / f"broker{index}", *options, redis=url, plugins=[self.plugin.path], command=self._serve
+            )
             for index in range(BROKERS[self.topology])
         ]
         for broker in self.brokers:
@@ -110,7 +119,7 @@ class Rig(contextlib.ExitStack):
             "amqp": [self.enter_context(Proxy(broker.amqp_port)) for broker in self.brokers],
         }
         with self.client() as client:
-            workload.declare(client)
+            workload.declare(client, rate)
 
     def _start_redis(self):
         if self.topology == "single":
@@ -134,6 +143,7 @@ class Rig(contextlib.ExitStack):
         self.redis = PrivateRedis(broker)
         self.servers, self.sentinels = [self.redis], []
         self.machines[self.redis] = self.machines[broker]
+        self.archive = broker.data_dir / "archive"
         broker.data_dir.mkdir()
         # The mount ends with the sandbox.
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={VOLUME_MIB}m", "chaos", broker.data_dir], check=True)
@@ -142,18 +152,44 @@ class Rig(contextlib.ExitStack):
         self.machines[server] = Machine(server.directory, len(self.machines) + 1, set(ports))
 
     def client(self, *brokers):
-        """A client that no proxy stands in front of."""
-        return Ports([broker.port for broker in brokers or self.brokers], [], []).client()
+        """A client that no proxy stands in front of. It waits for a broker that is being started again."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return Ports([broker.port for broker in brokers or self.brokers], [], []).client()
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
 
     def start_traffic(self, rate, seed):
         for channel in workload.CHANNELS:
-            for protocol in channel.readers if channel.options is not None else ():
+            for protocol in [each for each in channel.readers if each in ("native", "amqp", "jobs", "cursor")]:
                 reader = str(len(self.readers))
                 worker = self._worker("readers", f"reader{reader}", int(reader) + 1, protocol, channel.name, reader)
                 self.readers[channel.name, reader] = worker
         for index, sender in enumerate(workload.SENDERS):
             if sender.share:
                 self.senders.append(self._worker("senders", f"sender{index}", index, index, rate, seed))
+
+    def dismiss(self, reader):
+        """End it, which is no crash."""
+        reader.kill()
+        self.readers = {key: each for key, each in self.readers.items() if each is not reader}
+
+    def primaries(self):
+        if self.topology == "cluster":
+            return self.redis.primaries()
+        return [self.redis.primary() if self.topology == "sentinel" else self.redis]
+
+    def orphans(self):
+        """The files in the archive that no channel needs."""
+        files = {str(path.relative_to(self.archive)) for path in self.archive.glob("*/*")}
+        for primary in self.primaries():
+            for key in primary.command("KEYS", "redmq:segments:*"):
+                names = primary.command("ZRANGEBYSCORE", key, 1, "+inf")
+                files -= {name if isinstance(name, str) else name.decode() for name in names}
+        return sorted(files)
 
     def signal_senders(self, number):
         for sender in self.senders:

@@ -16,7 +16,7 @@ from redmq_client import Receipt, RedMQError
 from tests.chaos import races
 from tests.chaos.clients import PATIENCE_SECONDS, Ports, amqp_connection, note
 from tests.chaos.history import SenderLog, make_body
-from tests.chaos.workload import SENDERS, terms
+from tests.chaos.workload import SENDERS, group_of, terms
 
 # After a stall a sender catches up in batches of this many seconds' worth. At full rate that is more than one batch
 # of the native client, so that several are on their way at once.
@@ -72,6 +72,11 @@ class Source:
                     self._send(other, numbers, options, record=False)
                 elif self._send(other, numbers, options, record=False):
                     self._log.confirmed(numbers, on_repeat=True)
+
+    def grouped(self):
+        with self._ports.client() as client:
+            for numbers in self._batches:
+                self._send(client, numbers, lambda number: {"group": group_of(number)})
 
     def under_policies(self):
         rng = random.Random(self._rng.random())

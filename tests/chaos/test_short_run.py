@@ -7,7 +7,8 @@ from tests.chaos.history import make_body
 from tests.chaos.trial import Plan, run_trial
 
 VAULT = "redmq:channel:{/:vault}"
-QUICK = ("cut_clients_mid_reply", "kill_broker", "cut_power", "kill_reader", "kill_redis")
+LOG = "redmq:stream:{/:log}"
+QUICK = ("cut_clients_mid_reply", "kill_broker_in_a_move", "reload_plugins", "cut_power", "kill_reader", "kill_redis")
 
 
 @pytest.fixture
@@ -51,3 +52,22 @@ def test_damage_done_in_redis_behind_the_brokers_back_is_caught(in_sandbox, tmp_
     for found in verdict.lost, verdict.doubled, verdict.reordered, verdict.invented:
         assert [finding.channel for finding in found] == ["vault"]
     assert verdict.miscounted
+
+
+def tamper_with_the_archive_and_the_stream(rig):
+    (rig.archive / "stray").mkdir(parents=True)
+    (rig.archive / "stray" / "file").touch()
+    with rig.redis.client() as redis:
+        [(entry, _)] = redis.xrevrange(LOG, count=1)
+        redis.xdel(LOG, entry)
+        redis.xadd(LOG, {"element": redis.xrange(LOG, count=1)[0][1][b"element"]}, entry + b"0")
+
+
+@pytest.mark.slow
+def test_an_orphan_and_a_changed_stream_are_caught(in_sandbox, tmp_path):
+    verdict = in_sandbox(
+        run_trial, Plan(tmp_path, "single", 0, 500, 1000), tamper_with_the_archive_and_the_stream
+    ).verdict
+    assert verdict.orphaned == ["stray/file"]
+    for found in verdict.lost, verdict.doubled:
+        assert "log.behind" in [finding.channel for finding in found]

@@ -11,17 +11,20 @@ from typing import NamedTuple
 from redis import RedisError
 
 from redmq_client import RedMQError
+from tests.chaos import promises
 from tests.chaos.checker import Accounting, check
 from tests.chaos.faults import schedule
 from tests.chaos.history import History
 from tests.chaos.observer import Observer
 from tests.chaos.recovery import Recovery
+from tests.chaos.report import RECOVERY_SECONDS
 from tests.chaos.rig import Rig
 from tests.chaos.senders import HURRY, HURRY_SECONDS, WAKE
-from tests.chaos.workload import BACKLOGS, CHANNELS, DEAD_LETTERS, PLAIN
+from tests.chaos.workload import BACKLOGS, CHANNELS, DEAD_LETTERS, PLAIN, STREAM, TICKS
 
 GIVE_UP_SECONDS = 60
-DRAIN_EVERY_SECONDS = 30
+DRAIN_EVERY_SECONDS = 60
+ORPHAN_SECONDS = 15
 # Past every clock step, so that what was delayed by a clock that ran ahead is due.
 FINAL_CLOCK_SECONDS = 2 * 3600
 # A server that will not start or settle shows as one of the first three.
@@ -53,6 +56,9 @@ class Outcome:
     mishaps: list[str]
     returns: list[float] = field(default_factory=list)
     unsynced_bytes_lost: int = 0
+    waited: int = 0
+    archived: int = 0
+    ticks: int = 0
 
 
 def run_trial(plan, before_drain=None):
@@ -70,13 +76,16 @@ class Trial:
         self._rig = Rig(plan.directory, plan.topology, plan.checkout)
         self._observer = Observer(self._rig)
         self._history = History(plan.directory)
-        self._recovery = Recovery(self._history, [each for each in CHANNELS if each.readers and each.senders == PLAIN])
+        self._recovery = Recovery(
+            self._history, [each for each in CHANNELS if each.readers and set(each.senders) <= set(PLAIN)]
+        )
         self._faults = []
 
     def run(self, before_drain):
         observer = self._observer
         with self._rig as rig:
-            rig.start()
+            rig.start(self._plan.rate)
+            observer.notes.scheduled = (time.monotonic(), math.inf)
             rig.start_traffic(self._plan.rate, self._plan.seed)
             try:
                 self._inflict_faults()
@@ -84,14 +93,18 @@ class Trial:
                 self._give_up(f"stopped after {len(self._faults)} faults", error)
             try:
                 self._stop_senders()
+                self._stop_schedule()
                 if before_drain:
                     before_drain(rig)
                 self._drain()
+                self._look_for_orphans()
             except STOPPERS as error:
                 self._give_up("the last drain failed, so unread messages count as lost", error)
             observer.mishaps += rig.crashes()
         verdict = check(self._history.read(), CHANNELS, observer.notes)
-        return Outcome(verdict, self._faults, observer.mishaps, observer.returns, observer.unsynced_bytes_lost)
+        promises.check(self._history, observer.notes, verdict)
+        figures = observer.unsynced_bytes_lost, observer.waited, observer.archived, len([*self._history.marks(TICKS)])
+        return Outcome(verdict, self._faults, observer.mishaps, observer.returns, *figures)
 
     def _inflict_faults(self):
         plan = self._plan
@@ -108,8 +121,10 @@ class Trial:
             except STOPPERS as error:
                 raise RuntimeError(f"{fault.__name__}: {error}") from error
             finally:
+                self._observer.notes.faults.append((began, math.inf))
                 next(steps, None)
             self._settle()
+            self._observer.notes.faults[-1] = (began, time.monotonic())
             self._faults.append(Fault(fault.__name__, seconds, *self._observer.count_evictions()))
             self._say(
                 f"{index + 1}/{plan.faults} {fault.__name__}{f' ({detail})' if detail else ''} took "
@@ -130,16 +145,15 @@ class Trial:
         self._rig.signal_senders(WAKE)
         self._wait(lambda: self._recovery.seconds_after(moment) < math.inf, "delivery to come back")
         # One reader could otherwise starve unseen while its competitor does all the work.
-        self._wait(
-            lambda: all(self._history.last_served(*reader) > moment for reader in self._rig.readers),
-            "every reader's turn",
-        )
+        readers = [(name, reader) for name, reader in self._rig.readers if name not in ("jobs", "log.live")]
+        self._wait(lambda: all(self._history.last_served(*each) > moment for each in readers), "every reader's turn")
         return self._recovery.seconds_after(moment)
 
     def _await_confirms(self, count):
         while True:
             if time.monotonic() > self._drained + DRAIN_EVERY_SECONDS:
                 self._observer.drain(BACKLOGS)
+                self._observer.catch_up()
                 self._drained = time.monotonic()
             if (before := self._history.confirmed_count) >= count:
                 return
@@ -149,13 +163,29 @@ class Trial:
         self._rig.signal_senders(signal.SIGTERM)
         self._wait(lambda: all(sender.process.poll() is not None for sender in self._rig.senders), "the senders to end")
 
+    def _stop_schedule(self):
+        observer = self._observer
+        ticks, deadline = observer.counts()[TICKS]["received"], time.monotonic() + RECOVERY_SECONDS
+        while observer.counts()[TICKS]["received"] == ticks:
+            if time.monotonic() > deadline:
+                observer.mishaps.append("the schedule had stopped ticking")
+                break
+            time.sleep(0.1)
+        with self._rig.client() as client:
+            client.unschedule("ticks")
+        observer.notes.scheduled = (observer.notes.scheduled[0], time.monotonic())
+
     def _drain(self):
         observer = self._observer
 
         def is_empty():
-            observer.drain(BACKLOGS + DEAD_LETTERS)
+            observer.drain((*BACKLOGS, *DEAD_LETTERS, "bulky"))
+            observer.catch_up()
             observer.notes.counts = observer.counts()
-            return not any(row["ready"] + row["in_flight"] + row["delayed"] for row in observer.notes.counts.values())
+            with self._rig.client() as client:
+                lag = sum(row["lag"] for row in client.cursors(STREAM))
+            rows = [row for name, row in observer.notes.counts.items() if name != STREAM]
+            return not (lag or any(row["ready"] + row["in_flight"] + row["delayed"] for row in rows))
 
         observer.drain(BACKLOGS)
         if observer.notes.clock_steps and self._plan.topology != "cluster":
@@ -166,6 +196,24 @@ class Trial:
         self._wait(is_empty, "the last messages to be read")
         time.sleep(0.5)
         self._wait(is_empty, "the last messages to be read")
+
+    def _look_for_orphans(self):
+        """While the stream has its segments, and again once it is deleted, when nothing at all should be left."""
+        rig, notes = self._rig, self._observer.notes
+
+        def lasting(find):
+            deadline = time.monotonic() + ORPHAN_SECONDS
+            while (found := find()) and time.monotonic() < deadline:
+                time.sleep(0.2)
+            return found
+
+        notes.orphans = lasting(rig.orphans)
+        for (name, _), reader in list(rig.readers.items()):
+            if name == "log.live":
+                rig.dismiss(reader)
+        with rig.client() as client:
+            client.delete_channel(STREAM)
+        notes.orphans = notes.orphans or lasting(lambda: [str(path) for path in rig.archive.glob("*/*")])
 
     def _wait(self, condition, what):
         deadline = time.monotonic() + GIVE_UP_SECONDS

@@ -7,12 +7,17 @@ DAY = 86_400
 SHORT_TTL = 0.5
 # The readers of `picky` reject every number that this divides.
 REJECT_EVERY = 20
+# On a job's first attempt its worker fails if the first of these divides its number, and hangs if the second does.
+FAIL_EVERY, HANG_EVERY = 7, 53
+GROUPS, ACK_TIMEOUT, TICK_SECONDS = 8, 1.0, 0.25
+# The stream keeps about this many seconds of its senders' bodies, which is more than lies between two drains.
+RETAINED_SECONDS = 300
 
 
 class Sender(NamedTuple):
     # Its function in senders.py.
     kind: str
-    # A fan-out exchange.
+    # A fan-out exchange, or the plugin's.
     exchange: str
     # Its share of the messages, and the mean pause between its batches while it is in no hurry.
     share: float = 0
@@ -21,17 +26,21 @@ class Sender(NamedTuple):
 
 
 SENDERS = (
-    Sender("native", "plain", 0.48, pause=0.35),
-    Sender("native", "plain", 0.36, pause=0.5),
-    Sender("amqp", "plain", 0.085),
-    Sender("transactions", "plain", 0.03),
-    Sender("varied", "varied", 0.02),
+    Sender("native", "plain", 0.6, pause=0.35),
+    Sender("native", "logged", 0.23, pause=0.5),
+    Sender("amqp", "logged", 0.085),
+    Sender("transactions", "logged", 0.03),
+    Sender("varied", "varied", 0.012),
     Sender("under_policies", "governed", 0.02),
     Sender("against_deletes", "brief", 0.005),
     # With no share it has no process: a fault sends these.
     Sender("transactions", "large", body_bytes=128 * 1024),
+    Sender("grouped", "grouped", 0.008),
+    Sender("native", "stamping", 0.01),
+    Sender("native", "bulk", body_bytes=16 * 1024),
 )
-PLAIN, VARIED, GOVERNED, BRIEF, LARGE = (0, 1, 2, 3), 4, 5, 6, 7
+PLAIN, VARIED, GOVERNED, BRIEF, LARGE, GROUPED, STAMPED, BULK = (0, 1, 2, 3), 4, 5, 6, 7, 8, 9, 10
+LOGGED = PLAIN[1:]
 
 
 class Terms(NamedTuple):
@@ -62,6 +71,8 @@ class Channel(NamedTuple):
     # Where a message may turn up instead: one with a short TTL, or any if the channel has a policy.
     dead_letters: tuple[str, ...] = ()
     has_policy: bool = False
+    # The plugin adds its version to the bodies that it sends here.
+    changed: bool = False
 
     @property
     def drops(self):
@@ -81,18 +92,36 @@ CHANNELS = (
     Channel("governed", (GOVERNED,), (), {}, dead_letters=("governed.dead", "left", "right"), has_policy=True),
     # Stands for a row of channels that are declared, sent to and deleted.
     Channel("brief", (BRIEF,), readers=("its sender",)),
+    Channel("jobs", (GROUPED,), ("jobs", "jobs"), {"ack_timeout": ACK_TIMEOUT}, ordered=False),
+    Channel("original", (STAMPED,), (), {}),
+    Channel("changed", (STAMPED,), (), {}, changed=True),
+    Channel("changed.too", (STAMPED,), (), {}, changed=True),
+    Channel("bulky", (BULK,), ("faults",), {}),
+    # Each stands for a cursor of the stream: one that is drained like a backlog, and one that two readers share.
+    Channel("log.behind", LOGGED),
+    Channel("log.live", LOGGED, ("cursor", "cursor")),
 )
+STREAM, TICKS = "log", "ticks"
+CHANGED = tuple(channel.name for channel in CHANNELS if channel.changed)
 DEAD_LETTERS = ("rejects", *(name for channel in CHANNELS for name in channel.dead_letters))
 BACKLOGS = tuple(channel.name for channel in CHANNELS if channel.options is not None and not channel.readers)
 
 
-def declare(client):
-    for exchange in {sender.exchange for sender in SENDERS}:
+def group_of(number):
+    return f"group {number % GROUPS}"
+
+
+def declare(client, rate):
+    for exchange in {sender.exchange for sender in SENDERS} - {"stamping"}:
         client.declare_exchange(exchange, "fanout")
+    bytes_a_second = rate * sum(SENDERS[sender].share * SENDERS[sender].body_bytes for sender in LOGGED)
+    client.stream(STREAM, retain_bytes=int(RETAINED_SECONDS * bytes_a_second)).bind("logged@")
+    client.channel(TICKS, max_attempts=None)
+    client.schedule("ticks", b"", TICKS, every=TICK_SECONDS)
     for name in DEAD_LETTERS:
         client.channel(name, max_attempts=None)
     for channel in CHANNELS:
         if channel.options is not None:
             declared = client.channel(channel.name, max_attempts=None, dedupe_window=DAY, **channel.options)
             for exchange in {SENDERS[sender].exchange for sender in channel.senders}:
-                declared.bind(f"{exchange}@")
+                declared.bind(f"{exchange}@{'changed' if channel.changed else ''}")

@@ -32,6 +32,12 @@ class Proxy:
     def in_use(self):
         return bool(self._sockets)
 
+    @property
+    def sockets(self):
+        """Those of the connections that are open now."""
+        with self._lock:
+            return set(self._sockets)
+
     def cut(self):
         """Drop every open connection. New ones are accepted as before."""
         with self._lock:

@@ -6,7 +6,7 @@ printing. What follows the yield is repair that the system must not need, such a
 
 import random
 
-from tests.chaos.faults import brokers, clients, machines, partitions, redis
+from tests.chaos.faults import archive, brokers, clients, machines, partitions, plugins, redis
 
 # How many of each there are in a deck. A schedule is one shuffled deck after another, so every kind comes up.
 EVERYWHERE = {
@@ -25,6 +25,10 @@ EVERYWHERE = {
     machines.slow_syncs: 2,
     machines.step_clock: 2,
     machines.cut_power: 2,
+    archive.kill_broker_in_a_move: 4,
+    archive.fail_archive: 1,
+    archive.stall_archive: 1,
+    plugins.reload_plugins: 2,
 }
 ONE_REDIS = {**EVERYWHERE, redis.kill_redis: 3, redis.pause_redis_past_the_leases: 1, machines.cut_power: 4}
 SEVERAL_BROKERS = {brokers.pause_broker_past_its_lease: 1, partitions.partition: 5}

@@ -7,12 +7,15 @@ import time
 from redmq_client import Unavailable
 from tests.chaos.clients import PATIENCE_SECONDS, amqp_connection
 from tests.chaos.faults.targets import LEASE_SECONDS, busy_broker, pause
+from tests.chaos.rig import REDIS_BYTES
 from tests.chaos.senders import publish
 from tests.chaos.workload import LARGE
 from tests.support.wait import wait_until
 
 # 12 MiB, which is more than the broker takes to Redis at once for other sends.
 LARGE_TRANSACTION = 96
+# What Redis is allowed meanwhile, to have room for that, and how long the brokers take to notice.
+ROOMY_BYTES, NOTICE_SECONDS = 4 * REDIS_BYTES, 1.2
 
 
 def _start_again(rig, rng, broker):
@@ -65,6 +68,8 @@ def kill_broker_while_syncs_stall(rig, observer, rng):
 
 def kill_broker_in_a_large_transaction(rig, observer, rng):
     broker = rng.choice(rig.brokers)
+    _allow_memory(rig, ROOMY_BYTES)
+    time.sleep(NOTICE_SECONDS)
     numbers = range(observer.large_sent, observer.large_sent + LARGE_TRANSACTION)
     observer.large_sent = numbers.stop
     observer.large_log.sending(numbers)
@@ -79,7 +84,14 @@ def kill_broker_in_a_large_transaction(rig, observer, rng):
         channel.tx_commit()
         observer.large_log.confirmed(numbers)
     killer.join()
-    yield from _start_again(rig, rng, broker)
+    for _ in _start_again(rig, rng, broker):
+        _allow_memory(rig, REDIS_BYTES)
+        yield
+
+
+def _allow_memory(rig, size):
+    for server in rig.servers:
+        server.command("CONFIG", "SET", "maxmemory", size)
 
 
 def pause_broker(rig, observer, rng):
