@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from redmq_server.plugins import old_imports
+
 _NEVER_RELOADED = ("redmq_server", "redmq_client", "twisted", "__main__", "builtins")
 _DROP_INS = "twisted.plugins."
 VERSION_DIGITS = 12
@@ -30,6 +32,8 @@ class Sources:
         self._packages: list[str] = []
         self._ran: dict[str, ModuleType] = {}
         self._displaced: dict[str, ModuleType] = {}
+        # Its own modules, once a later load has taken their names.
+        self._outgoing: dict[str, ModuleType] = {}
         self.files: set[Path] = set()
         self._read: dict[Path, tuple[bytes, set[str]]] = {}
         if self._homes:
@@ -61,6 +65,8 @@ class Sources:
         self._displaced = {name: module for name, module in modules if name.partition(".")[0] not in earlier._packages}
         for name in earlier._packages:
             self._homes.pop(name, None)
+        earlier._outgoing = self._displaced
+        old_imports.keep([module for _, module in modules], self._displaced)
         _remove(self._displaced)
 
     def keep(self) -> None:
@@ -70,12 +76,14 @@ class Sources:
         """Put back what `displace` took away."""
         _remove(self._own())
         sys.modules.update(self._displaced)
+        old_imports.forget(self._displaced)
         self.release()
 
     def release(self) -> None:
         own = {name: module for name, module in self._own().items() if name.partition(".")[0] in self._packages}
         _remove(own | self._ran)
-        self._ran, self._displaced = {}, {}
+        old_imports.forget(self._outgoing)
+        self._ran, self._displaced, self._outgoing = {}, {}, {}
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 

@@ -1,6 +1,7 @@
 """Reloading, in a router with no broker around it."""
 
 import asyncio
+import builtins
 import gc
 import os
 import sys
@@ -202,6 +203,27 @@ def test_a_failed_reload_leaves_the_old_code_its_own_modules(rig, tmp_path):
     with pytest.raises(StartupError):
         reload(rig)
     assert rig.reaches("user@") == ["old"]
+
+
+def test_an_import_inside_old_code_gets_the_old_module_while_the_new_code_starts(rig, tmp_path, outside):
+    usual = builtins.__import__
+    write(tmp_path / "helper.py", "TARGET = 'old'")
+    write(tmp_path / "a.py", handler("user", "target()") + "def target():\n from helper import TARGET\n return TARGET")
+    reload(rig)
+    assert rig.reaches("user@") == ["old"]
+
+    async def scenario():
+        write(tmp_path / "helper.py", "TARGET = 'new'")
+        outside.closed = True
+        reloading = asyncio.create_task(rig.routers.reload())
+        gate = await outside.reached()
+        assert names(*await rig.route_batch([make_send("user@")])) == ["old"]
+        gate.set_result(None)
+        await reloading
+
+    rig.run(scenario())
+    assert rig.reaches("user@") == ["new"]
+    assert builtins.__import__ is usual
 
 
 def test_the_module_behind_an_installed_plugin_is_reloaded(rig, tmp_path_factory, name):
