@@ -12,11 +12,15 @@ from zlib import crc32
 from redmq_server import router
 
 
+def percent(arguments):
+    """The command line gives it as text."""
+    return float(str(arguments.get("percent", 0)))
+
+
 @router.route(pure=True, bindings="one")
 class canary:
     def check_exchange(self, name, arguments):
-        percent = arguments.get("percent", 0)
-        if not (isinstance(percent, int | float) and 0 <= percent <= 100):
+        if not 0 <= percent(arguments) <= 100:
             raise ValueError("percent must be a number from 0 to 100")
 
     def check_binding(self, binding):
@@ -26,6 +30,6 @@ class canary:
     def route(self, address, message):
         # A hash and not a random number, so that a group stays on one side, and so does a send that is repeated.
         draw = crc32((message.group or message.id).encode()) % 10_000 / 100
-        side = "canary" if draw < self.router.arguments(address.exchange).get("percent", 0) else "stable"
+        side = "canary" if draw < percent(self.router.arguments(address.exchange)) else "stable"
         bindings = self.router.bindings(address.exchange)
         return {address: [binding.destination for binding in bindings if binding.key == side]}

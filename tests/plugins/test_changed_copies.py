@@ -206,7 +206,7 @@ def test_the_example_of_a_canary_whose_share_is_changed_in_place(client, name):
         return row(client.channels(), f"{name}.canary")["ready"] / 4
 
     assert 5 < share(arguments={"percent": 10}) < 15
-    assert 40 < share(arguments={"percent": 50}) < 60
+    assert 40 < share(arguments={"percent": "50"}) < 60
     with pytest.raises(ValueError, match="percent must be"):
         share(arguments={"percent": 200})
     assert 40 < share() < 60
