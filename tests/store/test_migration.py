@@ -106,7 +106,7 @@ def test_every_kind_of_key_opens_whole_after_a_kill(tmp_path, released, kind):
             assert listed(client, "later")["delayed"] == 1
             assert client.send("twice", "deduped", dedupe="key").duplicate
             assert (waiting(client, ODD[1]), waiting(other, "plain")) == (["odd"], ["theirs"])
-            assert api(server, "policies") == policies != []
+            assert api(server, f"policies?columns={','.join(policies[0])}") == policies
             assert bodies(take(client.channel("source.dead"), 1)) == ["dead"]
             wait_until(lambda: counts(client, "held") == (4, 0), timeout=60)
             assert bodies(take(client.channel("held"), 4)) == [0, 2, 4, 5]

@@ -146,3 +146,16 @@ def test_while_redis_is_away_it_is_alive_but_not_ready(group):
     assert values(scrape(api), "redis_up") == [1]
     assert "Waiting for Redis" in api.server.log and "Redis is back" in api.server.log
     assert api.get("aliveness-test/~") == {"status": "ok"}
+
+
+@pytest.mark.slow
+def test_the_archived_part_of_a_backlog_is_counted_and_browsed(start_server):
+    api = Api(start_server("--redis-max-memory", "32m"))
+    with Client(api.url) as client:
+        client.send_many((f"{number:05}" + "x" * 9995, "deep") for number in range(4000))
+    wait_until(lambda: api.get("queues/~/deep")["archived"] > 1000)
+    queue = api.get("queues/~/deep")
+    assert queue["messages_ram"] + queue["messages_paged_out"] == queue["messages"] == 4000
+    assert queue["memory"] < 32 * 2**20 < queue["message_bytes"]
+    assert values(scrape(api), "channel_archived_messages", channel="deep")[0] >= queue["archived"]
+    assert api.get("queues/~/deep/messages?start=2000&count=1&truncate=5")[0]["payload"] == "02000"
