@@ -61,6 +61,7 @@ def test_an_administrator_sees_exports_and_removes_topic_permissions(server, own
     admin = Login(server, "guest", "guest", name)
     [row] = admin.http("GET", f"topic-permissions/VHOST/{name}")
     assert row["write"] == r"^{username}\."
+    del row["etag"]
     assert row in owner.export_definitions()["topic_permissions"]
     admin.http("DELETE", f"topic-permissions/VHOST/{name}")
     doors.native(tenant, lambda client: client.bind("amq.topic@#", channel="jobs"))

@@ -5,11 +5,12 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from redmq_client.protocol.errors import AccessDenied, Invalid, Locked, NotFound
+from redmq_client.protocol.errors import AccessDenied, Invalid, Locked, NotFound, UnknownExchange
+from redmq_server.auth.permissions import Permissions
 from redmq_server.broker import Session
 from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.model.arguments import exchange_record, is_stream, queue_type
-from redmq_server.model.records import DIRECT_REPLY_PREFIX, BindingRecord, Declared
+from redmq_server.model.records import DIRECT_REPLY_PREFIX, BindingRecord, Declared, ExchangeRecord
 from redmq_server.protocols.amqp.incoming import REPLY_TO
 from redmq_server.topology.queue_types import with_default_type
 from redmq_server.topology.vhost import Vhost
@@ -48,6 +49,8 @@ async def declare_exchange(
         raise AccessDenied("operation not permitted on the default exchange")
     if passive:
         await session.find_exchange(exchange)
+        if _is_free_name(session.vhost, exchange):
+            raise UnknownExchange(f"nobody has declared or bound {exchange!r}")
     else:
         vhost = session.vhost.name
         await session.declare_exchange(
@@ -57,9 +60,22 @@ async def declare_exchange(
 
 
 async def delete_exchange(session: Session, exchange: str, if_unused: bool) -> Fields:
-    with contextlib.suppress(NotFound):
+    try:
         await session.delete_exchange(exchange, if_unused)
+    except NotFound:
+        pass
+    except AccessDenied:
+        # A handler's own exchange stays, but to a program that deletes before it declares there is none.
+        if not _is_free_name(session.vhost, exchange):
+            raise
+        Permissions(session.user, session.vhost).require("configure", exchange, "exchange")
     return {}
+
+
+def _is_free_name(vhost: Vhost, name: str) -> bool:
+    """Whether all that has the name is a built-in handler's own exchange, with no use that a declare would disturb."""
+    in_use = name in vhost.exchanges or vhost.bindings_from.get(name) or vhost.bindings_to.get(("exchange", name))
+    return not in_use and vhost.router.may_hide(ExchangeRecord(vhost.name, name, "", declared=Declared()))
 
 
 async def bind_exchange(session: Session, destination: str, source: str, routing_key: str, arguments: Fields) -> Fields:

@@ -59,3 +59,33 @@ def test_publishing_to_one_takes_permission_for_the_exchange_and_not_for_the_key
     with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
         refused.basic_publish(exchange, "key", b"")
     assert api.get("queues/~/bound")["messages"] == 1
+
+
+@pytest.mark.parametrize("exchange", TYPES)
+def test_until_it_is_declared_or_bound_the_name_looks_free(api, connect, name, exchange):
+    def is_found():
+        try:
+            return bool(connect(api).exchange_declare(exchange, passive=True))
+        except pika.exceptions.ChannelClosedByBroker as error:
+            if error.reply_code != 404:
+                raise
+            return False
+
+    channel = connect(api)
+    channel.exchange_delete(exchange)
+    assert not is_found()
+    channel.exchange_declare(exchange, TYPES[exchange])
+    assert is_found()
+    channel.exchange_delete(exchange)
+    assert not is_found()
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
+        connect(api.new_user(name, read=".*")).exchange_delete(exchange)
+
+
+def test_a_handlers_exchange_that_has_bindings_is_found_and_stays(api, connect):
+    with Client(api.url) as client:
+        client.bind("topic@a.#", channel="jobs")
+    channel = connect(api)
+    channel.exchange_declare("topic", passive=True)
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
+        channel.exchange_delete("topic")
