@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from redmq_client import Conflict, Invalid
-from redmq_server.cli.options import connect, json_option, url_option
+from redmq_server.cli.options import administer, json_option, url_option
 from redmq_server.cli.terminal import escape, remark, show, show_json
 
 
@@ -27,7 +27,7 @@ def import_command(file: IO[bytes], dry_run: bool, as_json: bool, url: str | Non
     data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise click.ClickException(f"the file is longer than the limit of {MAX_FILE_BYTES:,} bytes")
-    with connect(url) as client:
+    with administer(url) as client:
         try:
             report = client.import_definitions(data, dry_run)
         except (Invalid, Conflict) as error:
@@ -45,7 +45,7 @@ def import_command(file: IO[bytes], dry_run: bool, as_json: bool, url: str | Non
 @url_option
 def export_command(file: Path | None, vhost: str | None, url: str | None) -> None:
     """Write the definitions to FILE or standard output."""
-    with connect(url) as client:
+    with administer(url) as client:
         definitions = client.export_definitions(vhost)
     if file is None or str(file) == "-":
         show_json(definitions)

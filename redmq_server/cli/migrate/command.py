@@ -98,17 +98,22 @@ def _move(plan: "Plan", tasks: "list[Task]", *, follow: bool, definitions: bool)
         signals.append(number)
         signal.signal(number, signal.SIG_DFL)
 
+    def on_turn(task: "Task") -> None:
+        plan.keep_alive()
+        report.show(task)
+
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, stop)
     with (
         _Report(plan, follow=follow) as report,
-        contextlib.closing(Migration(follow=follow, stopping=lambda: bool(signals), on_turn=report.show)) as migration,
+        contextlib.closing(Migration(follow=follow, stopping=lambda: bool(signals), on_turn=on_turn)) as migration,
     ):
         try:
             migration.add(plan.place(tasks))
             looked = time.monotonic()
             while not migration.finished:
                 if not migration.round():
+                    plan.keep_alive()
                     time.sleep(IDLE_SECONDS)
                 if follow and time.monotonic() > looked + NEW_QUEUES_SECONDS:
                     if tasks := plan.find_queues():
@@ -117,7 +122,8 @@ def _move(plan: "Plan", tasks: "list[Task]", *, follow: bool, definitions: bool)
                         migration.add(plan.place(tasks))
                     looked = time.monotonic()
         except (SourceError, RedMQError) as error:
-            raise SourceError(f"{error}. Moved {counted(report.moved, 'message')}, and lost none") from None
+            moved = f" Moved {counted(report.moved, 'message')}; run it again for the rest." if report.moved else ""
+            raise SourceError(f"{error}.{moved}") from None
     with contextlib.suppress(RedMQError):
         plan.finish()
     return signals

@@ -17,7 +17,10 @@ GATHER_SECONDS = 1.0
 GATHER_BYTES = 8 * 2**20
 NOT_FOUND, RESOURCE_LOCKED = 404, 405
 
-_HEADER_FRAME = 2
+_METHOD_FRAME, _HEADER_FRAME = 1, 2
+_DELIVER, _GET_OK = b"\0\x3c\0\x3c", b"\0\x3c\0\x47"
+# Of a delivery's tag and its flag.
+_TAG_BYTES = 9
 # Of a content header's class, weight and body size, which come before the properties.
 _HEADER_BYTES = 12
 _NO_PROPERTIES = b"\0\0"
@@ -35,8 +38,8 @@ class Refused(SourceError):
 class Delivery(NamedTuple):
     tag: int
     redelivered: bool
-    exchange: str
-    key: str
+    exchange: bytes
+    key: bytes
     properties: bytes
     body: bytes
 
@@ -51,7 +54,7 @@ class Connection:
 
     def __init__(self, source: Source, vhost: str) -> None:
         self._place = f"[{source.host}]:{source.port}" if ":" in source.host else f"{source.host}:{source.port}"
-        self._properties = b""
+        self._exchange = self._key = self._properties = b""
         tls = {"server_hostname": source.host} | {_TLS_ARGUMENTS[name]: path for name, path in source.files.items()}
         self._connection = amqp.Connection(
             self._place,
@@ -65,7 +68,7 @@ class Connection:
             connect_timeout=ANSWER_SECONDS,
             read_timeout=ANSWER_SECONDS,
             write_timeout=ANSWER_SECONDS,
-            frame_handler=self._keeping_properties,
+            frame_handler=self._keeping_bytes,
         )
         with self._translating():
             self._connection.connect()
@@ -131,22 +134,28 @@ class Connection:
             self._connection.close()
         self._connection.collect()
 
-    def _keeping_properties(self, connection: Any, callback: Any) -> Callable[[tuple[int, int, bytes]], Any]:
-        """Keep the properties from the library, since decoding them and encoding them again would change them."""
+    def _keeping_bytes(self, connection: Any, callback: Any) -> Callable[[tuple[int, int, bytes]], Any]:
+        """Keep a message's address and properties from the library, which would change some and fail on others."""
         handle = frame_handler(connection, callback)
 
         def on_frame(frame: tuple[int, int, bytes]) -> Any:
             kind, channel, payload = frame
             if kind == _HEADER_FRAME:
                 payload, self._properties = payload[:_HEADER_BYTES] + _NO_PROPERTIES, payload[_HEADER_BYTES:]
+            elif kind == _METHOD_FRAME and payload.startswith((_DELIVER, _GET_OK)):
+                start = (_end_of_string(payload, 4) if payload.startswith(_DELIVER) else 4) + _TAG_BYTES
+                middle = _end_of_string(payload, start)
+                end = _end_of_string(payload, middle)
+                self._exchange, self._key = payload[start + 1 : middle], payload[middle + 1 : end]
+                payload = payload[:start] + b"\0\0" + payload[end:]
             return handle((kind, channel, payload))
 
         return on_frame
 
     def _delivery(self, message: Any) -> Delivery:
         info = message.delivery_info
-        address = info["exchange"], info["routing_key"]
-        return Delivery(info["delivery_tag"], info["redelivered"], *address, self._properties, message.body or b"")
+        content = self._exchange, self._key, self._properties, message.body or b""
+        return Delivery(info["delivery_tag"], info["redelivered"], *content)
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:
@@ -154,7 +163,9 @@ class Connection:
             yield
         except amqp.ChannelError as error:
             raise Refused(error.reply_code, error.reply_text) from None
-        except UnicodeDecodeError:
-            raise Refused(0, "the next message has a routing key that is not UTF-8") from None
         except (amqp.AMQPError, OSError) as error:
             raise SourceError(f"RabbitMQ at {self._place}: {getattr(error, 'reply_text', None) or error}") from None
+
+
+def _end_of_string(payload: bytes, at: int) -> int:
+    return at + 1 + payload[at]

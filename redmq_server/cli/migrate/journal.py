@@ -11,6 +11,8 @@ import msgspec
 
 from redmq_client import Client, Invalid, NotFound
 
+MOST_VERSIONS = 32
+
 
 class Batch(msgspec.Struct, frozen=True):
     series: bytes
@@ -38,17 +40,19 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Journal:
-    """The entries of one virtual host's queues, as the only message of a channel."""
+    """The entries of one virtual host's queues, as the last message of a channel."""
 
     def __init__(self, client: Client, cluster_name: str) -> None:
         self._client = client
         self._name = f"redmq.migrate.{hashlib.blake2b(cluster_name.encode(), digest_size=4).hexdigest()}"
         self._entries: dict[str, Entry] = {}
+        self._length = 0
         self._declared = False
         with contextlib.suppress(NotFound):
-            for message in client.peek(self._name, count=1):
+            while page := client.peek(self._name, self._length, MOST_VERSIONS):
+                self._length += len(page)
                 try:
-                    self._entries = msgspec.msgpack.decode(message.raw, type=dict[str, Entry])
+                    self._entries = msgspec.msgpack.decode(page[-1].raw, type=dict[str, Entry])
                 except msgspec.DecodeError:
                     raise Invalid(f"the channel {self._name!r} holds no journal of a migration: delete it") from None
             self._declared = True
@@ -58,12 +62,24 @@ class Journal:
 
     def write(self, queue: str, entry: Entry) -> None:
         if not self._declared:
-            self._client.channel(self._name, max_length=1, overflow="drop-oldest", dead_letter=False).close()
+            self._client.channel(self._name, max_attempts=None, dead_letter=False).close()
             self._declared = True
         entries = {name: each for name, each in (self._entries | {queue: entry}).items() if each != Entry()}
-        self._client.send(msgspec.msgpack.encode(entries), ("", self._name))
-        self._entries = entries
+        receipt = self._client.send(msgspec.msgpack.encode(entries), ("", self._name))
+        self._entries, self._length = entries, self._length + 1
+        if self._length >= MOST_VERSIONS:
+            self._keep_only(receipt.id)
 
     def close(self) -> None:
         if self._declared and not self._entries:
             self._client.delete_channel(self._name)
+
+    def _keep_only(self, latest: str) -> None:
+        """A length limit would do this too, but would raise the broker's alarm for dropped messages."""
+        with self._client.channel(self._name, create=False) as channel:
+            for message in channel.messages(limit=self._length, idle=0):
+                if message.id == latest:
+                    message.release()
+                    break
+                message.ack()
+        self._length = 1

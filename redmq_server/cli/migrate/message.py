@@ -42,7 +42,7 @@ def restore(delivery: Delivery, queue_type: str) -> Message:
         steady = join_properties(parts | {"headers": join_table(sorted(own))})
         if queue_type == "stream":
             offset = int.from_bytes(dict(fields)[OFFSET][1:])
-    exchange, key = (name.encode(errors="surrogatepass") for name in (delivery.exchange, delivery.key))
+    exchange, key = delivery.exchange, delivery.key
     digest = hashlib.blake2b(msgspec.msgpack.encode((exchange, key, steady, offset)), digest_size=12)
     digest.update(delivery.body)
     words = exchange, key, properties, delivery.body

@@ -16,6 +16,7 @@ LOCK = "redmq.migrate"
 LOCK_SECONDS = 5.0
 TURN_SECONDS = 1.0
 RETRY_SECONDS = 1.0
+POLL_SECONDS = 0.25
 # Without --follow, how long a queue may make no progress before it is left.
 PATIENCE_SECONDS = 15.0
 MOST_CONNECTIONS = 32
@@ -90,7 +91,6 @@ class Migration:
         self._stopping = stopping
         self._on_turn = on_turn
         self._work: list[tuple[Task, Vhost]] = []
-        self._vhosts: set[Vhost] = set()
         self._open: set[Mover] = set()
 
     @property
@@ -99,7 +99,6 @@ class Migration:
 
     def add(self, work: list[tuple[Task, Vhost]]) -> None:
         self._work += work
-        self._vhosts.update(vhost for _, vhost in work)
 
     def round(self) -> bool:
         """Give each queue a turn, and return whether any message moved."""
@@ -110,7 +109,8 @@ class Migration:
                 self._turn(task, vhost)
                 moved |= task.moved > before
                 self._on_turn(task)
-                self._keep_alive()
+                for mover in self._open:
+                    mover.keep_alive()
         return moved
 
     def close(self) -> None:
@@ -119,23 +119,19 @@ class Migration:
                 task.problem = task.note
                 task.mover.close()
 
-    def _keep_alive(self) -> None:
-        for mover in self._open:
-            mover.keep_alive()
-        for vhost in self._vhosts:
-            vhost.control.keep_alive()
-
     def _turn(self, task: Task, vhost: Vhost) -> None:
         try:
             ready, consumers = vhost.control.depth(task.queue.name)
         except Refused as error:
             # A queue that has gone has nothing left to move.
             task.problem, task.finished = None if error.code == NOT_FOUND else str(error), not self._follow
+            task.waiting, task.next_turn = 0, time.monotonic() + RETRY_SECONDS
             return
         task.waiting = 0 if task.queue.type == "stream" else ready
         mover = task.mover = task.mover or vhost.mover(task.queue)
-        if not (ready or task.queue.type == "stream" or vhost.has_unfinished_batch(task.queue)):
+        if not (ready or mover.has_batch or task.queue.type == "stream" or vhost.has_unfinished_batch(task.queue)):
             task.problem, task.stuck_since, task.finished = None, None, not self._follow
+            task.next_turn = time.monotonic() + POLL_SECONDS
             return
         if not mover.has_batch and sum(each.has_batch for each in self._open) >= MOST_CONNECTIONS:
             return

@@ -15,6 +15,8 @@ from redmq_server.cli.migrate.source import Listed, SourceError
 FIRST_COUNT = 16
 MOST_COUNT = 1000
 BATCH_BYTES = 4 * 2**20
+# The journal is a message too. This much of it, for each message of a batch, leaves room for other queues' entries.
+JOURNAL_BYTES = 64
 # How long a first delivery may take, from a queue that has none to give, or other consumers to give them to.
 DELIVERY_SECONDS = 10.0
 DOUBTFUL_SECONDS = 1.0
@@ -34,6 +36,7 @@ class Mover:
         self._batch: list[Message] = []
         self._offset: int | None = None
         self._unsent: list[Message] = []
+        self._unwritten: Entry | None = None
         # Where a stream's last part began when it was first looked at.
         self._last_offset: int | None = None
         # The tags of messages that RedMQ refuses. They stay unacked, so that those behind them can be taken.
@@ -56,7 +59,10 @@ class Mover:
         return self._connection is not None
 
     def step(self) -> None:
-        """Move a batch. If RedMQ fails, it is kept for the next step."""
+        """Move a batch.
+
+        If RedMQ fails, it is kept for the next step. To give it back each time would use up a queue's delivery limit.
+        """
         try:
             connection = self._connection = self._connection or self._connect()
             if not self._batch:
@@ -96,20 +102,17 @@ class Mover:
         for message in new:
             message.number, self._next_number = self._next_number, self._next_number + 1
         messages = sorted(known + new, key=lambda message: message.number)
-        batch = messages and Batch(
-            self._series,
-            [message.number for message in messages],
-            [message.fingerprint for message in messages],
-            fresh and not any(message.redelivered for message in new),
-            connection.depth(name).ready + len(messages) + self.held,
-        )
-        try:
-            if batch or earlier:
-                self._journal.write(name, Entry(batch or None, entry.offset))
-        except BaseException:
-            self.close()
-            raise
-        self._batch, self._unsent = messages, messages[:]
+        if messages:
+            batch = Batch(
+                self._series,
+                [message.number for message in messages],
+                [message.fingerprint for message in messages],
+                fresh and not any(message.redelivered for message in new),
+                connection.depth(name).ready + len(messages) + self.held,
+            )
+            self._batch, self._unsent, self._unwritten = messages, messages[:], Entry(batch, entry.offset)
+        elif earlier:
+            self._journal.write(name, Entry(None, entry.offset))
 
     def _take_again(self, connection: Connection, earlier: Batch) -> tuple[list[Message], list[Message]]:
         """Those of an earlier batch that are still in the queue, with their numbers, and any that came among them."""
@@ -131,6 +134,7 @@ class Mover:
         return known, new
 
     def _take(self, connection: Connection, count: int) -> list[Message]:
+        count = min(count, self._client.max_body_bytes // JOURNAL_BYTES + 1)
         take = self._take_from_stream if self._queue.type == "stream" else self._take_from_queue
         if messages := take(connection, count):
             largest = max(message.size for message in messages)
@@ -165,6 +169,9 @@ class Mover:
         return messages
 
     def _store_batch(self) -> None:
+        if self._unwritten:
+            self._journal.write(self._queue.name, self._unwritten)
+            self._unwritten = None
         most = self._client.max_body_bytes
         while self._unsent:
             run = _first_run(self._unsent, min(most, BATCH_BYTES))

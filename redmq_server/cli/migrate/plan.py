@@ -37,6 +37,7 @@ class Plan:
         self._stack = stack
         self._cluster_name = management.cluster_name()
         self._controls: dict[str, Connection] = {}
+        self._failures: dict[str, SourceError] = {}
         self._vhosts: dict[str, Vhost] = {}
         self.tasks: dict[tuple[str, str], Task] = {}
 
@@ -76,10 +77,13 @@ class Plan:
 
     def find_queues(self) -> list[Task]:
         """Tasks for the queues that have none yet."""
+        listed = {(queue.vhost, queue.name): queue for queue in self._management.queues()}
+        for key in [key for key, task in self.tasks.items() if task.queue.exclusive and key not in listed]:
+            del self.tasks[key]
         tasks = []
-        for queue in sorted(self._management.queues(), key=lambda queue: (queue.vhost, queue.name)):
-            if (queue.vhost, queue.name) not in self.tasks and self._is_wanted(queue):
-                task = self.tasks[queue.vhost, queue.name] = Task(queue, problem=EXCLUSIVE if queue.exclusive else None)
+        for key, queue in sorted(listed.items()):
+            if key not in self.tasks and self._is_wanted(queue):
+                task = self.tasks[key] = Task(queue, problem=EXCLUSIVE if queue.exclusive else None)
                 task.found = self.count(task)
                 task.waiting = 0 if task.problem else task.found or 0
                 tasks.append(task)
@@ -113,6 +117,10 @@ class Plan:
             for channel in vhost.client.channels()
         }
 
+    def keep_alive(self) -> None:
+        for control in self._controls.values():
+            control.keep_alive()
+
     def finish(self) -> None:
         for vhost in self._vhosts.values():
             vhost.finish()
@@ -122,14 +130,23 @@ class Plan:
         return bool(matches) and queue.name != LOCK and self._source.vhost in (None, queue.vhost)
 
     def _control(self, vhost: str) -> Connection:
-        if vhost not in self._controls:
-            control = self._stack.enter_context(contextlib.closing(Connection(self._source, vhost)))
-            if control.server.get("product") == "RedMQ":
-                raise SourceError("the AMQP URL leads to a RedMQ, not to the RabbitMQ")
-            if control.server.get("cluster_name", self._cluster_name) != self._cluster_name:
-                raise SourceError("the AMQP URL and --management lead to different brokers")
-            self._controls[vhost] = control
+        """A failure is remembered, since RabbitMQ takes seconds to refuse a login and there may be many queues."""
+        if vhost not in self._controls and vhost not in self._failures:
+            try:
+                self._controls[vhost] = self._connect(vhost)
+            except SourceError as error:
+                self._failures[vhost] = error
+        if vhost in self._failures:
+            raise SourceError(str(self._failures[vhost]))
         return self._controls[vhost]
+
+    def _connect(self, vhost: str) -> Connection:
+        control = self._stack.enter_context(contextlib.closing(Connection(self._source, vhost)))
+        if control.server.get("product") == "RedMQ":
+            raise SourceError("the AMQP URL leads to a RedMQ, not to the RabbitMQ")
+        if control.server.get("cluster_name", self._cluster_name) != self._cluster_name:
+            raise SourceError("the AMQP URL and --management lead to different brokers")
+        return control
 
     def _vhost(self, name: str) -> Vhost:
         if name not in self._vhosts:

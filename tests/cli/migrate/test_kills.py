@@ -105,6 +105,7 @@ def test_it_outlasts_a_crash_of_redmq_and_leaves_no_journal(redmq, start_server,
     server.kill()
     server.start()
     assert process.wait() == 0, process.communicate()
+    assert "dropping" not in server.log
     channels = redmq.json("channels", "--url", f"{server.url}/{name}")
     assert {each["name"]: each["ready"] for each in channels if each["ready"]} == {"jobs": 20_000}
     assert not [each for each in channels if "migrate" in each["name"]]

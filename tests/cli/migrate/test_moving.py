@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+import time
 
 import pika
 import pytest
@@ -83,6 +84,8 @@ def test_what_cannot_move_stays_is_named_and_blocks_nothing(redmq, start_server,
     with old.channel() as channel:
         channel.confirm_delivery()
         channel.basic_publish("", "mixed", b"deep", pika.BasicProperties(headers={"a": {"b": {"c": {"d": 1}}}}))
+        channel.queue_bind("mixed", "amq.fanout")
+        channel.basic_publish("amq.fanout", b"caf\xe9", b"latin")
         channel.basic_publish("", "mixed", b"6")
         channel.queue_declare("mine", exclusive=True)
         channel.basic_publish("", "mine", b"7")
@@ -93,10 +96,10 @@ def test_what_cannot_move_stays_is_named_and_blocks_nothing(redmq, start_server,
         assert channel.basic_get("mine")[2] == b"7"
     assert process.returncode == 1 and "still in RabbitMQ" in said
     assert "exclusive to another" in rows["mine"]["problem"] and "exclusive use" in rows["watched"]["problem"]
-    assert "refuses 2 messages" in rows["mixed"]["problem"] and "100,000 bytes" in rows["temporary"]["problem"]
+    assert "refuses 3 messages" in rows["mixed"]["problem"] and "100,000 bytes" in rows["temporary"]["problem"]
     new = Side(server.amqp_port, name)
     assert (new.drain("mixed"), new.drain("temporary")) == ([b"1", b"2", b"6"], [b"3"])
-    assert (old.drain("mixed"), old.drain("temporary")) == ([large, b"deep"], [large])
+    assert (old.drain("mixed"), old.drain("temporary")) == ([large, b"deep", b"latin"], [large])
     assert old.drain("watched") == [b"4", b"5"]
 
 
@@ -107,6 +110,38 @@ def test_a_queue_at_its_limit_is_moved_whole(redmq, migrate, old, new):
     old.fill("capped", numbered(3, 3), limit)
     redmq(*migrate, "--no-definitions", "--queue", "^cap")
     assert new.drain("capped") == numbered(6)
+
+
+def test_a_full_redmq_is_waited_for_at_no_cost_in_deliveries(redmq, start_server, migrate, old, name):
+    server = start_server()
+    limited = QUORUM | {"x-delivery-limit": 1}
+    old.fill("jobs", [], limited)
+    process = redmq.start(*migrate, "--follow", "--url", server.url)
+    assert any(b"Moved 0" in line for line in process.stderr)
+    with server.redis() as redis:
+        cap = redis.config_get("maxmemory")["maxmemory"]
+        redis.config_set("maxmemory", 1)
+        wait_until(lambda: "are refused" in server.log)
+        with old.channel() as channel:
+            for body in numbered(5):
+                channel.basic_publish("", "jobs", body)
+        assert any(b"Queue 'jobs'" in line for line in process.stderr)
+        # Long enough for several more tries.
+        time.sleep(4)
+        redis.config_set("maxmemory", cap)
+    assert any(b"it moves again" in line for line in process.stderr)
+    assert Side(server.amqp_port, name).drain("jobs") == numbered(5)
+
+
+def test_a_queue_with_a_single_active_consumer_is_left_to_it(redmq, migrate, old, new):
+    old.fill("busy", numbered(3), {"x-single-active-consumer": True})
+    old.fill("free", numbered(3))
+    with old.channel() as channel:
+        channel.basic_qos(prefetch_count=1)
+        channel.basic_consume("busy", lambda *_: None)
+        rows, _ = finish(redmq.start(*migrate, "--json"))
+    assert "its own consumers" in rows["busy"]["problem"]
+    assert (old.drain("busy"), new.drain("free")) == (numbered(3), numbered(3))
 
 
 def test_a_stream_is_copied_once(redmq, server, migrate, old, name):

@@ -46,7 +46,7 @@ class intake:
 
 
 def _name(word: bytes, what: str) -> str:
-    return check_name(text(word), what, may_be_empty=True)
+    return check_name(word.decode(errors="surrogateescape"), what, may_be_empty=True)
 
 
 def _read(properties: bytes, limits: Limits) -> SendFields:
