@@ -78,7 +78,7 @@ async def node(
     keep_buffers_in_the_heap()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(link.close)
-        plugins = load_plugins(settings.plugins, extra=[*native.COMMANDS, *plugin_classes])
+        plugins = load_plugins(settings.plugins, extra=plugin_classes)
         broker = Broker(
             link,
             plugins,

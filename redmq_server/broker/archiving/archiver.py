@@ -6,19 +6,19 @@ stop making room, nobody waits for them, and Redis's own limits apply.
 
 import asyncio
 import contextlib
+import heapq
 import itertools
 import logging
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from redmq_client.protocol.errors import RedMQError
+from redmq_server.broker.archiving.depths import LARGEST_SEGMENT, Depth, read_depths, segment_bytes
 from redmq_server.broker.commit.capacity import Capacity
 from redmq_server.clock import Clock
 from redmq_server.model.records import ChannelRecord
-from redmq_server.store import keys
 from redmq_server.store.archive import Archive
-from redmq_server.store.browse import STATS_PAGE, read_stats
+from redmq_server.store.browse import STATS_PAGE
 from redmq_server.store.redis import Link, Memory
 from redmq_server.topology.cache import TopologyCache
 
@@ -33,22 +33,10 @@ PATIENCE_SECONDS = 5.0
 RETRY_SECONDS = 1.0
 # The depths of the channels are trusted for several times as long as it took to get them, and at least this long.
 SURVEY_SECONDS, SURVEY_TIMES = 0.25, 4
-LARGEST_SEGMENT, SMALLEST_SEGMENT, SEGMENTS_IN_LIMIT = 2 * 2**20, 2**12, 64
-# A channel keeps up to this many segments' worth in Redis, and is not split before it has nearly that.
-KEPT_SEGMENTS = 6
-# What a message takes in Redis beyond its body, at a guess. It only orders the channels.
-OVERHEAD_BYTES = 150
 CHANNELS_AT_ONCE = 8
 
 # Returns the bytes that it moved, 0 if there are none to move, or None if it should be asked again.
 MoveOut = Callable[[ChannelRecord, int], Awaitable[int | None]]
-
-
-@dataclass
-class Depth:
-    record: ChannelRecord
-    in_redis: int
-    archived: int
 
 
 class _Everything:
@@ -73,6 +61,7 @@ class Archiver:
         # The channels that may have something to move, and until when that is believed.
         self._deep: dict[tuple[str, str], Depth] = {}
         self._surveyed_until = 0.0
+        self._archived: dict[tuple[str, str], int] = {}
         self._segment_bytes = LARGEST_SEGMENT
         # What Redis used when nothing could be moved, and until when senders may be asked to wait.
         self._stuck_at: float | None = None
@@ -104,7 +93,7 @@ class Archiver:
         memory = self._capacity.memory
         share = memory.used / memory.limit if memory else 0
         if memory and self._stuck_at is not None and memory.used > self._stuck_at + memory.limit * GROWTH_SHARE:
-            self._stuck_at, self._helps_until = None, self._clock.monotonic() + PATIENCE_SECONDS
+            self._note_progress()
         if (share > MOVE_SHARE) == (self._stuck_at is None):
             self._wanted.set()
         helps = self._stuck_at is None and self._clock.monotonic() < self._helps_until
@@ -131,12 +120,13 @@ class Archiver:
         started, depths = self._clock.monotonic(), []
         records = iter([record for vhost in self._cache.vhosts.values() for record in vhost.channels.values()])
         while page := list(itertools.islice(records, STATS_PAGE)):
-            counts = await read_stats(self._link, [keys.tag(record.vhost, record.name) for record in page])
-            for record, stats in zip(page, counts, strict=True):
-                if count := stats.ready - stats.archived - stats.blocked:
-                    size = max(0, stats.bytes - stats.archived_bytes) + count * OVERHEAD_BYTES
-                    depths.append(Depth(record, size, stats.archived_bytes + stats.archived * OVERHEAD_BYTES))
-        self._segment_bytes = size = segment_bytes(memory, depths)
+            depths += await read_depths(self._link, page)
+        # Another broker's moves make room too.
+        archived = {(each.record.vhost, each.record.name): each.archived for each in depths if each.archived}
+        if any(count > self._archived.get(channel, count) for channel, count in archived.items()):
+            self._note_progress()
+        self._archived = archived
+        self._segment_bytes = size = segment_bytes(memory.limit, int(memory.limit * MOVE_SHARE) - memory.used, depths)
         self._deep = {(each.record.vhost, each.record.name): each for each in depths if each.in_redis > size / 2}
         now = self._clock.monotonic()
         self._surveyed_until = now + max(SURVEY_SECONDS, SURVEY_TIMES * (now - started))
@@ -147,8 +137,8 @@ class Archiver:
             # What is left of the disk is for Redis's log, without which nothing could be drained.
             raise self._archive.trouble("write", "has no room left on its disk")
         count = min(CHANNELS_AT_ONCE, LARGEST_SEGMENT // self._segment_bytes)
-        deepest = sorted(self._deep.values(), key=lambda each: -each.in_redis)[:count]
-        deepest = [each for each in deepest if each.in_redis >= deepest[0].in_redis / 2 or each is deepest[0]]
+        deepest = heapq.nlargest(count, self._deep.values(), key=lambda each: each.in_redis)
+        deepest = [each for each in deepest if each.in_redis >= deepest[0].in_redis / 2]
         outcomes = await asyncio.gather(*map(self._move, deepest), return_exceptions=True)
         if failure := next((each for each in outcomes if isinstance(each, BaseException)), None):
             raise failure
@@ -167,18 +157,9 @@ class Archiver:
             self._deep.pop((record.vhost, record.name), None)
             return False
         depth.in_redis = max(0, depth.in_redis - (moved or self._segment_bytes))
-        # Another broker's moves count too, which show only in that they keep this one from the channel.
-        self._helps_until = self._clock.monotonic() + PATIENCE_SECONDS if moved else self._helps_until
+        if moved:
+            self._note_progress()
         return True
 
-
-def segment_bytes(memory: Memory, depths: list[Depth]) -> int:
-    """As large as it can be, while what stays of all the channels together fits in about half of Redis."""
-    others = memory.used - sum(each.in_redis for each in depths)
-    room = max(memory.limit / 8, memory.limit * MOVE_SHARE - max(0, others))
-    size = max(SMALLEST_SEGMENT, min(LARGEST_SEGMENT, memory.limit // SEGMENTS_IN_LIMIT))
-    while size >= 2 * SMALLEST_SEGMENT:
-        if sum(min(each.in_redis + each.archived, KEPT_SEGMENTS * size) for each in depths) <= room:
-            break
-        size //= 2
-    return size
+    def _note_progress(self) -> None:
+        self._stuck_at, self._helps_until = None, self._clock.monotonic() + PATIENCE_SECONDS

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 START_SECONDS = 2.0
+LIST_SECONDS = 60.0
 NAMED_SEGMENTS = 5
 # So that one call ends long before it would count as slow.
 DELETES_PER_CALL = 16
@@ -45,19 +46,28 @@ class Archive:
         self.found_bad: Signal[*tuple[()]] = Signal()
 
     async def start(self) -> None:
-        """Raises `WrongArchive`. One that is away is no reason not to serve, and is checked before it is used."""
-        try:
+        """Raises `ArchiveError` if it is not the group's, or would be its first and cannot be used.
+
+        That the group's is away is no reason not to serve. It is then checked before it is used.
+        """
+        if "archive" not in (await index.control(self._link)).fields:
             if await self.exists():
-                await self._clock.wait_for(self._join("tidy"), START_SECONDS)
+                await self._join("write")
+            return
+        try:
+            await self._clock.wait_for(self._join("tidy"), START_SECONDS)
         except WrongArchive:
             raise
         except TimeoutError:
             self._files.trouble("tidy", f"has not answered for {START_SECONDS:g} s")
         except ArchiveError:
             return
+        else:
+            # It may have been moved. A backup looks for it there, and a refusal names it.
+            await index.control(self._link, put={"where": self._storage.description})
 
     def close(self) -> None:
-        self._files.close()
+        self.joined = False
 
     async def exists(self) -> bool:
         if self.joined or not self.private or "archive" in (await index.control(self._link)).fields:
@@ -105,7 +115,8 @@ class Archive:
 
     async def list(self, folder: str = "") -> dict[str, int]:
         """The name and size of each segment's file."""
-        found = await self._run("tidy", partial(self._storage.list, folder), again=True)
+        await self.prepare("tidy", again=True)
+        found = await self._files.run("tidy", partial(self._storage.list, folder), slow=LIST_SECONDS)
         return {name: size for name, size in found.items() if segment.NAME.fullmatch(name)}
 
     async def discard(self, names: Collection[str]) -> None:
@@ -149,8 +160,8 @@ class Archive:
     def recover(self, work: str) -> None:
         self._files.recover(work)
 
-    async def _run(self, work: str, call: Callable[[], T], *, again: bool = False) -> T:
-        await self.prepare(work, again=again)
+    async def _run(self, work: str, call: Callable[[], T]) -> T:
+        await self.prepare(work)
         return await self._files.run(work, call)
 
     async def _join(self, work: str) -> None:

@@ -1,8 +1,9 @@
 """The archive's storage as a broker uses it: off the event loop, and with an alarm while it is slow or failing."""
 
 import asyncio
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 from redmq_server.alarms import Alarms
@@ -13,14 +14,14 @@ from redmq_server.tasks import ignore_failure
 
 T = TypeVar("T")
 
-SLOW_SECONDS = 5.0
-GIVE_UP_SECONDS = 60.0
+# A call raises the alarm after this long, and is given up after so many times that.
+SLOW_SECONDS, GIVE_UP_TIMES = 5.0, 12
 # For each kind of work, so that writes that hang hold up no reads.
 THREADS = 4
 EFFECTS = {
     "write": "so backlogs stay in Redis's memory",
     "read": "so readers wait for the messages that are in it",
-    "tidy": "so its space is not freed",
+    "tidy": "so it can be neither checked nor tidied",
 }
 
 
@@ -29,18 +30,18 @@ class Files:
         self.storage = storage
         self._alarms = alarms
         self._clock = clock
-        self._threads = {work: ThreadPoolExecutor(THREADS, f"redmq-archive-{work}") for work in EFFECTS}
+        self._threads = {work: asyncio.Semaphore(THREADS) for work in EFFECTS}
         self._troubles: dict[str, str] = {}
 
-    async def run(self, work: str, call: Callable[[], T], *, heals: bool = True) -> T:
+    async def run(self, work: str, call: Callable[[], T], *, heals: bool = True, slow: float = SLOW_SECONDS) -> T:
         """`work` is a key of `EFFECTS`. If it `heals`, its success ends that work's alarm. Raises `ArchiveError`."""
-        done = asyncio.get_running_loop().run_in_executor(self._threads[work], call)
+        done = asyncio.ensure_future(self._in_thread(self._threads[work], call))
         done.add_done_callback(ignore_failure)
         try:
-            if not await self._clock.wait(done, SLOW_SECONDS):
-                self.trouble(work, f"has not answered for {SLOW_SECONDS:g} s")
-                if not await self._clock.wait(done, GIVE_UP_SECONDS - SLOW_SECONDS):
-                    raise OSError(f"no answer in {GIVE_UP_SECONDS:g} s")
+            if not await self._clock.wait(done, slow):
+                self.trouble(work, f"has not answered for {slow:g} s")
+                if not await self._clock.wait(done, slow * (GIVE_UP_TIMES - 1)):
+                    raise OSError(f"no answer in {slow * GIVE_UP_TIMES:g} s")
             result = done.result()
         except OSError as error:
             raise self.trouble(work, f"has failed ({error})") from None
@@ -61,6 +62,19 @@ class Files:
         if self._troubles.pop(work, None):
             self._alarms.set("archive", next(iter(self._troubles.values()), None))
 
-    def close(self) -> None:
-        for threads in self._threads.values():
-            threads.shutdown(wait=False, cancel_futures=True)
+    async def _in_thread(self, threads: asyncio.Semaphore, call: Callable[[], T]) -> T:
+        """A thread of its own, since Python waits at its exit for those of a pool, even one that hangs on a share."""
+
+        def run() -> None:
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        await threads.acquire()
+        outcome = Future[T]()
+        ended = asyncio.wrap_future(outcome)
+        ended.add_done_callback(ignore_failure)
+        ended.add_done_callback(lambda _: threads.release())
+        threading.Thread(target=run, name="redmq-archive", daemon=True).start()
+        return await asyncio.shield(ended)

@@ -23,6 +23,8 @@ class ObjectStorage:
 
     def __init__(self, url: str) -> None:
         self.description = url
+        if "@" in url or "?" in url:
+            raise StartupError("The archive's address is logged, so it takes no login or query: use the environment.")
         if urlsplit(url).scheme not in SCHEMES:
             raise StartupError(f"The archive {url} is neither a folder nor an s3://, gs:// or az:// address.")
         try:
