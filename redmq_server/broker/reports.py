@@ -1,5 +1,6 @@
 """What each broker of the group is doing. Brokers ask each other, so that none of it is written to Redis."""
 
+import contextlib
 import os
 import resource
 import socket
@@ -77,8 +78,9 @@ class Reports:
 
 def _process() -> ProcessReport:
     threads = _limit(resource.RLIMIT_NPROC)
-    if threads is None and sys.platform == "linux":
-        threads = int(Path("/proc/sys/kernel/threads-max").read_text())
+    # Only Linux has the file, and a sandbox may hide it.
+    with contextlib.suppress(OSError):
+        threads = threads or int(Path("/proc/sys/kernel/threads-max").read_text())
     files = len(list(os.scandir("/dev/fd")))
     return ProcessReport(files, _limit(resource.RLIMIT_NOFILE), threading.active_count(), threads, os.cpu_count())
 

@@ -4,10 +4,12 @@ import time
 
 import pytest
 
-from redmq_client import Client
+from redmq_client import Client, Invalid
 from redmq_server.model.history import BROKER, BROKER_FIGURES, Past, Sample, channel_figures, channel_key
 from redmq_server.model.records import ChannelRecord
 from redmq_server.model.stats import QueueStats
+from redmq_server.protocols.http.rates import Rates, Sampling
+from redmq_server.store.scripts import ADD_HISTORY
 from tests.protocols.http.api import Api
 from tests.support.redis import RedisServer
 from tests.support.server import Server
@@ -62,6 +64,14 @@ def test_a_broker_that_leaves_makes_no_spike_and_no_dip():
 def test_an_outage_of_one_broker_is_no_gap_where_another_served():
     samples = [Sample("b", 105, 110), Sample("a", 120, 121, outages=[(100, 120)])]
     assert Past(125, 0, samples, {}).gaps == [(100, 105), (110, 120)]
+
+
+def test_samples_are_bounded_in_age_spacing_and_number():
+    rates = Rates(Past(10_000, 0, [], {}), Sampling(lengths_age=10**9, lengths_incr=1))
+    assert len(rates.lengths(trend(10_000, 1))["messages_details"]["samples"]) == 721
+    with pytest.raises(Invalid, match="100000 samples"):
+        for _ in range(50):
+            rates.lengths(trend(10_000, 1))
 
 
 def test_the_first_request_to_another_broker_has_the_rate(start_server, tmp_path):
@@ -132,8 +142,6 @@ def test_a_pause_of_redis_is_a_gap(tmp_path):
 
 
 def test_the_history_keeps_to_its_bounds(server):
-    from redmq_server.store.scripts import ADD_HISTORY
-
     keys, redis = ["test:history:{a}", "test:history-size:{a}"], server.redis()
     try:
         for now in (*range(10), 9):
