@@ -40,7 +40,7 @@ class ChannelReaders:
         # Counts the requests to stop, so that one ends only the loops that were running.
         self.stops = 0
         self._link = link
-        self._status = link.status
+        self.status = link.status
         self._writer = link.writer
         self._clock = link.clock
         self._closed = False
@@ -60,7 +60,7 @@ class ChannelReaders:
                 slot.reader = None
                 yield from self._after(reader, slot, deadline)
             yield from self.endings()
-            if not (yield from self._status.wait_until_ready(deadline, stopped, slot.patient)) or stopped():
+            if not (yield from self.status.wait_until_ready(deadline, stopped, slot.patient)) or stopped():
                 return None
             if self._closed:
                 raise RedMQError(f"channel {self.name!r} has been closed")
@@ -123,10 +123,10 @@ class ChannelReaders:
 
     def _after(self, reader: Reader, slot: ReaderSlot, deadline: float) -> Op[None]:
         """Raise what ended the slot's last reader, unless another may fare better."""
-        now, timeout = self._clock(), self._status.timeout
+        now, timeout = self._clock(), self.status.timeout
         if reader.fault:
             raise reader.fault
-        if reader.ending or reader.error is None or not self._status.ready:
+        if reader.ending or reader.error is None or not self.status.ready:
             return
         if not isinstance(reader.error, Unavailable):
             raise reader.error

@@ -9,6 +9,7 @@ from redmq_client.core.clock import FOREVER, Clock, deadline_after
 from redmq_client.core.operation import Op, Wait
 from redmq_client.core.reader import Reader
 from redmq_client.protocol.envelope import Element
+from redmq_client.protocol.errors import Unavailable
 
 M = TypeVar("M")
 
@@ -87,7 +88,7 @@ class ReadAhead(Generic[M]):
                 yield Wait(lambda: reader.buffer or reader.stopped or self.stopped(), deadline)  # noqa: B023
                 if not (reader.buffer or reader.stopped or self.stopped()):
                     # Idle means that the channel is empty, not that the broker was slow to say otherwise.
-                    yield from reader.get().finished()
+                    yield from self._ask_outright(reader)
                 waited = self._clock() - began
                 self._paced_at += waited
                 reader.give_back_at = give_back_at + waited
@@ -107,6 +108,13 @@ class ReadAhead(Generic[M]):
         """Give back what was read ahead, and wait until that and the acks are committed."""
         self.abandon()
         yield from self._readers.endings()
+
+    def _ask_outright(self, reader: Reader) -> Op[None]:
+        status, call = self._readers.status, reader.get()
+        yield from call.finished()
+        # Otherwise a timeout shorter than the broker's own wait would never be seen to run out.
+        if type(call.error) is Unavailable and status.ready and self._clock() > call.since + status.timeout:
+            raise call.error
 
     def _switch(self, reader: Reader) -> None:
         previous, self._reader = self._reader, reader

@@ -181,6 +181,19 @@ def test_a_single_active_reader_keeps_its_turn_through_a_freeze(script):
     assert script.calls() == []
 
 
+def test_a_loop_does_not_take_a_broker_that_cannot_look_for_an_empty_channel(script):
+    loop = ReadAhead(script.connection.channel_readers("jobs"), script.connection.clock, Message, None, idle=0)
+    filling = loop.fill()
+    while b"MUXGET" not in script.calls():
+        next(filling)
+    script.wait(31)
+    failure = wire.Failure.of(Unavailable("the archive is away"))
+    script.say(wire.Ended(1, failure))
+    script.say(wire.Reply(2, None, failure))
+    with pytest.raises(Unavailable, match="archive"):
+        next(filling)
+
+
 def test_a_silent_broker_is_given_up_but_not_for_time_spent_frozen(script):
     script.connection.calls.start(b"CHANNELS")
     script.now += 3600
