@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 from redmq_client.admin.access import AccessCommands
+from redmq_client.admin.costs import CostCommands
 from redmq_client.admin.jobs import JobCommands
 from redmq_client.admin.topology import TopologyCommands
 from redmq_client.core.operation import Op, operation
@@ -11,7 +12,7 @@ from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.wire import Argument
 
 
-class BaseClient(TopologyCommands, JobCommands, AccessCommands):
+class BaseClient(TopologyCommands, JobCommands, AccessCommands, CostCommands):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._connection.location}>"
 

@@ -94,9 +94,8 @@ class AccessCommands(Commands):
         operator: bool = False,
     ) -> Op[None]:
         """Give the `definition`, in RabbitMQ's keys, to what has a name that `pattern` matches."""
-        options = named(vhost=vhost, applyto=apply_to, priority=priority, operator=int(operator))
-        encoded = exact_json(dict(definition), "policy's definition")
-        yield from self._connection.calls.ask(b"REDMQ.SETPOLICY", name, pattern, encoded, *options)
+        words = spell_policy(name, pattern, definition, vhost, apply_to, priority, operator)
+        yield from self._connection.calls.ask(b"REDMQ.SETPOLICY", *words)
 
     @operation
     def delete_policy(self, name: str, *, vhost: str | None = None, operator: bool = False) -> Op[None]:
@@ -120,6 +119,19 @@ class AccessCommands(Commands):
     @operation
     def export_definitions(self, vhost: str | None = None) -> Op[dict[str, Any]]:
         return self._json(b"EXPORT", *([] if vhost is None else [vhost]))
+
+
+def spell_policy(
+    name: str,
+    pattern: str,
+    definition: Mapping[str, Any],
+    vhost: str | None = None,
+    apply_to: str = "all",
+    priority: int = 0,
+    operator: bool = False,
+) -> list[Argument]:
+    options = named(vhost=vhost, applyto=apply_to, priority=priority, operator=int(operator))
+    return [name, pattern, exact_json(dict(definition), "policy's definition"), *options]
 
 
 def _tags(tags: Iterable[str]) -> list[str]:

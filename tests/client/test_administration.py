@@ -4,7 +4,7 @@ import pika
 import pytest
 
 from redmq_client import AccessDenied, Client, Conflict, Full, Invalid, LimitReached, NotFound
-from tests.support.channels import listed
+from tests.support.channels import fill, listed
 
 
 @pytest.fixture
@@ -104,3 +104,32 @@ def test_an_administrator_needs_no_grant_to_administer(client, connect, site, na
             use()
     admin.grant(name, name, read=".*")
     assert connect(site).channels() == []
+
+
+def test_the_cost_of_a_call_is_told_without_making_it(client, connect, site, name):
+    user = connect(site)
+    user.declare_exchange("orders", "fanout")
+    user.bind("orders@", channel="jobs")
+    fill(user, "jobs", 5)
+    client.set_policy("cap", "jobs", {"max-length": 9}, vhost=name)
+    assert user.cost("purge", "jobs")["at_least"] == 5
+    assert user.cost("delete_channel", "jobs")["deleted_channels"] == ["jobs"]
+    assert user.cost("delete_exchange", "orders")["deleted"]["bindings"] == 1
+    assert user.cost("channel", "jobs", max_length=2, overflow="drop-oldest")["at_least"] == 3
+    assert client.cost("set_policy", "new", "^j", {"message-ttl": 0}, vhost=name, priority=1)["governs"] == ["jobs"]
+    assert client.cost("delete_policy", "cap", vhost=name)["changed"][0]["changes"]["max_length"] == [9, None]
+    assert client.cost("delete_vhost", name)["at_most"] == 5
+    assert (listed(user, "jobs")["ready"], len(user.bindings()), len(client.policies(name))) == (5, 1, 1)
+
+
+def test_a_cost_tells_nothing_that_the_user_may_not_see(other, site, name):
+    with Client(site) as user:
+        user.send(1, "hidden")
+        other.grant(name, name, read="^mine$")
+        with pytest.raises(NotFound):
+            user.cost("purge", "hidden")
+        for action in ["delete_vhost", name], ["delete_policy", "cap"], ["set_policy", "all", ".*", {"max-length": 0}]:
+            with pytest.raises(AccessDenied):
+                user.cost(*action)
+        with pytest.raises(Invalid, match="COST is followed"):
+            user.call("COST", "SEND", "hidden", "x")

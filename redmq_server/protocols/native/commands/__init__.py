@@ -3,6 +3,7 @@
 from redmq_server.plugins.decorators import router
 from redmq_server.protocols.native.commands import (
     access,
+    costs,
     declarations,
     handshake,
     inspection,
@@ -24,6 +25,7 @@ COMMANDS: tuple[type, ...] = (
     *jobs.COMMANDS,
     *streams.COMMANDS,
     *policies.COMMANDS,
+    *costs.COMMANDS,
     *multiplexed.COMMANDS,
 )
 

@@ -1,7 +1,8 @@
 """Policies, and the limits on virtual hosts and users."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from redmq_server.model.records import PolicyRecord
 from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
 from redmq_server.protocols.native.commands.access import Administrative, admin_of
@@ -9,6 +10,18 @@ from redmq_server.protocols.native.commands.inspection import to_json
 from redmq_server.protocols.native.resp import OK, Status
 from redmq_server.protocols.rabbitmq.entries import OperatorPolicyEntry, PolicyEntry
 from redmq_server.protocols.rabbitmq.exporting import policy_fields
+
+
+def read_policy(connection: ClientState, name: str, pattern: str, definition: str, rest: Sequence[str]) -> PolicyRecord:
+    given = words.options(rest, "vhost", "applyto", "priority", "operator")
+    entry = (OperatorPolicyEntry if words.flag(given, "operator") else PolicyEntry)(
+        name=name,
+        pattern=pattern,
+        definition=words.json_object(definition, "policy's keys", connection.broker.limits.max_header_bytes),
+        apply_to=given.get("applyto", "all"),
+        priority=words.number(given.get("priority", "0"), "priority", int, 2**31 - 1, -(2**31)),
+    )
+    return entry.record(_vhost(connection, given))
 
 
 class policies(Administrative):
@@ -26,15 +39,7 @@ class setpolicy(Administrative):
     """SETPOLICY name pattern definition [VHOST name] [APPLYTO kind] [PRIORITY number] [OPERATOR 0|1]"""
 
     async def run(self, connection: ClientState, name: str, pattern: str, definition: str, *rest: str) -> Status:
-        given = words.options(rest, "vhost", "applyto", "priority", "operator")
-        entry = (OperatorPolicyEntry if words.flag(given, "operator") else PolicyEntry)(
-            name=name,
-            pattern=pattern,
-            definition=words.json_object(definition, "policy's keys", connection.broker.limits.max_header_bytes),
-            apply_to=given.get("applyto", "all"),
-            priority=words.number(given.get("priority", "0"), "priority", int, 2**31 - 1, -(2**31)),
-        )
-        await admin_of(connection).policies.put(entry.record(_vhost(connection, given)))
+        await admin_of(connection).policies.put(read_policy(connection, name, pattern, definition, rest))
         return OK
 
 
