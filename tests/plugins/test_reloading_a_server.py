@@ -85,6 +85,7 @@ def test_a_reload_under_load_drops_no_connection_and_loses_and_reorders_nothing(
         user.reload()
 
 
+@pytest.mark.slow
 def test_a_servers_old_versions_are_freed_without_waiting_for_traffic(start_server, tmp_path):
     counting = """
 import sys, weakref
@@ -97,6 +98,7 @@ which.run = lambda self, connection: len(sys.versions)
     wait_until(lambda: which(server) == 1, timeout=10)
 
 
+@pytest.mark.slow
 def test_sighup_and_the_command_reach_every_worker_under_twistd(start_server, edit):
     twistd = (Path(sys.executable).with_name("twistd"), "--nodaemon", "redmq")
     server = start_server("--workers", "2", plugins=[edit(1)], command=twistd)
