@@ -107,6 +107,8 @@ SETTINGS = {
 _NOT_BY_POLICY = {"max-priority", "single-active-consumer", "queue-type"}
 # A stored policy may hold a value for one of these that was never checked, and that has no effect.
 _MAY_BE_UNCHECKED = ("max-age", "consumer-timeout")
+# What listings show for the options that a stream cannot be given.
+_STREAM_FACTS: Given = {"max_attempts": None, "dead_letter": False, "max_priority": 0}
 _OF_STREAMS = ("max-age", "max-length-bytes", "queue-type")
 # The keys of a policy that have an effect.
 POLICY_KEYS = frozenset(SETTINGS.keys() - _NOT_BY_POLICY | {"alternate-exchange"})
@@ -186,7 +188,7 @@ def stream_options(own: Given, definition: Mapping[str, Any]) -> Given:
     limits = {
         name: [each[name] for each in (own, by_policy) if each.get(name) is not None] for name in RETENTION_OPTIONS
     }
-    return own | {name: min(values) for name, values in limits.items() if values}
+    return _STREAM_FACTS | own | {name: min(values) for name, values in limits.items() if values}
 
 
 def _policy_options(definition: Mapping[str, Any]) -> Given:

@@ -1,5 +1,6 @@
 """A stream that is longer than Redis's memory."""
 
+import contextlib
 import random
 import subprocess
 import time
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from redmq_client import Client, Overtaken, Unavailable
+from redmq_client import Client, Conflict, Overtaken, Unavailable
 from tests.support.redis import RedisServer
 from tests.support.server import REDMQ, Server
 from tests.support.wait import wait_until
@@ -93,3 +94,24 @@ def test_a_reader_waits_at_a_missing_segment_until_it_is_given_up(group, client)
     with pytest.raises(Overtaken) as caught:
         first_offset(events, len(before))
     assert first_offset(events, len(before) + caught.value.missed) < COUNT
+
+
+@pytest.mark.slow
+def test_a_replay_whose_broker_is_killed_goes_on_through_another(group, client):
+    def kill_once_under_way(progress):
+        if progress["seen"] > 500:
+            group.other.kill()
+
+    def finish():
+        with contextlib.suppress(Conflict):
+            return client.replay_stream("events", "copy")
+
+    with Client(group.other.url, timeout=1) as doomed, pytest.raises(Unavailable):
+        doomed.replay_stream("events", "copy", progress=kill_once_under_way)
+    assert wait_until(finish)["resumed"]
+    bodies = []
+    for message in client.channel("copy").messages(idle=1):
+        bodies.append(message.body)
+        message.ack()
+    assert bodies == [body(number) for number in range(COUNT)]
+    group.other.start()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.broker.queues.streams.queue import StreamQueue
-from redmq_server.broker.queues.table import Queues, is_awaited
+from redmq_server.broker.queues.table import Queues
 from redmq_server.clock import Clock
 from redmq_server.cluster.lease import LeaseKeeper
 from redmq_server.model.arguments import is_stream
@@ -94,7 +94,7 @@ class Sweeper:
         page = list(itertools.islice(self._slow_round, STATS_PAGE))
         waiting = list(itertools.islice(self._waiting_round, STATS_PAGE))
         if len(waiting) < STATS_PAGE:
-            awaited = filter(is_awaited, self._queues.of_any_kind())
+            awaited = [queue for queue in self._queues.of_any_kind() if queue.awaited]
             self._waiting_round = iter([(queue.vhost, queue.record.name) for queue in awaited])
         if len(page) < STATS_PAGE:
             self._slow_round = self._all_channels()
@@ -123,7 +123,7 @@ class Sweeper:
     def _is_stray(self, vhost: Vhost, name: str, reader: str) -> bool:
         """One of this broker's that has left, and that Redis has again because a failover lost its leaving."""
         queue = self._queues.find_any(vhost.name, name)
-        return _node(reader) == self._node and (queue is None or reader not in queue.line.members)
+        return _node(reader) == self._node and (queue is None or not queue.has_reader(reader))
 
     def _needs_commit(self, vhost: Vhost, record: ChannelRecord, stats: QueueStats) -> bool:
         if is_stream(record):

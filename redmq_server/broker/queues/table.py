@@ -95,7 +95,7 @@ class Queues:
     def wake_all(self) -> None:
         """Wake-ups may have been lost."""
         for queue in self.of_any_kind():
-            if is_awaited(queue):
+            if queue.awaited:
                 queue.touch()
 
     def _make_channel(self, vhost: Vhost, record: ChannelRecord) -> AnyQueue:
@@ -123,8 +123,3 @@ class Queues:
             queue.close()
             # A commit of this broker's may be in flight, and would leave keys behind after anyone else's wipe.
             self._wiper.wipe([record])
-
-
-def is_awaited(queue: AnyQueue) -> bool:
-    """Whether a reader here waits for what another broker would wake this one for."""
-    return queue.awaited if isinstance(queue, StreamQueue) else bool(queue.line.with_credit)

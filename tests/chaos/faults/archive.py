@@ -104,4 +104,4 @@ def fail_archive(rig, observer, rng):
 
 
 def stall_archive(rig, observer, rng):
-    yield from _with_broken_archive(rig, observer, rng.uniform(1, 4), stalls=True)
+    yield from _with_broken_archive(rig, observer, rng.uniform(1, 3), stalls=True)

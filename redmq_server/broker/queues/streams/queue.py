@@ -13,7 +13,8 @@ from redmq_server.broker.commit.pending import PendingWork
 from redmq_server.broker.queues.named import NamedQueue
 from redmq_server.broker.queues.state import Phase
 from redmq_server.broker.queues.streams.pages import PageBudget, Pages
-from redmq_server.broker.queues.streams.reader import Line, StreamReader
+from redmq_server.broker.queues.streams.reader import StreamReader
+from redmq_server.broker.queues.streams.state import Line
 from redmq_server.clock import Clock
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store.commit import Planned
@@ -52,7 +53,7 @@ class StreamQueue(NamedQueue):
         self._tasks = tasks
         self.log = stream_log
         self.pages = Pages(stream_log, budget, tasks)
-        self.line = Line(self.state, self.pages, functools.partial(pending.include, self))
+        self.line = Line[StreamReader](self.state, self.pages, functools.partial(pending.include, self))
         self._use_options()
         self._evicting: dict[str, None] = {}
         self._deleting_cursors: list[str] = []

@@ -2,16 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from redmq_client.protocol.errors import DeliveryLost, Invalid, LimitReached, Overtaken, RedMQError, Unavailable
 from redmq_server.broker.queues.receiver import Polling, Receiver
-from redmq_server.broker.queues.state import ChannelState
 from redmq_server.broker.queues.streams.cursor import Cursor
-from redmq_server.broker.queues.streams.pages import Pages
+from redmq_server.broker.queues.streams.state import Line, State
 from redmq_server.clock import Clock
 from redmq_server.model.records import ChannelRecord
 from redmq_server.model.stats import Counters
@@ -27,32 +24,6 @@ MESSAGES_PER_DELIVERY = 2000
 RETRY_SECONDS = 0.5
 
 
-class State(Enum):
-    """A reader only ever moves down this list."""
-
-    ACTIVE = auto()
-    # It takes no more, and can still ack.
-    STOPPED = auto()
-    LEAVING = auto()
-    # Redis no longer has it as this broker does, and its front end has yet to hear why.
-    LOST = auto()
-    CLOSED = auto()
-
-
-@dataclass
-class Line:
-    """What a stream and its readers on this broker share."""
-
-    channel: ChannelState
-    pages: Pages
-    request_commit: Callable[[bool], None]
-    members: dict[str, "StreamReader"] = field(default_factory=dict)
-    # Those that have something for the next commit, and what all of them have done since the last.
-    pending: dict["StreamReader", None] = field(default_factory=dict)
-    delivered: int = 0
-    acked: int = 0
-
-
 class StreamReader:
     """Made by `Session.read_stream`. Its tags count up from 1. It holds no message, so it returns none."""
 
@@ -64,7 +35,7 @@ class StreamReader:
         joining: StreamReaderOp,
         label: str,
         receiver: Receiver,
-        line: Line,
+        line: "Line[StreamReader]",
         max_in_flight: int,
         timeout: RedisTimeout,
         counters: Counters,
