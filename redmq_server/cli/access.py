@@ -6,6 +6,7 @@ import sys
 import click
 
 from redmq_server.auth.tags import IMPERSONATOR, MANAGEMENT_TAGS
+from redmq_server.cli.costs import Approval, approval_options
 from redmq_server.cli.options import administer, json_option, url_option, yes_option
 from redmq_server.cli.terminal import compact_json, confirm, remark, show_json, show_table
 
@@ -203,14 +204,15 @@ def list_vhosts(as_json: bool, url: str | None) -> None:
 
 @vhost_command.command("delete")
 @click.argument("name")
-@yes_option
+@approval_options
 @url_option
-def delete_vhost(name: str, yes: bool, url: str | None) -> None:
+def delete_vhost(name: str, yes: bool, dry_run: bool, url: str | None) -> None:
     """Delete a virtual host and everything in it."""
     with administer(url) as client:
-        confirm(f"Delete the virtual host {name!r}, with all its channels and messages?", yes)
-        client.delete_vhost(name)
-    remark(f"Deleted the virtual host {name!r}.")
+        question = f"Delete the virtual host {name!r}, with all its channels and messages?"
+        if Approval(client, yes, dry_run).to_destroy(question, "delete_vhost", name):
+            client.delete_vhost(name)
+            remark(f"Deleted the virtual host {name!r}.")
 
 
 def _remark_on_tags(tags: tuple[str, ...]) -> None:

@@ -8,7 +8,8 @@ from typing import Any, get_args
 import click
 
 from redmq_client.protocol.names import split_address
-from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option, yes_option
+from redmq_server.cli.costs import Approval, approval_options
+from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option
 from redmq_server.cli.terminal import confirm, counted, remark
 from redmq_server.model.options import Overflow
 from redmq_server.service.units import parse_duration, parse_size
@@ -57,9 +58,16 @@ def declare_command() -> None:
 @seconds_option("--ack-timeout", "How long a reader may leave a message unsettled before it returns.")
 @click.option("--rate", type=_parse_rate, metavar="RATE", help="The most deliveries a second, or as in 100/m.")
 @click.option("--unlimited", multiple=True, type=click.Choice(LIMITS), help="Take this limit off. Repeatable.")
+@approval_options
 @url_option
 def declare_channel(
-    name: str, keep_dead: bool | None, unlimited: tuple[str, ...], url: str | None, **given: Any
+    name: str,
+    keep_dead: bool | None,
+    unlimited: tuple[str, ...],
+    yes: bool,
+    dry_run: bool,
+    url: str | None,
+    **given: Any,
 ) -> None:
     """Create the channel NAME, or change it. Options that are left out stay as they are."""
     options = _stated(given, unlimited)
@@ -68,7 +76,8 @@ def declare_channel(
             raise click.UsageError("Give only one of --dead-letter, --keep-dead and --drop-dead.")
         options["dead_letter"] = keep_dead
     with connect(url) as client:
-        client.channel(name, **options).close()
+        if Approval(client, yes, dry_run).to_change("channel", name, **options):
+            client.channel(name, **options).close()
 
 
 @declare_command.command("stream")
@@ -78,15 +87,19 @@ def declare_channel(
 @click.option(
     "--unlimited", multiple=True, type=click.Choice(["retain", "retain-bytes"]), help="Take this limit off. Repeatable."
 )
+@approval_options
 @url_option
-def declare_stream(name: str, unlimited: tuple[str, ...], url: str | None, **given: Any) -> None:
+def declare_stream(
+    name: str, unlimited: tuple[str, ...], yes: bool, dry_run: bool, url: str | None, **given: Any
+) -> None:
     """Create the stream NAME, or change it.
 
     A stream keeps what is read: with no limit, for ever.
     """
     options = _stated(given, unlimited)
     with connect(url) as client:
-        client.stream(name, **options).close()
+        if Approval(client, yes, dry_run).to_change("channel", name, **options):
+            client.stream(name, **options).close()
 
 
 @declare_command.command("exchange")
@@ -153,34 +166,36 @@ def unbind_command(channel: str, address: str, arguments: dict[str, Any], to: st
 
 @click.command("purge")
 @click.argument("channel")
-@yes_option
+@approval_options
 @url_option
-def purge_command(channel: str, yes: bool, url: str | None) -> None:
+def purge_command(channel: str, yes: bool, dry_run: bool, url: str | None) -> None:
     """Drop the messages that wait on CHANNEL."""
     with connect(url) as client:
-        confirm(f"Drop every message that waits on {channel!r}?", yes)
-        remark(f"Dropped {counted(client.purge(channel), 'message')}.")
+        if Approval(client, yes, dry_run).to_destroy(
+            f"Drop every message that waits on {channel!r}?", "purge", channel
+        ):
+            remark(f"Dropped {counted(client.purge(channel), 'message')}.")
 
 
 @click.command("delete")
 @click.argument("name")
 @click.option("--exchange", is_flag=True, help="NAME is an exchange.")
 @click.option("--cursor", metavar="CURSOR", help="Delete only this cursor of the stream NAME.")
-@yes_option
+@approval_options
 @url_option
-def delete_command(name: str, exchange: bool, cursor: str | None, yes: bool, url: str | None) -> None:
+def delete_command(name: str, exchange: bool, cursor: str | None, yes: bool, dry_run: bool, url: str | None) -> None:
     """Delete the channel or exchange NAME, with its bindings."""
-    if exchange and cursor is not None:
-        raise click.UsageError("Give --exchange or --cursor, not both.")
+    if cursor is not None and (exchange or dry_run):
+        raise click.UsageError("--cursor goes with neither --exchange nor --dry-run.")
     with connect(url) as client:
+        approval = Approval(client, yes, dry_run)
         if cursor is not None:
             confirm(f"Forget how far {cursor!r} has read in {name!r}?", yes)
             existed = client.delete_cursor(name, cursor)
             remark(f"Deleted the cursor {cursor!r}." if existed else "There was no such cursor.")
         elif exchange:
-            confirm(f"Delete the exchange {name!r} and its bindings?", yes)
-            client.delete_exchange(name)
-            remark(f"Deleted the exchange {name!r}.")
-        else:
-            confirm(f"Delete the channel {name!r} and its messages?", yes)
+            if approval.to_destroy(f"Delete the exchange {name!r} and its bindings?", "delete_exchange", name):
+                client.delete_exchange(name)
+                remark(f"Deleted the exchange {name!r}.")
+        elif approval.to_destroy(f"Delete the channel {name!r} and its messages?", "delete_channel", name):
             remark(f"Deleted the channel {name!r} and {counted(client.delete_channel(name), 'message')}.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from redmq_server.cli.costs import Approval, approval_options
 from redmq_server.cli.options import administer, json_option, parse_json, url_option
 from redmq_server.cli.terminal import compact_json, remark, show_json, show_table
 
@@ -33,15 +34,19 @@ def policy_command() -> None:
 @click.option("--priority", type=int, default=0, help="Of the policies that match, the highest applies.")
 @operator_option
 @vhost_option
+@approval_options
 @url_option
-def set_policy(name: str, pattern: str, definition: dict[str, Any], url: str | None, **settings: Any) -> None:
+def set_policy(
+    name: str, pattern: str, definition: dict[str, Any], yes: bool, dry_run: bool, url: str | None, **settings: Any
+) -> None:
     """Create or replace a policy.
 
     What has a name that the regular expression PATTERN matches gets DEFINITION, a JSON object with RabbitMQ's keys.
     """
     with administer(url) as client:
-        client.set_policy(name, pattern, definition, **settings)
-    remark(f"Set the {'operator ' * settings['operator']}policy {name!r}.")
+        if Approval(client, yes, dry_run).to_change("set_policy", name, pattern, definition, **settings):
+            client.set_policy(name, pattern, definition, **settings)
+            remark(f"Set the {'operator ' * settings['operator']}policy {name!r}.")
 
 
 @policy_command.command("list")
@@ -64,12 +69,14 @@ def list_policies(vhost: str | None, as_json: bool, url: str | None) -> None:
 @click.argument("name")
 @operator_option
 @vhost_option
+@approval_options
 @url_option
-def delete_policy(name: str, operator: bool, vhost: str | None, url: str | None) -> None:
+def delete_policy(name: str, operator: bool, vhost: str | None, yes: bool, dry_run: bool, url: str | None) -> None:
     """Delete a policy."""
     with administer(url) as client:
-        client.delete_policy(name, vhost=vhost, operator=operator)
-    remark(f"Deleted the {'operator ' * operator}policy {name!r}.")
+        if Approval(client, yes, dry_run).to_change("delete_policy", name, vhost=vhost, operator=operator):
+            client.delete_policy(name, vhost=vhost, operator=operator)
+            remark(f"Deleted the {'operator ' * operator}policy {name!r}.")
 
 
 @click.group("limit")
