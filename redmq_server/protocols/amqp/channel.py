@@ -10,7 +10,7 @@ from redmq_server.clock import Clock
 from redmq_server.model.amqp.replies import AmqpError, Reply
 from redmq_server.protocols.amqp.codec.methods import METHODS, decode_method, method_ids
 from redmq_server.protocols.amqp.codec.parser import Command
-from redmq_server.protocols.amqp.codec.traffic import ACK, ACK_FIELDS
+from redmq_server.protocols.amqp.codec.traffic import ACK, ACK_FIELDS, decode_acks
 from redmq_server.protocols.amqp.consumers import Consumers
 from redmq_server.protocols.amqp.deliveries import Deliveries
 from redmq_server.protocols.amqp.errors import translate
@@ -142,6 +142,8 @@ class Channel:
             if properties is not None:
                 if not publish(payload, properties, body):
                     return operations.publisher.prepare(payload), method_ids(payload)
+            elif body:
+                operations.deliveries.ack_each(decode_acks(body))
             elif payload.startswith(ACK) and len(payload) == ACK_FIELDS.size:
                 tag, bits = ACK_FIELDS.unpack(payload)
                 settle(tag, bits & 1, "ack")

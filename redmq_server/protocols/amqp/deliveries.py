@@ -1,6 +1,7 @@
 """A channel's delivery tags: which reader's message each stands for, until it is settled."""
 
 from collections import defaultdict
+from itertools import repeat
 from typing import Literal, Protocol
 
 from redmq_client.protocol.errors import Invalid
@@ -58,6 +59,14 @@ class Deliveries:
             (each, self._open.pop(each), disposition) for each in tags if each <= last and each in self._open
         ]
         self._floor = last + 1
+
+    def ack_each(self, tags: list[int]) -> None:
+        distinct = set(tags)
+        if len(distinct) == len(tags) and distinct <= self._open.keys():
+            self._settled += zip(tags, map(self._open.pop, tags), repeat("ack"))
+            return
+        for tag in tags:
+            self.settle(tag, False, "ack")
 
     def recover(self) -> None:
         """Return all that is open at once, even inside a transaction."""

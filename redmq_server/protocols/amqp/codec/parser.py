@@ -22,13 +22,15 @@ from redmq_server.protocols.amqp.codec.frames import (
     PROTOCOL_HEADER,
 )
 from redmq_server.protocols.amqp.codec.methods import METHODS, method_ids
+from redmq_server.protocols.amqp.codec.traffic import match_acks
 
 PUBLISH = METHODS["basic.publish"]
 # How many bodies of the largest size may be part-way in at once, over all of a connection's channels.
 UNFINISHED_BODIES = 8
 
 # The channel, the method's payload, the properties and the body. Only a publish has properties, and its body is None
-# if it is past the limit. The protocol header comes first, as the payload of a command on `PREAMBLE`.
+# if it is past the limit. The protocol header comes first, as the payload of a command on `PREAMBLE`. A run of plain
+# acks is one command: the first of them, with the frames of all as its body.
 Command = tuple[int, bytes, bytes | None, bytes | None]
 PREAMBLE = -1
 
@@ -114,7 +116,9 @@ class Parser:
             if kind == METHOD and channel not in unfinished:
                 payload = data[start:end]
                 if not payload.startswith(publish):
-                    yield channel, payload, None, None
+                    if acks := match_acks(data, start - 7):
+                        at = acks.end()
+                    yield channel, payload, None, acks[0] if acks else None
                     continue
                 # Nearly always a header and one body frame follow at once, and need no state kept for them.
                 if len(data) >= at + _HEADER_FRAME.size:

@@ -1,5 +1,7 @@
 """The three methods that come once for each message, laid out by hand for speed. Tests hold them to the table."""
 
+import operator
+import re
 import struct
 
 from redmq_server.model.amqp.fields import malformed, short_string
@@ -9,6 +11,9 @@ from redmq_server.protocols.amqp.codec.methods import METHODS
 ACK = METHODS["basic.ack"].prefix
 # The tag and the bits of a `basic.ack`, whose lowest is `multiple`.
 ACK_FIELDS = struct.Struct(">4xQB")
+# Two or more frames that each ack one message, on one channel; and the tag of such a frame.
+match_acks = re.compile(rb"(\x01..\0\0\0\x0d%b).{8}\0\xce(?:\1.{8}\0\xce)++" % re.escape(ACK), re.DOTALL).match
+_read_tags = struct.Struct(">11xQ2x").iter_unpack
 MANDATORY, IMMEDIATE = 1, 2
 
 _LENGTHS = [bytes((length,)) for length in range(256)]
@@ -26,6 +31,11 @@ def decode_publish(payload: bytes) -> tuple[str, str, int]:
     except (IndexError, UnicodeDecodeError):
         pass
     raise malformed("basic.publish: its names do not fill the frame, or are not UTF-8")
+
+
+def decode_acks(frames: bytes) -> list[int]:
+    """The tags in what `match_acks` matched."""
+    return list(map(operator.itemgetter(0), _read_tags(frames)))
 
 
 class DeliveryEncoder:
