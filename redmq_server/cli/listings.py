@@ -86,7 +86,7 @@ schedules_command = _listing(
 @json_option
 @url_option
 def handlers_command(as_json: bool, url: str | None) -> None:
-    """List each broker's handlers, with their files and versions."""
+    """List each broker's handlers, with file and version."""
     with administer(url) as client:
         handlers = sorted(client.handlers(everywhere=True), key=lambda handler: (handler["name"], _broker(handler)))
     brokers = {handler["node"]: _broker(handler) for handler in handlers}

@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 
 def row_of(redmq, name):
     return next(channel for channel in redmq.json("channels") if channel["name"] == name)
@@ -16,6 +18,7 @@ def test_deadlines_and_rates_take_units_and_can_be_taken_off(redmq, client, name
     assert "not a rate" in redmq.fails("declare", "channel", name, "--rate", "5/0s")
 
 
+@pytest.mark.slow
 def test_a_message_for_a_date_can_be_seen_and_cancelled(redmq, name):
     due = datetime.fromtimestamp(int(time.time()) + 86400, UTC)
     identity = redmq("send", name, "stand up", "--at", due.isoformat(), "--print-id").stdout.decode().strip()
@@ -32,6 +35,7 @@ def test_a_held_message_shows_its_group_and_reader(redmq, client, name):
     assert {"GROUP", "READER", "AGE_S"} <= set(header.split()) and {"customer-42", "created"} <= set(row.split())
 
 
+@pytest.mark.slow
 def test_a_paused_channel_delivers_nothing_until_it_is_resumed(redmq, client, name):
     client.send("hello", name)
     redmq("pause", name)
@@ -41,6 +45,7 @@ def test_a_paused_channel_delivers_nothing_until_it_is_resumed(redmq, client, na
     assert redmq("receive", name, "--count", "1").stdout == b"hello\n"
 
 
+@pytest.mark.slow
 def test_a_schedule_is_made_listed_and_deleted(redmq, client, name):
     assert "Mars" in redmq.fails("schedule", name, name, "--cron", "0 2 * * *", "--timezone", "Mars/Olympus")
     assert "either --cron or --every" in redmq.fails("schedule", name, name)

@@ -25,6 +25,7 @@ def test_an_administrator_needs_no_grant_to_set_tags_and_topic_permissions(redmq
         user.send("x", "topic@users.new", mandatory=False)
 
 
+@pytest.mark.slow
 def test_a_virtual_host_takes_settings_policies_and_limits(redmq, server, client, name):
     redmq("vhost", "add", name, "--default-queue-type", "quorum", "--description", "The shop")
     assert [name, "The", "shop", "quorum"] in [

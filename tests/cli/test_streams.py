@@ -42,6 +42,7 @@ def test_a_replay_that_meets_a_full_channel_goes_on_and_doubles_nothing(redmq, c
     assert waiting(copy) == [f"event {number}" for number in range(1, 5)]
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_and_create_nothing(redmq, client, events):
     client.channel(f"{events}.jobs").close()
     assert "not a stream" in redmq.fails("receive", f"{events}.jobs", "--cursor", "audit")

@@ -69,6 +69,7 @@ def test_it_replaces_a_process_that_dies_and_lets_a_call_finish_at_a_signal(redm
     assert notes().count("wait") == 1 and in_flight == 0 and (ready, acked) == (3 - acked, len(notes()) - 1)
 
 
+@pytest.mark.slow
 def test_an_async_function_gets_typed_bodies_and_its_processes_leave_with_their_parent(redmq, client, name, notes):
     client.send_many([({"total": "much"}, name), ({"total": 5}, name)])
     worker = redmq.start("worker", "jobs:charge", "--channel", name, "--type", "jobs:Order", "--processes", "2")
@@ -80,6 +81,7 @@ def test_an_async_function_gets_typed_bodies_and_its_processes_leave_with_their_
     wait_for_end(*children)
 
 
+@pytest.mark.slow
 def test_a_call_that_outlasts_the_stop_timeout_is_killed_and_its_message_returns(redmq, client, name, notes):
     client.channel(name, backoff=0).close()
     client.send("wait", name)

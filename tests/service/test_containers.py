@@ -16,6 +16,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 DEFAULT_PORTS = {front_end: port for front_end, (_, port, _) in PORTS.items()}
 
 
+@pytest.mark.slow
 def test_the_compose_service_gets_an_administrator_and_becomes_healthy(start_server):
     service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["redmq"]
     assert (DEPLOY / service["build"]["context"] / service["build"]["dockerfile"]).exists()

@@ -30,6 +30,7 @@ def test_a_second_signal_while_it_stops_is_no_error(start_server):
     assert "RedMQ has stopped" in server.log and "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_listening_beyond_loopback_without_tls_is_a_warning(start_server, server):
     if subprocess.run([*ISOLATED, "true"], capture_output=True, check=False).returncode:
         pytest.skip("this user cannot make a network namespace")
