@@ -6,6 +6,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
 import yaml
 
 from redmq_client import Client
