@@ -166,8 +166,7 @@ class BaseStream(BaseChannel[D]):
     def __init__(
         self, driver: D, connection: Connection, name: str, prefetch: int | None, create: bool, options: StreamOptions
     ) -> None:
-        # With nothing to store, opening one that exists takes no right to configure it.
-        given = {**options, "stream": True} if create or options else {}
+        given = {**options, "stream": True}
         super().__init__(driver, connection, check_name(name, "stream"), prefetch, create, given)
         self._overtakings = Overtakings()
 

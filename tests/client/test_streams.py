@@ -153,8 +153,9 @@ def test_mistakes_are_named(events, client, name):
     with pytest.raises(Invalid, match="stream"):
         client.channel(name).receive(1)
     client.channel(f"{name}.plain")
-    with pytest.raises(Conflict):
-        client.stream(f"{name}.plain")
+    for create in True, False:
+        with pytest.raises(Conflict):
+            client.stream(f"{name}.plain", create=create)
     with pytest.raises(NotFound):
         client.stream(f"{name}.missing", create=False)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from redmq_client.protocol.errors import Conflict
+from redmq_server.model.arguments import is_stream
 from redmq_server.model.records import BindingRecord, ExchangeRecord
 from redmq_server.protocols.native.client_state import ClientState
 from redmq_server.protocols.native.commands import words
@@ -17,6 +19,11 @@ class declare:
         options = words.json_object(given.get("options", "{}"), "options", connection.broker.limits.max_header_bytes)
         if mode != "existing":
             await session.declare_channel(channel, options, private=mode == "private")
+        elif options == {"stream": True}:
+            # There is nothing to store, so it takes no right to configure.
+            await session.declare_channel(channel, passive=True)
+            if not is_stream(session.vhost.channel(channel)):
+                raise Conflict(f"{channel!r} is a channel, not a stream")
         elif options:
             await session.change_options(channel, options, ())
         else:
