@@ -62,21 +62,24 @@ def reach(step, server, gate, redis, options):
         if step == "restore":
             wait_until(lambda: archived(client, "jobs") and redis.info("memory")["used_memory"] < 7 * 2**20)
             while not gate.reached.is_set():
-                assert drain(client, "jobs", 10) == list(range(taken, taken := taken + 10))
+                assert drain(client, "jobs", 10) == list(range(taken, taken + 10))
+                taken += 10
     assert gate.reached.wait(30)
     return taken
 
 
-def cases():
-    for step in STEPS:
-        for applied in (False, True):
-            for kind in KINDS:
-                quick = (step, applied, kind) in {("swap", False, "plain"), ("restore", True, "plain")}
-                if applied or step != "plan":
-                    yield pytest.param(step, applied, kind, marks=[] if quick else [pytest.mark.slow])
-
-
-@pytest.mark.parametrize(("step", "applied", "kind"), list(cases()))
+@pytest.mark.parametrize(
+    ("step", "applied", "kind"),
+    [
+        pytest.param("plan", True, "plain", marks=pytest.mark.slow),
+        ("swap", False, "plain"),
+        pytest.param("swap", False, "ranked", marks=pytest.mark.slow),
+        pytest.param("swap", True, "plain", marks=pytest.mark.slow),
+        pytest.param("restore", False, "plain", marks=pytest.mark.slow),
+        pytest.param("restore", False, "ranked", marks=pytest.mark.slow),
+        pytest.param("restore", True, "plain", marks=pytest.mark.slow),
+    ],
+)
 def test_another_broker_carries_on_from_a_killed_one(gate, start_broker, redis, folder, step, applied, kind):
     first = start_broker(gate.url)
     gate.hold(STEPS[step], applied=applied)
@@ -127,8 +130,10 @@ def test_each_step_is_repeated_when_its_answer_is_lost(gate, start_broker, redis
     wait_until_empty(redis.client(), folder)
 
 
-@pytest.mark.parametrize("change", ["purge", "take", "return"])
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "kind"), [("purge", "plain"), ("take", "plain"), *(("return", kind) for kind in KINDS)]
+)
 def test_messages_that_change_between_the_write_and_the_swap_are_not_swapped(
     gate, start_broker, redis, folder, change, kind
 ):

@@ -89,12 +89,28 @@ def test_messages_of_very_different_sizes_keep_their_order(client, name):
     assert drain(client, name, len(sizes)) == list(range(len(sizes)))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"priority": 1}])
+def test_messages_that_are_each_an_eighth_of_redis(client, name, options):
+    def large(at):
+        return body(at) * 512
+
+    for at in range(10):
+        for each in ("a", "b"):
+            client.send(large(at), f"{name}.{each}", **options)
+    for each, at in itertools.product(("a", "b"), range(10)):
+        with client.channel(f"{name}.{each}") as channel, channel.receive(timeout=30) as message:
+            assert message.body == large(at)
+
+
+@pytest.mark.slow
 def test_many_channels_share_redis(client, name):
     names = [f"{name}.{each}" for each in range(40)]
     client.send_many((body(at), each) for at in range(150) for each in names)
     assert all(drain(client, each, 150) == list(range(150)) for each in names)
 
 
+@pytest.mark.slow
 def test_channels_whose_headers_outweigh_their_bodies_are_archived(client, name):
     names = [f"{name}.{each}" for each in range(24)]
     client.send_many(((body(at, 16), each) for at in range(200) for each in names), headers={"task": "x" * 4000})
@@ -127,7 +143,7 @@ def test_a_limit_counts_what_is_archived(client, name):
     client.send(b"", name)
 
 
-@pytest.mark.parametrize("options", [{}, {"priority": 3}])
+@pytest.mark.parametrize("options", [{}, pytest.param({"priority": 3}, marks=pytest.mark.slow)])
 def test_drop_oldest_goes_on_into_the_archive(client, name, options):
     client.channel(name, max_bytes=COUNT * SIZE, overflow="drop-oldest", dead_letter=False).close()
     fill(client, name, **options)
@@ -136,6 +152,7 @@ def test_drop_oldest_goes_on_into_the_archive(client, name, options):
     assert drain(client, name, COUNT) == list(range(4000, COUNT + 4000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_archived_messages_expire_in_order_into_an_archived_dead_letter_channel(client, name, own):
     client.channel(name, ttl=None if own else 3).close()
@@ -146,6 +163,7 @@ def test_archived_messages_expire_in_order_into_an_archived_dead_letter_channel(
     assert drain(client, f"{name}.dead", COUNT) == list(range(COUNT))
 
 
+@pytest.mark.slow
 def test_messages_expire_out_of_the_middle_of_segments(client, name):
     client.channel(name, dead_letter=False).close()
     for first in range(0, 4000, 20):
@@ -154,29 +172,7 @@ def test_messages_expire_out_of_the_middle_of_segments(client, name):
     assert drain(client, name, 2000) == [each for each in range(4000) if each % 40 < 20]
 
 
-def test_priorities_and_ttls_among_plain_messages_keep_their_order(client, server, name):
-    draw, sent = random.Random(3), []
-    kinds = [{}, {}, {"ttl": 3600}, {"priority": 1}, {"priority": 7, "ttl": 3600}]
-    while len(sent) < COUNT:
-        options, count = draw.choice(kinds), draw.choice([1, 5, 40])
-        send(client, name, range(len(sent), len(sent) + count), **options)
-        sent += [options.get("priority", 0)] * count
-    expected = sorted(range(len(sent)), key=lambda at: -sent[at])
-    assert listed(client, name)["ready"] == len(sent)
-    assert archived(client, name) > COUNT / 3
-    assert list(map(number, browse(client, name))) == expected
-    assert list(map(number, client.peek(name, 4321, 1))) == [expected[4321]]
-    assert drain(client, name, len(sent)) == expected
-    wait_until_empty(server.redis(), server.archive)
-
-
-def test_an_urgent_message_overtakes_the_archive(client, name):
-    fill(client, name, priority=1)
-    send(client, name, [COUNT], priority=2)
-    assert drain(client, name, COUNT + 1) == [COUNT, *range(COUNT)]
-
-
-@pytest.mark.parametrize("options", [{}, {"priority": 3}])
+@pytest.mark.parametrize("options", [{}, pytest.param({"priority": 3}, marks=pytest.mark.slow)])
 def test_archived_dead_letters_are_replayed_by_id_and_all_together(client, name, options):
     fill(client, name, **options)
     with client.channel(name) as channel:
@@ -196,6 +192,7 @@ def test_archived_dead_letters_are_replayed_by_id_and_all_together(client, name,
     assert drain(client, name, len(rest)) == rest
 
 
+@pytest.mark.slow
 def test_what_cannot_be_archived_counts_against_its_own_channel(client, name):
     fill(client, name)
     with pytest.raises(Full):

@@ -10,9 +10,15 @@ from tests.support.volume import ServerOnVolume, Volume
 from tests.support.wait import wait_until
 
 
-def drain_until_held_up(client, name):
-    with client.channel(name) as channel:
-        return [(message.ack(), number(message))[1] for message in channel.messages(idle=1)]
+def drain_until_held_up(server, name, cause):
+    """A loop that ends when the channel is empty must not end quietly."""
+    taken = []
+    with Client(server.url, timeout=3) as client, client.channel(name) as channel:
+        with pytest.raises(Unavailable, match=cause):
+            for message in channel.messages(idle=0.2):
+                taken.append(number(message))
+                message.ack()
+    return taken
 
 
 def check_others_are_served(client):
@@ -27,13 +33,12 @@ def test_a_damaged_segment_is_named_and_holds_its_place_until_it_is_put_back(sta
         path = folder / (name := files(folder)[5])
         sound = path.read_bytes()
         path.write_bytes(sound[:999] + bytes([sound[999] ^ 1]) + sound[1000:])
-        taken = drain_until_held_up(client, "jobs")
-        wait_until(lambda: f"segment {name} is damaged" in alarms(server).get("segments", ""))
-        taken += drain_until_held_up(client, "jobs")
+        taken = drain_until_held_up(server, "jobs", name)
+        assert f"segment {name} is damaged" in alarms(server)["segments"]
         assert "'jobs' in '/'" in alarms(server)["segments"]
         assert ready(client, "jobs") == COUNT - len(taken)
-        with pytest.raises(Unavailable, match=name):
-            client.peek("jobs")
+        with Client(server.url, timeout=1) as hasty, pytest.raises(Unavailable, match=name):
+            hasty.peek("jobs")
         with pika.BlockingConnection(pika.URLParameters(server.amqp_url)) as connection:
             with pytest.raises(pika.exceptions.AMQPError, match=name):
                 connection.channel().basic_get("jobs")
@@ -78,7 +83,7 @@ def test_while_the_folder_is_away_others_are_served_and_nothing_is_written_in_it
         fill(client, "jobs")
         folder.rename(tmp_path / "unmounted")
         folder.mkdir()
-        taken = drain_until_held_up(client, "jobs")
+        taken = drain_until_held_up(server, "jobs", "has failed")
         assert "so readers wait" in alarms(server)["archive"]
         assert "segments" not in alarms(server)
         with pytest.raises(Full):
@@ -93,14 +98,15 @@ def test_while_the_folder_is_away_others_are_served_and_nothing_is_written_in_it
 
 @pytest.mark.slow
 def test_no_message_that_has_expired_is_delivered_while_expiry_waits_for_the_archive(start_broker, folder, tmp_path):
-    with Client(start_broker().url) as client:
+    with Client((server := start_broker()).url) as client:
         client.channel("jobs", dead_letter=False).close()
         fill(client, "jobs", ttl=6)
         folder.rename(tmp_path / "away")
         send(client, "jobs", [1], priority=5, ttl=6)
         send(client, "jobs", [2], priority=5, ttl=3600)
-        wait_until(lambda: listed(client, "jobs")["age"] > 6 and client.peek("jobs", 0, 1)[0].age > 6.1)
-        assert drain_until_held_up(client, "jobs") == [2]
+        send(client, "clock", [0], ttl=6)
+        wait_until(lambda: ready(client, "clock") == 0)
+        assert drain_until_held_up(server, "jobs", "has failed") == [2]
         (tmp_path / "away").rename(folder)
         wait_until(lambda: ready(client, "jobs") == 0)
 

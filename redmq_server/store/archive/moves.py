@@ -31,6 +31,8 @@ class Move(Struct, omit_defaults=True):
     name: str
     source: Literal["list", "back", "ranked"]
     count: int
+    # It comes back once fewer messages than this are ahead of it.
+    lead: int
     # For plain messages: the index of the first, and the counters that must still stand at the swap.
     first: int | None = None
     at: int | None = None

@@ -9,8 +9,8 @@ local ready, segments = require('ready'), require('segments')
 
 local call, sub, floor, min, max = redis.call, string.sub, math.floor, math.min, math.max
 local REF, MOST_PLAIN, MOST_RANKED, BUSY_MS = ready.REF, 8192, channels.BATCH, 2000
--- So many segments' worth stay at the front. It is more than gap.lua reads ahead, so that nothing goes to and fro.
-local KEPT = 4
+-- A segment comes back once less than so many segments' worth is ahead of it.
+local READ_AHEAD = 3
 -- What a message takes in Redis beyond its element.
 local RANKED_OVERHEAD = 300
 
@@ -37,6 +37,16 @@ local function fit(available, most, overhead, read)
   return count, count == most
 end
 
+-- That as a number of messages, which is smaller where one alone is larger than a segment should be.
+local function lead_of(count)
+  return count > 1 and READ_AHEAD * count or max(1, min(READ_AHEAD, floor(READ_AHEAD * request.bytes / max(1, state.largest))))
+end
+
+-- How many messages stay at the front: as many as reading ahead can bring, so that nothing goes to and fro.
+local function kept(count)
+  return lead_of(count) + count - 1
+end
+
 local function from_back(moves)
   local archive, offset = state.archive, 0
   while state.split ~= 0 and #moves < #request.names do
@@ -57,7 +67,7 @@ local function from_list(moves)
       for i = #items, 1, -1 do reversed[#reversed + 1] = items[i] end
       return reversed
     end)
-    if not full or channel.length - offset < (KEPT + 1) * count then return end
+    if not full or channel.length - offset < kept(count) + count then return end
     local archive = archived.open(channel)
     state.split = 1
     moves[#moves + 1] = {source = 'list', first = -offset - count, count = count, at = archive.cut + offset, edits = archive.edits}
@@ -104,7 +114,7 @@ local function from_run(moves, last, oldest)
   local start = stub and rank_of(sub(stub, 1, REF)) + 1 or rank_of(band)
   local size = fit_ranked(start, last)
   -- Expiry and limits take the oldest next, wherever it is in the order of delivery.
-  local first = max(start, KEPT * size, start <= oldest and oldest <= last and oldest + size or 0)
+  local first = max(start, kept(size), start <= oldest and oldest <= last and oldest + size or 0)
   while first <= last and #moves < #request.names do
     local count, full = fit_ranked(first, last)
     if not (full or closed) then break end
@@ -133,8 +143,10 @@ end
 if #moves == 0 then return '{}' end
 -- Past maxmemory, Redis lets a script go on only if its first write is one that cannot grow memory.
 call('HDEL', channel.hash, '')
+-- Redis holds a second copy of what is being read.
+if moves[1].count == 1 and state.largest > 2 * request.bytes then moves = {moves[1]} end
 for i, move in ipairs(moves) do
-  move.name = request.names[i]
+  move.name, move.lead = request.names[i], lead_of(move.count)
   segments.claim(channel.segments, move.name)
 end
 if moves[1].source == 'list' then archived.save(channel) end

@@ -91,7 +91,7 @@ local wanted = archive and gap.wants_segment(channel, request.sparing)
 if wanted and request.ahead > 0 then
   local kept = state.held + state.delayed + require('outbox').length(channel)
   archive.kept = request.sparing and math.min(archive.kept or kept, kept) or nil
-  if kept - (archive.kept or kept) > (archive.next_count or archive.next_ref_count) then wanted, supply.no_room = nil, true end
+  if kept - (archive.kept or kept) > (archive.next_lead or archive.next_ref_lead) / 3 then wanted, supply.no_room = nil, true end
 end
 supply.split = state.split ~= 0 or nil
 if wanted and request.ahead > 0 then

@@ -9,9 +9,11 @@
 --
 --   count, bytes, plain          messages in segments, their bodies' bytes, and how many of them are plain
 --   first, last                  the numbers of the plain segments
---   next_count, next_time        of the first plain segment
---   next_ref, next_ref_count     of the first ranked one
+--   next_lead, next_time         of the first plain segment, which is wanted once fewer than `lead` messages are ahead
+--   next_ref, next_ref_lead      of the first ranked one
 --   overdue                      the stub at which expiry or a limit has stopped
+--   fetcher, turn                the broker that is bringing the next one back, and until when it is left to
+--   kept                         while room is short, the least that readers have held, delayed or rejected
 --   cut, moved, edits            counters by which a move sees that its messages are still where it read them
 --
 -- Gives  open, entries, plain_key, add, remove, save
@@ -53,7 +55,8 @@ local function count_in(channel, key, entry, sign)
 end
 
 function archived.add(channel, key, entry)
-  local fields = {name = entry.name, count = entry.count, bytes = entry.bytes, time = entry.time, holes = entry.holes}
+  local fields = {}
+  for _, name in ipairs({'name', 'count', 'bytes', 'time', 'lead', 'holes'}) do fields[name] = entry[name] end
   call('ZADD', channel.archived, 0, key .. cjson.encode(fields))
   count_in(channel, key, entry, 1)
 end
@@ -69,8 +72,8 @@ function archived.save(channel)
   local state, archive = channel.state, channel.state.archive
   local plain = archived.entries(channel, archived.PLAIN[1], archived.PLAIN[2], 1)[1] or {}
   local ranked = archived.entries(channel, archived.RANKED[1], archived.RANKED[2], 1)[1] or {}
-  archive.next_count, archive.next_time = plain.count, plain.time
-  archive.next_ref, archive.next_ref_count = ranked.key, ranked.count
+  archive.next_lead, archive.next_time = plain.lead, plain.time
+  archive.next_ref, archive.next_ref_lead = ranked.key, ranked.lead
   if archive.count == 0 and state.split == 0 then state.archive = nil end
   call('HSET', channel.hash, 'state', channels.encode_state(channel))
 end

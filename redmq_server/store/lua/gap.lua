@@ -7,8 +7,6 @@ local channels, clock, element = require('channel'), require('clock'), require('
 local gap = {}
 
 local call = redis.call
--- The next segment is wanted once less than this many times its messages are ahead of it.
-local READ_AHEAD = 3
 
 -- Once the list is empty and no segment comes before the back, the back becomes the list.
 function gap.rejoin(channel)
@@ -53,9 +51,9 @@ function gap.wants_segment(channel, sparing)
   local ref = archive.next_ref
   local ahead = ref and call('ZLEXCOUNT', channel.ranked, '-', '(' .. ref)
   if ahead == 0 and require('ready').plain_ahead(channel, ref) == 0 then return ref end
-  if archive.plain > 0 and channel.length < (sparing and 1 or READ_AHEAD * archive.next_count) then return '-' end
+  if archive.plain > 0 and channel.length < (sparing and 1 or archive.next_lead) then return '-' end
   if sparing or not ref then return nil end
-  return ahead < READ_AHEAD * archive.next_ref_count and ref or archive.overdue
+  return ahead < archive.next_ref_lead and ref or archive.overdue
 end
 
 function gap.report(channel)
