@@ -225,8 +225,6 @@ class Broker:
             await self.tasks.cancel()
             for queue in self.queues.of_any_kind():
                 queue.close()
-            if self.archive:
-                self.archive.close()
             self._alarms.close()
             self._logins.close()
             await self.routers.stop()
