@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from redmq_server.broker.catalog import Catalog, ChannelStatus
 from redmq_server.model.arguments import check_policy_keys
 from redmq_server.model.options import Given, Options, check_options_fit_kind, parse_options
 from redmq_server.model.patterns import check_pattern, matches
-from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord, PolicyRecord
+from redmq_server.model.records import BindingRecord, ChannelRecord, ExchangeRecord, PolicyRecord, Record
 from redmq_server.store.browse import STATS_PAGE
 from redmq_server.topology.removal import removal
 from redmq_server.topology.vhost import Vhost
@@ -94,7 +94,9 @@ class Costs:
         if not deleting:
             check_pattern(policy.pattern)
             check_policy_keys(policy.definition, operator=policy.operator)
-        after = self._with_policy(policy, deleting)
+        after = self._with_policies([policy])
+        if deleting:
+            del after.policies_of(operator=policy.operator)[policy.name]
         choose = after.operator_policy if policy.operator else after.policy
         records: list[ChannelRecord | ExchangeRecord] = [*self._catalog.channels(), *self._catalog.exchanges()]
         changing: list[tuple[ChannelRecord, Options]] = []
@@ -110,13 +112,28 @@ class Costs:
         cost = await self._of_changing(changing)
         return replace(cost, governs=governs[:MAX_NAMED], ignored_by=ignored_by[:MAX_NAMED])
 
-    def _with_policy(self, policy: PolicyRecord, deleting: bool) -> Vhost:
+    async def of_storing(self, records: Sequence[Record]) -> Cost:
+        """What an import's policies and options would do to the channels that exist."""
+        own = [
+            each
+            for each in records
+            if isinstance(each, PolicyRecord | ChannelRecord) and each.vhost == self._vhost.name
+        ]
+        new = {each.name: each for each in own if isinstance(each, ChannelRecord)}
+        after = self._with_policies([each for each in own if isinstance(each, PolicyRecord)])
+        changing = []
+        for at, record in enumerate(self._catalog.channels() if own else ()):
+            if not at % STATS_PAGE:
+                await asyncio.sleep(0)
+            if (options := after.options(new.get(record.name, record))) != self._vhost.options(record):
+                changing.append((record, options))
+        return await self._of_changing(changing)
+
+    def _with_policies(self, policies: Iterable[PolicyRecord]) -> Vhost:
         after = copy.copy(self._vhost)
         after.policies, after.operator_policies = dict(after.policies), dict(after.operator_policies)
-        policies = after.policies_of(operator=policy.operator)
-        policies[policy.name] = policy
-        if deleting:
-            del policies[policy.name]
+        for policy in policies:
+            after.policies_of(operator=policy.operator)[policy.name] = policy
         return after
 
     async def _of_removing(self, records: Collection[object]) -> Cost:
