@@ -1,8 +1,10 @@
 """Declaring and deleting exchanges and bindings for a user."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import AccessDenied, Conflict
@@ -42,12 +44,7 @@ class Exchanges:
             self._topology.cache.require_current(vhost)
             permissions.require("configure", wanted.name, "exchange")
             if wanted.alternate is not None:
-                permissions.require("read", wanted.name, "exchange")
-                check_name(wanted.alternate, "alternate", may_be_empty=True)
-                if wanted.alternate not in NAMING_EXCHANGES or wanted.alternate in vhost.router.set_aside:
-                    permissions.require("write", wanted.alternate, "exchange")
-                if wanted.alternate in ("", "channel"):
-                    permissions.require_sending_by_name()
+                _require_alternate(vhost, permissions, wanted.name, wanted.alternate)
             old = vhost.exchange(wanted.name)
             if old is None or (wanted.name not in vhost.exchanges and vhost.router.may_hide(wanted)):
                 if wanted.name.startswith("amq."):
@@ -58,6 +55,40 @@ class Exchanges:
                 check_same_exchange(old, wanted)
                 # Like a channel's options, an alternate that is given replaces the old one, and one left out stays.
                 new = old if wanted.alternate is None else replace(old, alternate=wanted.alternate)
+            new = new if arguments is None else _with_arguments(new, arguments)
+            if _packed(new) == _packed(old):
+                return None
+            vhost.router.check_exchange(new)
+            return Change(put=[new])
+
+        await self._topology.change(decide)
+
+    async def edit(
+        self,
+        vhost: Vhost,
+        permissions: Permissions,
+        name: str,
+        alternate: str | UnsetType | None,
+        arguments: dict[str, Any] | None,
+        check: Callable[[ExchangeRecord], None],
+    ) -> None:
+        """Change one that exists. An `alternate` of None clears it. `check` sees it first, and may refuse."""
+        if not name:
+            raise AccessDenied("the nameless exchange cannot be changed")
+        if arguments:
+            check_arguments(arguments, self._limits)
+        if found := vhost.exchange(name):
+            await vhost.router.start_handler(found.handler)
+
+        def decide() -> Change | None:
+            self._topology.cache.require_current(vhost)
+            permissions.require("configure", name, "exchange")
+            permissions.refuse_if_unknown(name)
+            old = vhost.exchange(name) or vhost.router.require_exchange(name)
+            check(old)
+            if isinstance(alternate, str) and alternate != old.alternate:
+                _require_alternate(vhost, permissions, name, alternate)
+            new = old if alternate is UNSET else replace(old, alternate=alternate)
             new = new if arguments is None else _with_arguments(new, arguments)
             if _packed(new) == _packed(old):
                 return None
@@ -133,6 +164,15 @@ class Exchanges:
         permissions.require_key("read", binding.exchange, binding.key)
         if binding.kind == "channel" and (channel := vhost.channels.get(binding.destination)):
             permissions.require_unlocked(channel)
+
+
+def _require_alternate(vhost: Vhost, permissions: Permissions, name: str, alternate: str) -> None:
+    permissions.require("read", name, "exchange")
+    check_name(alternate, "alternate", may_be_empty=True)
+    if alternate not in NAMING_EXCHANGES or alternate in vhost.router.set_aside:
+        permissions.require("write", alternate, "exchange")
+    if alternate in ("", "channel"):
+        permissions.require_sending_by_name()
 
 
 def _with_arguments(record: ExchangeRecord, arguments: dict[str, Any]) -> ExchangeRecord:

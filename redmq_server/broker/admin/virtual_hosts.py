@@ -1,6 +1,6 @@
 """Adding, changing and deleting virtual hosts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ class VirtualHosts:
         description: str | None = None,
         tags: Sequence[str] | None = None,
         default_queue_type: str | None = None,
+        check: Callable[[VhostRecord | None], None] | None = None,
     ) -> bool:
         """Add it, or change what is given. Returns whether it existed.
 
@@ -40,7 +41,10 @@ class VirtualHosts:
 
         def decide() -> Change | None:
             nonlocal old
-            if (old := self._cache.vhosts.get(name)) is None:
+            old = self._cache.vhosts.get(name)
+            if check:
+                check(old.record if old else None)
+            if old is None:
                 user = self._editor.user
                 grants = [] if user == SERVER else [GrantRecord(name, user, ".*", ".*", ".*")]
                 return self._editor.placing([VhostRecord(name, **changes), *grants])

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Conflict, Invalid, TooLarge
-from redmq_server.broker import Admin
-from redmq_server.model.records import UserRecord
+from redmq_server.broker import Admin, Cost, Costs
+from redmq_server.model.records import Record, UserRecord
 from redmq_server.protocols.rabbitmq.document import MAX_FILE_BYTES, read_object
 from redmq_server.protocols.rabbitmq.pacing import paced
 from redmq_server.protocols.rabbitmq.parse import Definitions, Parser, Skipped
@@ -25,6 +25,8 @@ class Report(Struct):
     unchanged: dict[str, int]
     updated: list[str]
     skipped: list[Skipped]
+    # In a dry run: by virtual host, what new policies and options would take from the channels that exist.
+    costs: dict[str, Cost] = {}
 
 
 async def import_definitions(admin: Admin, data: bytes, *, vhost: str, dry_run: bool, confined: bool = False) -> Report:
@@ -40,9 +42,16 @@ async def import_definitions(admin: Admin, data: bytes, *, vhost: str, dry_run: 
     plan.check_room()
     if problems := found.problems + plan.conflicts:
         raise (Invalid if found.problems else Conflict)(_refusal(problems))
+    costs = await _costs(admin, plan.records) if dry_run else {}
     if not dry_run:
         await admin.apply(plan.records)
-    return Report(dry_run, _counts(plan.created), _counts(plan.unchanged), plan.updated, found.skipped)
+    return Report(dry_run, _counts(plan.created), _counts(plan.unchanged), plan.updated, found.skipped, costs)
+
+
+async def _costs(admin: Admin, records: list[Record]) -> dict[str, Cost]:
+    catalogs = [admin.catalog(vhost.name) for vhost in admin.vhosts() if vhost.channels]
+    costs = {catalog.vhost.name: await Costs(catalog).of_storing(records) for catalog in catalogs}
+    return {name: cost for name, cost in costs.items() if cost.at_most or any(each.expires for each in cost.changed)}
 
 
 async def _hash_passwords(admin: Admin, found: Definitions) -> None:
