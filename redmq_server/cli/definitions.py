@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from redmq_client import Conflict, Invalid
+from redmq_server.cli.costs import describe
 from redmq_server.cli.options import administer, json_option, url_option
 from redmq_server.cli.terminal import escape, remark, show, show_json
 
@@ -63,6 +64,8 @@ def show_report(report: dict[str, Any]) -> None:
         show(f"Unchanged: {_tally(report['unchanged'])}")
     show(*(f"{updated}: {entry}" for entry in report["updated"]))
     show(*(f"Skipped: {skip['entry']}: {skip['reason']}" for skip in report["skipped"]))
+    for vhost, cost in report.get("costs", {}).items():
+        show(f"In virtual host {vhost!r}:", *(f"  {line}" for line in describe(cost)))
 
 
 def _tally(counts: dict[str, int]) -> str:
