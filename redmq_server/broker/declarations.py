@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Callable, Collection
 from typing import Any
 
+from msgspec import UnsetType
+
 from redmq_client.protocol.errors import Unavailable
 from redmq_client.protocol.names import PRIVATE_PREFIX
 from redmq_server.auth.permissions import Permissions
@@ -84,6 +86,15 @@ class Declarations:
 
     async def declare_exchange(self, record: ExchangeRecord, arguments: dict[str, Any] | None = None) -> None:
         await self._exchanges.declare(self._vhost, self._permissions, record, arguments)
+
+    async def edit_exchange(
+        self,
+        name: str,
+        alternate: str | UnsetType | None,
+        arguments: dict[str, Any] | None,
+        check: Callable[[ExchangeRecord], None],
+    ) -> None:
+        await self._exchanges.edit(self._vhost, self._permissions, name, alternate, arguments, check)
 
     async def find_exchange(self, name: str) -> ExchangeRecord:
         await self._topology.sync()

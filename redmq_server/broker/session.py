@@ -105,6 +105,7 @@ class Session:
         self.change_options = declarations.change_options
         self.delete_channel = declarations.delete_channel
         self.declare_exchange = declarations.declare_exchange
+        self.edit_exchange = declarations.edit_exchange
         self.find_exchange = declarations.find_exchange
         self.delete_exchange = declarations.delete_exchange
         self.bind = declarations.bind
@@ -201,6 +202,8 @@ class Session:
         Close the iterator if it is left early.
         """
         replay = StreamReplay(self._make_sender(None, False), self.vhost, self._permissions, to)
+        await self._topology.sync()
+        replay.check_address()
         if again:
             await self.delete_cursor(stream, replay.cursor_name)
         reader = await self.read_stream(stream, Polling(), start, replay.cursor_name, label="replay")

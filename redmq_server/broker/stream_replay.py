@@ -92,12 +92,17 @@ class StreamReplay:
         self._exchange, self._key = split_address(to)
         self._keeps_keys = not self._key
         self._most = PAGE_MESSAGES
-        if not self._keeps_keys:
-            permissions.require_send(self._exchange, self._key)
         name = f"replay:{self._key if self._exchange == 'channel' and self._key and '@' not in self._key else to}"
         if len(name.encode()) > MAX_NAME_BYTES:
             name = f"{name[:50]}:{hashlib.blake2b(name.encode(), digest_size=16).hexdigest()}"
         self.cursor_name = name
+
+    def check_address(self) -> None:
+        """So that a mistyped one leaves no cursor behind."""
+        if not self._keeps_keys:
+            self._permissions.require_send(self._exchange, self._key)
+        self._permissions.refuse_if_unknown(self._exchange)
+        self._vhost.router.require_exchange(self._exchange)
 
     async def run(self, reader: StreamReader) -> AsyncIterator[StreamProgress]:
         """`reader` has joined with `cursor_name`. What arrives from now on is left for another run."""

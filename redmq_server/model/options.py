@@ -79,14 +79,21 @@ def dead_channel(channel: str) -> str:
     return channel.encode()[: 255 - len(DEAD_SUFFIX)].decode(errors="ignore") + DEAD_SUFFIX
 
 
+def _explain(error: msgspec.ValidationError, given: Mapping[str, Any]) -> str:
+    what, _, path = str(error).partition(" - at `$.")
+    if (name := path.rstrip("`")) not in given:
+        return f"{error} (the options are {', '.join(Options.__struct_fields__)})"
+    if name == "overflow":
+        what = f"the values are {', '.join(get_args(Overflow))}"
+    what = what.replace("`", "")
+    return f"{name} cannot be {given[name]!r:.60} ({what[0].lower()}{what[1:]})"
+
+
 def parse_options(given: Mapping[str, Any]) -> Options:
     try:
         options = msgspec.convert(given, Options)
     except msgspec.ValidationError as error:
-        what, known = "options", Options.__struct_fields__
-        if str(error).endswith("`$.overflow`"):
-            what, known = "values", get_args(Overflow)
-        raise Invalid(f"bad channel option: {error} (the {what} are {', '.join(known)})") from None
+        raise Invalid(f"bad channel option: {_explain(error, given)}") from None
     if address := options.dead_letter_address("channel"):
         split_address((address[0], address[1] or ""))
     return options

@@ -20,7 +20,7 @@ from tests.chaos.trial import Plan, run_trial
 @click.option("--messages", type=click.IntRange(1), default=5_000_000, help="Confirmed messages, at least, in all.")
 @click.option("--faults", type=click.IntRange(0), default=500, help="Faults in all.")
 @click.option("--seed", type=int, default=1, help="Fixes the faults' order, targets and lengths.")
-@click.option("--rate", type=click.IntRange(1), default=1300, help="Mean messages a second on each topology.")
+@click.option("--rate", type=click.IntRange(1), default=1260, help="Mean messages a second on each topology.")
 @click.option("--only", multiple=True, metavar="FAULT", help="Use just these kinds of fault, in turn.")
 @click.option(
     "--checkout",

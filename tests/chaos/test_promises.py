@@ -85,7 +85,7 @@ def test_copies_from_the_wrong_version(findings, one, other, reloaded, found):
         ([(250, 1), (500, 2), (500, 2)], 1, ["doubled"]),
         ([(250, 1), (500, 2), (500, 3)], 1, ["doubled"]),
         ([(500, 2), (250, 1)], 1, ["reordered"]),
-        ([(250, 1), (500, 2)], 10, ["miscounted"]),
+        ([(250, 1), (500, 2)], 20, ["miscounted"]),
         ([(number, number) for number in range(1, 30)], 1, ["miscounted"]),
     ],
 )

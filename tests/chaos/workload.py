@@ -8,8 +8,8 @@ SHORT_TTL = 0.5
 # The readers of `picky` reject every number that this divides.
 REJECT_EVERY = 20
 # On a job's first attempt its worker fails if the first of these divides its number, and hangs if the second does.
-FAIL_EVERY, HANG_EVERY = 7, 53
-GROUPS, ACK_TIMEOUT, TICK_SECONDS = 8, 1.0, 0.25
+FAIL_EVERY, HANG_EVERY = 7, 23
+GROUPS, ACK_TIMEOUT, TICK_SECONDS = 8, 1.0, 1.0
 # The stream keeps about this many seconds of its senders' bodies, which is more than lies between two drains.
 RETAINED_SECONDS = 300
 
@@ -26,8 +26,8 @@ class Sender(NamedTuple):
 
 
 SENDERS = (
-    Sender("native", "plain", 0.6, pause=0.35),
-    Sender("native", "logged", 0.23, pause=0.5),
+    Sender("native", "plain", 0.61, pause=0.5),
+    Sender("native", "logged", 0.23, pause=0.7),
     Sender("amqp", "logged", 0.085),
     Sender("transactions", "logged", 0.03),
     Sender("varied", "varied", 0.012),
@@ -35,8 +35,8 @@ SENDERS = (
     Sender("against_deletes", "brief", 0.005),
     # With no share it has no process: a fault sends these.
     Sender("transactions", "large", body_bytes=128 * 1024),
-    Sender("grouped", "grouped", 0.008),
-    Sender("native", "stamping", 0.01),
+    Sender("grouped", "grouped", 0.003, pause=1.5),
+    Sender("native", "stamping", 0.005, pause=1.5),
     Sender("native", "bulk", body_bytes=16 * 1024),
 )
 PLAIN, VARIED, GOVERNED, BRIEF, LARGE, GROUPED, STAMPED, BULK = (0, 1, 2, 3), 4, 5, 6, 7, 8, 9, 10

@@ -10,7 +10,7 @@ from redmq_client.protocol.errors import Conflict, Full, UnknownExchange
 from redmq_server.model.elements import decode_element
 from redmq_server.model.records import BindingRecord
 from tests.broker.inside import read, send, until
-from tests.streams.helpers import body, fill, new_stream, stats
+from tests.streams.helpers import body, cursors, fill, new_stream, stats
 
 
 async def replay(session, name, to, **options):
@@ -83,6 +83,7 @@ def test_it_counts_what_retention_removed_and_names_a_bad_address(play):
         name = await new_stream(session, 10, 10, retain_bytes=100)
         with pytest.raises(UnknownExchange):
             await replay(session, name, "no-such@")
+        assert not await cursors(session, name)
         await replay(session, name, f"{name}.new")
         await fill(session, name, range(10, 25), 10)
         done = await replay(session, name, f"{name}.new")
