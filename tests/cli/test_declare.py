@@ -91,6 +91,13 @@ def test_definitions_saved_on_windows_are_imported_and_exported(redmq, client, n
     assert entry(json.loads(redmq("export", "--vhost", "/").stdout)["queues"], name)
 
 
+def test_an_imports_dry_run_says_what_it_would_drop(redmq, client, name, tmp_path):
+    client.send_many((number, name) for number in range(5))
+    policy = {"name": name, "pattern": f"^{name}$", "definition": {"max-length": 2, "overflow": "drop-head"}}
+    (source := tmp_path / "policy.json").write_text(json.dumps({"policies": [policy]}))
+    assert b"  It would remove 3 messages.\n" in redmq("import", source, "--dry-run").stdout
+
+
 def test_each_wrong_definition_has_a_line_of_its_own(redmq, name):
     wrong = {"exchanges": [{"name": f"{name}.{n}", "type": "topic", "durable": "perhaps"} for n in (1, 2)]}
     importer = redmq.start("import", "-")

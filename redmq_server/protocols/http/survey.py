@@ -68,13 +68,14 @@ def totals(statuses: Iterable[ChannelStatus]) -> dict[str, int]:
     """For the channels of one virtual host, by the API's names."""
     ready: dict[str, int] = {}
     dead: set[str | None] = set()
-    in_flight = delayed = archived = 0
+    in_flight = delayed = archived = in_streams = 0
     for status in statuses:
         name = status.record.name
         ready[name] = status.stats.ready
         in_flight += status.stats.in_flight
         delayed += status.stats.delayed
         archived += status.stats.archived
+        in_streams += status.stats.ready if status.options.stream else 0
         if isinstance(status.options.dead_letter, str):
             dead.add(dead_letter_channel(status))
     return {
@@ -83,6 +84,7 @@ def totals(statuses: Iterable[ChannelStatus]) -> dict[str, int]:
         "messages_unacknowledged": in_flight,
         "messages_delayed": delayed,
         "messages_archived": archived,
+        "messages_in_streams": in_streams,
         "messages_dead": sum(count for name, count in ready.items() if name in dead or name.endswith(DEAD_SUFFIX)),
         "messages_unroutable": ready.get(UNROUTABLE, 0),
     }

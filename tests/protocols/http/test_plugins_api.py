@@ -63,6 +63,18 @@ def test_a_reload_reports_what_changed_or_why_it_could_not(served, name):
 
 def test_an_exchanges_arguments_change_in_place(api):
     api.put("exchanges/~/split", type="topic", durable=True, arguments={"percent": 5, "alternate-exchange": "rest"})
-    api.put("exchanges/~/split/arguments", percent=50)
+    read = api.get("exchanges/~/split")["etag"]
+    edits = [api.request("PATCH", "exchanges/~/split", {"arguments": {"percent": n}}, If_Match=read) for n in (50, 9)]
+    assert [each.status for each in edits] == [204, 412]
     assert api.get("exchanges/~/split")["arguments"] == {"percent": 50, "alternate-exchange": "rest"}
-    assert api.request("PUT", "exchanges/~/missing/arguments", {}).status == 404
+    assert api.request("PATCH", "exchanges/~/missing", {}).status == 404
+
+
+def test_a_native_exchange_keeps_its_arguments_and_its_alternate_can_be_edited(api):
+    path = "exchanges/~/split"
+    api.put(path, type="topic", arguments={"percent": 5, "alternate-exchange": "rest"}, redmq={"native": True})
+    assert api.get(path)["arguments"] == {"percent": 5, "alternate-exchange": "rest"}
+    for alternate in ("amq.fanout", None):
+        assert api.request("PATCH", path, {"alternate": alternate}).status == 204
+        assert api.get(path)["alternate"] == alternate
+    assert api.get(path)["arguments"] == {"percent": 5}

@@ -101,6 +101,7 @@ def test_a_patch_changes_only_what_it_names(api, jobs):
         (JOBS, "/options", [{"max_length": 50}, {"max_length": 60}]),
         ("policies/~/cap", "", [{"pattern": each, "definition": {"max-length": 99}} for each in "ab"]),
         ("permissions/~/NAME", "", [EVERYTHING | {"read": each} for each in "ab"]),
+        ("vhosts/NAME", "", [{"description": each} for each in "ab"]),
         ("users/NAME", "", [{"tags": each, "redmq": {"keep_password": True}} for each in "ab"]),
     ],
 )
@@ -123,3 +124,15 @@ def test_an_edit_does_not_undo_anothers_change_or_deletion(api, jobs, name, path
 def test_a_user_changes_their_own_password(api, name):
     api.new_user(name).put("whoami/password", password="another")
     assert Api(api.server, "/", name, "another").get("whoami")["name"] == name
+
+
+def test_an_imports_dry_run_says_what_its_policies_would_drop(api, jobs):
+    policies = [{"name": "cap", "pattern": "jobs", "definition": {"max-length": 4}}]
+    costs = preview(api, "POST", "definitions/~", {"policies": policies})["costs"]
+    assert {vhost: cost["at_least"] for vhost, cost in costs.items()} == {api.vhost: 6}
+    assert preview(api, "POST", "definitions/~", {"queues": [{"name": "new"}]})["costs"] == {}
+
+
+def test_create_only_leaves_a_virtual_host_as_it_is(api):
+    assert api.request("PUT", "vhosts/~", {"description": "mine"}, If_None_Match="*").status == 412
+    assert api.get("vhosts/~")["description"] == ""

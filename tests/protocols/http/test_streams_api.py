@@ -22,6 +22,7 @@ def test_a_stream_shows_its_offsets_and_each_cursors_lag(api, events):
     assert (stream["type"], stream["messages"], stream["first_offset"], stream["next_offset"]) == ("stream", 5, 0, 5)
     assert [(each["name"], each["offset"], each["lag"]) for each in stream["cursors"]] == [("billing", 2, 3)]
     assert api.get(f"{EVENTS}/cursors") == stream["cursors"]
+    assert api.get("vhosts/~")["messages_in_streams"] == 5
     samples = scrape(api)
     assert values(samples, "stream_cursor_lag_messages", vhost=api.vhost, cursor="billing") == [3]
     assert values(samples, "ready_messages", vhost=api.vhost) == [0]

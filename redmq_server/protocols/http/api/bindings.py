@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from redmq_client.protocol.errors import NotFound
 from redmq_server.model.records import BindingRecord, ChannelRecord, DestinationKind
-from redmq_server.protocols.http.api.exchanges import own_name, visible_exchange
+from redmq_server.protocols.http.api.exchanges import own_name, searched_text, visible_exchange
 from redmq_server.protocols.http.api.queues import visible_channel
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response
@@ -51,9 +51,7 @@ async def _list(call: ApiRequest, records: Iterable[BindingRecord], channels: It
     if call.flag("implicit", default=True):
         records = chain((BindingRecord(c.vhost, "", c.name, "channel", c.name) for c in channels), records)
     found = [record async for record in paced(records)]
-    return await list_items(
-        call.query, found, _rows, lambda b: f"{b.exchange}@{b.key} {b.destination} {b.arguments or ''}", SORT_KEYS
-    )
+    return await list_items(call.query, found, _rows, searched_text, SORT_KEYS)
 
 
 def _kind(letter: str) -> DestinationKind:

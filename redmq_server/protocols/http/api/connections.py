@@ -30,6 +30,11 @@ async def _connections(call: ApiRequest, vhost: str | None = None) -> list[tuple
     return [(r.name, each) for r in reports for each in r.connections if vhost in (None, each.vhost)]
 
 
+async def connection_names(call: ApiRequest) -> dict[str, str]:
+    """By id, for those that the user may see."""
+    return {connection.id: _name(connection) for _, connection in await _connections(call)}
+
+
 def _row(node: str, connection: ConnectionReport) -> Row:
     return {
         "name": _name(connection),

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import UNSET, Struct, UnsetType
 
 from redmq_client.protocol.errors import UnknownExchange
 from redmq_server.auth.permissions import DEFAULT_EXCHANGE
 from redmq_server.broker import Catalog
 from redmq_server.model.records import BindingRecord, ExchangeRecord
 from redmq_server.protocols.amqp.declarations import clean_name
-from redmq_server.protocols.http.api_request import ApiRequest, stored
+from redmq_server.protocols.http.api_request import ApiRequest, etag, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_items
 from redmq_server.protocols.http.rates import OF_EXCHANGES
@@ -22,6 +23,11 @@ from redmq_server.protocols.rabbitmq.pacing import paced
 route = Routes()
 
 MAP_BINDINGS = 60
+
+
+class ExchangeEdit(Struct, forbid_unknown_fields=True):
+    alternate: str | UnsetType | None = UNSET
+    arguments: dict[str, Any] | None = None
 
 
 def own_name(name: str) -> str:
@@ -36,15 +42,26 @@ def visible_exchange(catalog: Catalog, name: str) -> ExchangeRecord:
     return catalog.as_seen(record)
 
 
+def searched_text(binding: BindingRecord) -> str:
+    return f"{binding.exchange}@{binding.key} {binding.destination} {binding.arguments or ''}"
+
+
+def _routing(call: ApiRequest, catalog: Catalog, record: ExchangeRecord) -> Row:
+    return {
+        "handler": record.handler,
+        "handler_loaded": record.handler in call.broker.plugins.routes,
+        "alternate": record.alternate,
+        "alternate_missing": record.alternate is not None and catalog.vhost.exchange(record.alternate) is None,
+    }
+
+
 async def _row(call: ApiRequest, catalog: Catalog, record: ExchangeRecord) -> Row:
     vhost = catalog.vhost
     policy = vhost.policy(record) if record.name else None
     row = exchange_fields(catalog.as_seen(vhost.exchange(record.name) or record)) | {
         "policy": policy and policy.name,
-        "handler": record.handler,
-        "handler_loaded": record.handler in call.broker.plugins.routes,
-        "alternate": record.alternate,
-        "alternate_missing": record.alternate is not None and vhost.exchange(record.alternate) is None,
+        **_routing(call, catalog, record),
+        "etag": etag(vhost.exchange(record.name) or record),
         "built_in": record.name in vhost.built_in and record.name not in vhost.exchanges,
         "bindings": catalog.binding_count(record.name),
     }
@@ -72,21 +89,25 @@ async def get_exchange(call: ApiRequest, vhost: str, name: str) -> Row:
 @route("PUT", "exchanges/{vhost}/{name}")
 async def put_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
     fields = {"type": "direct", "durable": False} | await call.fields() | {"name": own_name(clean_name(name))}
-    record = convert(fields, ExchangeEntry).record(vhost)
+    entry = convert(fields, ExchangeEntry)
+    record = entry.record(vhost)
+    # A native record has no declare to carry its arguments, and its alternate is a field of its own.
+    own = {key: value for key, value in entry.table().items() if key != "alternate-exchange" and entry.redmq.native}
     async with call.session(vhost) as session:
         existed = session.vhost.exchange(record.name) is not None
         call.refuse_if_taken(existed and session.catalog.sees(name), f"the exchange {name!r}")
-        await session.declare_exchange(record)
+        await session.declare_exchange(record, own or None)
     return stored(existed)
 
 
-@route("PUT", "exchanges/{vhost}/{name}/arguments")
-async def put_arguments(call: ApiRequest, vhost: str, name: str) -> None:
-    """A PUT of the exchange itself keeps RabbitMQ's rule, by which it changes none."""
-    arguments = checked_table(await call.fields())
+@route("PATCH", "exchanges/{vhost}/{name}", conditional=True)
+async def edit_exchange(call: ApiRequest, vhost: str, name: str) -> None:
+    """A PUT keeps RabbitMQ's rule, by which it changes no arguments."""
+    edit = await call.body(ExchangeEdit)
+    arguments = None if edit.arguments is None else checked_table(edit.arguments)
     async with call.session(vhost) as session:
-        record = visible_exchange(session.catalog, name)
-        await session.declare_exchange(replace(record, declared=None, alternate=None), arguments)
+        check = call.precondition(f"the exchange {name!r}")
+        await session.edit_exchange(own_name(name), edit.alternate, arguments, check)
 
 
 @route("DELETE", "exchanges/{vhost}/{name}")
@@ -97,19 +118,25 @@ async def delete_exchange(call: ApiRequest, vhost: str, name: str) -> None:
 
 @route("GET", "map/{vhost}")
 async def get_map(call: ApiRequest, vhost: str) -> Row:
-    """As much of the topology as fits a picture: the first bindings in which `name` occurs, and their ends."""
+    """As much of the topology as fits a picture: the first bindings in which `name` occurs, and their ends.
+
+    `exchange` narrows it to the bindings from and to that one.
+    """
     catalog, wanted = call.admin.catalog(vhost), call.query.get("name", "").casefold()
+    only = call.query.get("exchange")
+    only = only and own_name(only)
     shown: list[BindingRecord] = []
     total = 0
     async for binding in paced(catalog.bindings()):
-        if wanted in f"{binding.exchange}@{binding.key} {binding.destination}".casefold():
+        touches = only in (None, binding.exchange) or (binding.kind, binding.destination) == ("exchange", only)
+        if touches and wanted in searched_text(binding).casefold():
             total += 1
             shown += [binding] if total <= MAP_BINDINGS else []
     exchanges = {record.name: record for record in catalog.exchanges()}
     # One that the user declared is worth drawing with no bindings, if there is room.
     declared = (name for name in exchanges if name in catalog.vhost.exchanges and wanted in name.casefold())
     names = [binding.exchange for binding in shown] + [b.destination for b in shown if b.kind == "exchange"]
-    names += islice(declared, MAP_BINDINGS - len(shown))
+    names += islice(declared, MAP_BINDINGS - len(shown)) if only is None else [only]
     names += [exchanges[name].alternate or name for name in names if name in exchanges]
     channels = {binding.destination for binding in shown if binding.kind == "channel"} & catalog.vhost.channels.keys()
     statuses = await catalog.status([catalog.vhost.channels[name] for name in channels])
@@ -126,7 +153,7 @@ async def get_map(call: ApiRequest, vhost: str) -> Row:
             for b in shown
         ],
         "exchanges": [
-            {"name": name, "handler": exchanges[name].handler, "alternate": exchanges[name].alternate}
+            {"name": name, **_routing(call, catalog, exchanges[name])}
             for name in dict.fromkeys(names)
             if name in exchanges
         ],

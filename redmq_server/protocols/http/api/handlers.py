@@ -1,5 +1,6 @@
 """The handlers of every broker, and reloading them."""
 
+from redmq_server.model.reports import NodeReport
 from redmq_server.protocols.http.api_request import ApiRequest
 from redmq_server.protocols.http.http import Response, json_response
 from redmq_server.protocols.http.listing import Row, list_rows
@@ -21,14 +22,17 @@ def _row(by_node: dict[str, Row], brokers: int) -> Row:
     }
 
 
-@route("GET", "handlers")
-async def list_handlers(call: ApiRequest) -> Response:
-    reports = await call.admin.reports()
+def handler_rows(reports: list[NodeReport]) -> list[Row]:
     by_name: dict[str, dict[str, Row]] = {}
     for report in reports:
         for handler in report.handlers:
             by_name.setdefault(handler["name"], {})[report.name] = handler
-    return await list_rows(call.query, [_row(by_node, len(reports)) for by_node in by_name.values()], "name")
+    return [_row(by_node, len(reports)) for by_node in by_name.values()]
+
+
+@route("GET", "handlers")
+async def list_handlers(call: ApiRequest) -> Response:
+    return await list_rows(call.query, handler_rows(await call.admin.reports()), "name")
 
 
 @route("POST", "reload")

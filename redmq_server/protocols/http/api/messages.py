@@ -14,6 +14,7 @@ from redmq_server.model.arguments import is_stream
 from redmq_server.model.elements import decode_element
 from redmq_server.model.jobs import InFlight
 from redmq_server.model.sending import Outcome
+from redmq_server.protocols.http.api.connections import connection_names
 from redmq_server.protocols.http.api.exchanges import own_name
 from redmq_server.protocols.http.api.payloads import Encoding, Moment, Publication, browsed, gotten
 from redmq_server.protocols.http.api_request import MAX_BODY_BYTES, ApiRequest
@@ -124,7 +125,9 @@ def _browsed(element: Element, channel: str, asked: Browse) -> Row:
     return row | {"replay_id": f"{row['id']}@{deaths[0].channel}" if deaths else row["id"]}
 
 
-async def _page(session: Session, name: str, state: str, start: int, count: int) -> list[tuple[bytes, Row]]:
+async def _page(
+    call: ApiRequest, session: Session, name: str, state: str, start: int, count: int
+) -> list[tuple[bytes, Row]]:
     """Elements, each with what its state adds to its row."""
     if state == "delayed":
         return [
@@ -133,12 +136,14 @@ async def _page(session: Session, name: str, state: str, start: int, count: int)
         ]
     if state == "in_flight":
         held = await session.jobs.in_flight(name, start, count)
-        return [(each.element, _holding(each)) for each in held]
+        names = await connection_names(call) if held else {}
+        return [(each.element, _holding(each, names.get(each.connection))) for each in held]
     return [(element, {}) for element in await session.peek(name, start, count)]
 
 
-def _holding(held: InFlight) -> Row:
-    reader = {"id": held.reader, "label": held.label, "address": held.address, "user": held.user}
+def _holding(held: InFlight, connection: str | None) -> Row:
+    reader: Row = {"id": held.reader, "label": held.label, "address": held.address, "user": held.user}
+    reader["connection_name"] = connection
     return {"reader": reader, "age": held.age, "started": held.started, "deadline": held.deadline}
 
 
@@ -149,7 +154,7 @@ async def browse(call: ApiRequest, vhost: str, name: str) -> list[Row]:
     size = 0
     async with call.session(vhost) as session:
         while size < MAX_BYTES and (wanted := min(asked.count, MAX_MESSAGES) - len(rows)):
-            if not (page := await _page(session, name, asked.state, asked.start + len(rows), wanted)):
+            if not (page := await _page(call, session, name, asked.state, asked.start + len(rows), wanted)):
                 break
             rows += [_browsed(decode_element(each), name, asked) | more for each, more in page]
             size += sum(len(element) for element, _ in page)

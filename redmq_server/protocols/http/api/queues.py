@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Invalid, NotFound
 from redmq_server.broker import Catalog
@@ -35,6 +36,15 @@ def visible_channel(catalog: Catalog, name: str) -> ChannelRecord:
     return catalog.vhost.channel(name)
 
 
+def _lacks_dead_letter_target(catalog: Catalog, record: ChannelRecord) -> bool:
+    """A dead letter that goes by way of `channel@` creates its channel."""
+    vhost = catalog.vhost
+    exchange, key = vhost.options(record).dead_letter_address(record.name) or ("channel", None)
+    if not exchange and key is not None:
+        return key not in vhost.channels and catalog.sees(key)
+    return vhost.exchange(exchange) is None and catalog.sees(exchange)
+
+
 async def _figure_key(call: ApiRequest, catalogs: list[Catalog], field: str) -> Callable[[ChannelRecord], Any]:
     """Sorts by the shared survey, so that only the page that is shown is counted afresh."""
     values: dict[tuple[str, str], Any] = {}
@@ -62,6 +72,11 @@ async def list_queues(call: ApiRequest, vhost: str | None = None) -> Response:
 async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
     catalog = call.admin.catalog(vhost)
     [row] = await queue_rows(call, [record := visible_channel(catalog, name)])
+    bare = replace(record, options={"stream": True} if is_stream(record) else {})
+    row |= {
+        "default_options": catalog.vhost.options(bare),
+        "dead_letter_missing": _lacks_dead_letter_target(catalog, record),
+    }
     if is_stream(record) and call.wants("cursors"):
         row["cursors"] = await catalog.cursors(record)
     if call.wants("consumer_details", "exclusive_consumer_tag", "oldest_in_flight_age"):

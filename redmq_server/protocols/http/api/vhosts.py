@@ -3,7 +3,7 @@
 from redmq_client.protocol.errors import Invalid
 from redmq_server.broker import Catalog
 from redmq_server.protocols.http.api.overview import traffic
-from redmq_server.protocols.http.api_request import ApiRequest, stored
+from redmq_server.protocols.http.api_request import ApiRequest, etag, stored
 from redmq_server.protocols.http.http import Response
 from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
@@ -16,7 +16,11 @@ route = Routes()
 
 async def _row(call: ApiRequest, catalog: Catalog) -> Row:
     state = {f"{node}@{host}": "running" for node, host in call.broker.hosts.items()}
-    row = vhost_fields(catalog.vhost.record) | {"tracing": False, "cluster_state": state}
+    row = vhost_fields(catalog.vhost.record) | {
+        "etag": etag(catalog.vhost.record),
+        "tracing": False,
+        "cluster_state": state,
+    }
     # The console asks for the names all the time, and counting is the dear part.
     if call.wants("message"):
         held, stats, _ = await traffic(call, [catalog])
@@ -34,13 +38,17 @@ async def get_vhost(call: ApiRequest, name: str) -> Row:
     return await _row(call, call.admin.catalog(name))
 
 
-@route("PUT", "vhosts/{name}")
+@route("PUT", "vhosts/{name}", conditional=True)
 async def put_vhost(call: ApiRequest, name: str) -> Response:
     call.admin.require_administrator()
     fields = await call.fields()
     if convert(fields.get("tracing") or False, bool):
         raise Invalid("RedMQ has no tracing of virtual hosts; watch an exchange with `redmq listen` instead")
-    return stored(await call.admin.virtual_hosts.put(name, **convert(fields | {"name": name}, VhostEntry).changes()))
+    changes, check = (
+        convert(fields | {"name": name}, VhostEntry).changes(),
+        call.precondition(f"the virtual host {name!r}"),
+    )
+    return stored(await call.admin.virtual_hosts.put(name, **changes, check=check))
 
 
 @route("DELETE", "vhosts/{name}")
