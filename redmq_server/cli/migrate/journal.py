@@ -9,9 +9,19 @@ import hashlib
 
 import msgspec
 
-from redmq_client import Client, Invalid, NotFound
+from redmq_client import ChannelOptions, Client, Invalid, NotFound
 
 MOST_VERSIONS = 32
+# The source's policies have been copied, and one for all queues would otherwise expire or refuse the entries.
+KEEP_ALL: ChannelOptions = {
+    "max_attempts": None,
+    "dead_letter": False,
+    "ttl": None,
+    "expires": None,
+    "max_length": None,
+    "max_bytes": None,
+    "rate": None,
+}
 
 
 class Batch(msgspec.Struct, frozen=True):
@@ -62,7 +72,7 @@ class Journal:
 
     def write(self, queue: str, entry: Entry) -> None:
         if not self._declared:
-            self._client.channel(self._name, max_attempts=None, dead_letter=False).close()
+            self._client.channel(self._name, **KEEP_ALL).close()
             self._declared = True
         entries = {name: each for name, each in (self._entries | {queue: entry}).items() if each != Entry()}
         receipt = self._client.send(msgspec.msgpack.encode(entries), ("", self._name))
