@@ -27,7 +27,7 @@ BLOCK_SECONDS = 120
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 FILE_COMMENT = re.compile(r"# file: ([\w-][\w.-]*(?:/[\w-][\w.-]*)*)\n")
 SERVE_LINE = re.compile(r"^redmq serve\b((?:.*\\\n)*.*)$", re.MULTILINE)
-PLACED_OPTION = re.compile(r"--(host|port|amqp-port|http-port|redis|data-dir)\b")
+PLACED_OPTION = re.compile(r"--(host|port|amqp-port|http-port|redis|data-dir)(?![\w-])")
 TOOL_ON_ITS_DEFAULT_PORT = re.compile(
     r"\b(redis-cli|rabbitmqadmin|amqp-(?:publish|consume|get|declare-queue|delete-queue))\b"
     r"(?!(?:.*\\\n)*?.*\s(-[pPsu]|--port|--url)\b)"

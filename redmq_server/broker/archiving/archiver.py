@@ -110,6 +110,7 @@ class Archiver:
         if moved or not surveyed:
             self._capacity.refresh()
             return
+        self._archive.recover("write")
         self._stuck_at = memory.used
         self._wanted.clear()
         self._capacity.refresh()

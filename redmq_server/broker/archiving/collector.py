@@ -92,6 +92,8 @@ class Collector:
         known = await index.read_segments(self._link, [*channels])
         control = await index.control(self._link)
         files = await self._archive.list()
+        # Whoever could not read may have given up. One that has not raises the alarm again.
+        self._archive.recover("read")
         needed = {name: (tag, size) for tag, sizes in known.items() for name, size in sizes.items() if size > 0}
         for name in self._archive.bad.keys() - needed.keys():
             self._archive.report(name, None)

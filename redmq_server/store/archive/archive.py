@@ -52,7 +52,7 @@ class Archive:
         """
         if "archive" not in (await index.control(self._link)).fields:
             if await self.exists():
-                await self._join("write")
+                await self._join("start")
             return
         try:
             await self._clock.wait_for(self._join("tidy"), START_SECONDS)

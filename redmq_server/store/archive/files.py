@@ -19,6 +19,7 @@ SLOW_SECONDS, GIVE_UP_TIMES = 5.0, 12
 # For each kind of work, so that writes that hang hold up no reads.
 THREADS = 4
 EFFECTS = {
+    "start": "so it cannot become the group's",
     "write": "so backlogs stay in Redis's memory",
     "read": "so readers wait for the messages that are in it",
     "tidy": "so it can be neither checked nor tidied",
