@@ -200,3 +200,17 @@ def test_what_cannot_be_archived_counts_against_its_own_channel(client, name):
             send(client, f"{name}.later", range(first, first + 50), delay=3600)
     send(client, f"{name}.other", [1])
     assert drain(client, name, COUNT) == list(range(COUNT))
+
+
+@pytest.mark.slow
+def test_readers_that_retry_everything_cannot_pull_the_archive_into_redis(client, name):
+    fill(client, name)
+    with client.channel(name) as channel:
+        retried = 0
+        while message := channel.receive(timeout=2):
+            message.retry(delay=3600)
+            retried += 1
+    row = listed(client, name)
+    assert (row["ready"], row["delayed"]) == (COUNT - retried, retried)
+    assert row["archived"]
+    send(client, f"{name}.other", [1])

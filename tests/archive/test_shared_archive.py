@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redmq_client import Client, Full
-from tests.archive.backlog import COUNT, drain, files, fill, number, send, wait_until_empty
+from tests.archive.backlog import COUNT, MEMORY, body, drain, files, fill, number, send, wait_until_empty
 from tests.support.redis import RedisServer
 from tests.support.server import Server
 from tests.support.wait import wait_until
@@ -50,6 +50,17 @@ def test_two_brokers_fill_and_drain_one_channel_together(start_broker, redis, fo
         for parity in (0, 1):
             assert share and (own := [each for each in share if each % 2 == parity]) == sorted(own)
     wait_until_empty(redis.client(), folder)
+
+
+@pytest.mark.slow
+def test_workers_share_the_private_archive_and_feed_a_plain_client_after_a_crash(start_server):
+    server = start_server("--redis-max-memory", MEMORY, "--workers", 2)
+    with Client(server.url) as client:
+        fill(client, "jobs")
+    server.kill()
+    redis = server.start().redis()
+    assert all(body(each) in redis.blpop("redmq:channel:{/:jobs}", timeout=30)[1] for each in range(COUNT))
+    wait_until_empty(redis, server.data_dir / "archive")
 
 
 @pytest.mark.slow

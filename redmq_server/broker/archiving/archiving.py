@@ -43,6 +43,7 @@ class Archiving:
         self._collector = collector = Collector(link, archive, topology, lease, self._give_up, tasks, clock)
         self._archiver.add_kind(is_stream, queues.archive_stream)
         mover.changed.connect(restorer.touch)
+        restorer.emptied.connect(collector.free)
         wiper.freed.connect(collector.free)
         queues.needs_care.connect(
             lambda queue, result: collector.free(queue.keys.tag) if result.frees_segments else None

@@ -55,7 +55,7 @@ class Collector:
             signal.connect(self._wanted.set)
 
     def free(self, tag: bytes) -> None:
-        """A queue has been purged or wiped."""
+        """A queue has been purged, wiped or drained, so whatever files it has left are probably orphans."""
         self._tasks.spawn(self._free(tag))
 
     async def run(self) -> None:

@@ -21,7 +21,7 @@ from redmq_server.store.archive.files import SLOW_SECONDS
 from redmq_server.store.archive.moves import Entry, Restore, Supply
 from redmq_server.store.redis import Link
 from redmq_server.store.results import QueueResult
-from redmq_server.tasks import Tasks, new_future, resolve
+from redmq_server.tasks import Signal, Tasks, new_future, resolve
 from redmq_server.topology.cache import TopologyCache
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ class Restorer:
         self._turns = asyncio.Semaphore(WANTED_AT_ONCE)
         self._reading: set[str] = set()
         self._failing: set[Watch] = set()
+        # The channel with this tag has nothing in the archive any more.
+        self.emptied: Signal[bytes] = Signal()
         queues.needs_care.connect(self._take_in)
 
     def watch(self, record: ChannelRecord) -> Watch:
@@ -115,6 +117,8 @@ class Restorer:
                     if supply.no_room:
                         self._refuse_for_room(watch)
                     elif not (supply.split or supply.busy or moved or watch.wanted.is_set()):
+                        if not supply.archived:
+                            self.emptied.emit(watch.tag)
                         return
                 if supply.no_room:
                     self._capacity.refresh()

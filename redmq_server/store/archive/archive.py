@@ -66,9 +66,6 @@ class Archive:
             # It may have been moved. A backup looks for it there, and a refusal names it.
             await index.control(self._link, put={"where": self._storage.description})
 
-    def close(self) -> None:
-        self.joined = False
-
     async def exists(self) -> bool:
         if self.joined or not self.private or "archive" in (await index.control(self._link)).fields:
             return True

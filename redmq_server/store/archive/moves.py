@@ -94,6 +94,8 @@ class Supply(Struct):
     restored: bool = False
     rejoined: bool = False
     split: bool = False
+    # It is split, or has segments.
+    archived: bool = False
     # The segment that should return now and those behind it, unless another broker is `busy` with that.
     next: list[Entry] = []
     busy: bool = False

@@ -93,7 +93,7 @@ if wanted and request.ahead > 0 then
   archive.kept = request.sparing and math.min(archive.kept or kept, kept) or nil
   if kept - (archive.kept or kept) > (archive.next_lead or archive.next_ref_lead) / 3 then wanted, supply.no_room = nil, true end
 end
-supply.split = state.split ~= 0 or nil
+supply.split, supply.archived = state.split ~= 0 or nil, archive and true or nil
 if wanted and request.ahead > 0 then
   local turn = archive.turn or 0
   if archive.fetcher ~= request.node and turn > clock.now and turn <= clock.now + TURN_MS then
