@@ -10,12 +10,13 @@ import secrets
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import msgspec
+
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.service.backup_file import BackupWriter, Contents, Report, writing
 from redmq_server.store.archive import BadSegment, Storage, index, open_storage, segment
-from redmq_server.store.archive.identity import read_marker
-from redmq_server.store.archive.storage import MARKER
+from redmq_server.store.archive.identity import Marker, read_marker
 from redmq_server.store.redis import Link, connect
 from redmq_server.store.redis.connection import LinkError, dial
 from redmq_server.store.redis.snapshot import pack, snapshot
@@ -89,6 +90,9 @@ async def back_up(path: Path, redis_url: str, archive: str | None, report: Repor
                 if "archive" in (agreed := (await _control(link, clock)).fields):
                     storage = open_storage(archive or agreed["where"])
                     await _copy_archive(writer, storage, agreed["archive"], needed, report)
+                else:
+                    # The group may have an archive by the time that the copy is restored.
+                    writer.add_to_snapshot(pack("HDEL", index.CONTROL.decode(), "group"))
         return writer.contents
     except LinkError as error:
         raise StartupError(f"Cannot back up Redis at {url}: {error}.") from None
@@ -177,8 +181,12 @@ async def _copy_archive(
         marker = await asyncio.to_thread(read_marker, storage)
         if marker is None or marker.archive != identity:
             raise StartupError(f"The archive at {storage.description} is not this Redis's: name that with --archive.")
-        marker_bytes, listed = storage.get(MARKER), await asyncio.to_thread(storage.list)
-    writer.add_marker(marker_bytes)
+        listed = await asyncio.to_thread(storage.list)
+    # The copy is another archive. A broker on it refuses the live one, whose newer segments it would take for orphans.
+    copy, control = Marker(marker.group, secrets.token_hex(8)), index.CONTROL.decode()
+    writer.add_to_snapshot(pack("HSET", control, "archive", copy.archive, "where", "archive/ in the restored folder"))
+    writer.add_to_snapshot(pack("HDEL", control, "named"))
+    writer.add_marker(msgspec.json.encode(copy))
     sizes = dict.fromkeys(needed, 0) | {name: size for name, size in listed.items() if segment.NAME.fullmatch(name)}
     names, done, total = sorted(sizes), 0, sum(sizes.values())
     for at in range(0, len(names), storage.parallel):

@@ -64,7 +64,7 @@ class Archive:
             return
         else:
             # It may have been moved. A backup looks for it there, and a refusal names it.
-            await index.control(self._link, put={"where": self._storage.description})
+            await index.control(self._link, put={"named": "", **identity.place(self._storage)})
 
     async def exists(self) -> bool:
         if self.joined or not self.private or "archive" in (await index.control(self._link)).fields:

@@ -32,7 +32,7 @@ def read_marker(storage: Storage) -> Marker | None:
 
 
 async def join(link: Link, files: Files, work: str) -> None:
-    """Raises `WrongArchive`. A private archive is beside its Redis, so no other can be meant if it is empty."""
+    """Raises `WrongArchive`. A private archive may be empty, unless the group's was named with --archive."""
     storage, where, private = files.storage, files.storage.description, files.storage.private
     # In this order, since another first broker writes them in the other.
     agreed = (await index.control(link, offer={"group": secrets.token_hex(8)})).fields
@@ -41,7 +41,7 @@ async def join(link: Link, files: Files, work: str) -> None:
         await files.run(work, partial(storage.delete, [MARKER]))
         marker = None
     if marker is None:
-        if "archive" in agreed and not private:
+        if "archive" in agreed and (not private or agreed.get("named")):
             raise WrongArchive(
                 f"the brokers on this Redis use the archive at {agreed['where']}, and {where} is not that one: "
                 f"it has no {MARKER}"
@@ -55,9 +55,14 @@ async def join(link: Link, files: Files, work: str) -> None:
             + ("restore that Redis's data, or remove the folder" if private else "name another, or empty it")
         )
     if "archive" not in agreed:
-        agreed = (await index.control(link, offer={"archive": marker.archive, "where": where})).fields
+        agreed = (await index.control(link, offer={"archive": marker.archive, **place(storage)})).fields
     if marker.archive != agreed["archive"]:
         raise WrongArchive(f"the brokers on this Redis use the archive at {agreed['where']}, and {where} is another")
+
+
+def place(storage: Storage) -> dict[str, str]:
+    """The fields of the control record that say where the archive is."""
+    return {"where": storage.description} | ({} if storage.private else {"named": "1"})
 
 
 async def require_none(link: Link) -> None:
