@@ -20,6 +20,7 @@ from zope.interface import implementedBy
 
 from redmq_server.interfaces import ICommand, IRoute
 from redmq_server.model.errors import StartupError
+from redmq_server.plugins import old_imports
 from redmq_server.plugins.decorators import collecting
 from redmq_server.plugins.errors import describe, error_text
 from redmq_server.plugins.sources import Sources, module_name
@@ -166,7 +167,8 @@ def _places(error: BaseException) -> list[tuple[Path, int | None]]:
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))
-    return [(Path(name), line) for name, line in frames if name != __file__ and not name.startswith("<")]
+    ours = (__file__, old_imports.__file__)
+    return [(Path(name), line) for name, line in frames if name not in ours and not name.startswith("<")]
 
 
 def _failure(file: Path, error: BaseException) -> StartupError:

@@ -1,6 +1,7 @@
 """A plugin's instance: making it with the attributes that the broker gives it, and its `start` and `stop` hooks."""
 
 import asyncio
+import inspect
 import logging
 import math
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 from redmq_server.clock import Clock
 from redmq_server.plugins.executor import run_once
+from redmq_server.plugins.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +43,10 @@ def instantiate(cls: type, router: object, clients: Clients) -> Any:
 class Instance:
     """It serves only once it is `ready`, which one with no `start` hook is from the first."""
 
-    def __init__(self, cls: type, plugin: Any, clock: Clock) -> None:
+    def __init__(self, cls: type, plugin: Any, watchdog: Watchdog, clock: Clock) -> None:
         self.cls = cls
         self.plugin = plugin
+        self._watchdog = watchdog
         self._clock = clock
         self._started = self.ready = not callable(getattr(cls, "start", None))
         # What `start` raised, the last time that it was tried.
@@ -67,15 +70,14 @@ class Instance:
             preparing.cancel()
         started, self._started, self.ready, self._failed_at = self._started, False, False, math.inf
         if started and callable(getattr(self.cls, "stop", None)):
-            _, error = await run_once(f"stop-{self.cls.__name__}", self.plugin.stop, STOP_SECONDS, self._clock)
+            error = await self._run_hook("stop", STOP_SECONDS)
             if error:
                 log.error("the plugin %s failed to stop", self.cls.__name__, exc_info=error)
 
     async def _prepare(self) -> None:
         try:
             if not self._started:
-                name = f"start-{self.cls.__name__}"
-                _, self.failure = await run_once(name, self.plugin.start, START_SECONDS, self._clock)
+                self.failure = await self._run_hook("start", START_SECONDS)
                 if self.failure:
                     self._failed_at = self._clock.monotonic()
                     return
@@ -84,6 +86,17 @@ class Instance:
             self.ready = True
         finally:
             self._preparing = None
+
+    async def _run_hook(self, name: str, seconds: float) -> BaseException | None:
+        """Returns what it raised."""
+        hook = getattr(self.plugin, name)
+
+        async def watched() -> None:
+            await self._watchdog.run_async(f"the {name} of {self.cls.__name__}", hook())
+
+        function = watched if inspect.iscoroutinefunction(hook) else hook
+        _, error = await run_once(f"{name}-{self.cls.__name__}", function, seconds, self._clock)
+        return error
 
     async def _catch_up(self) -> None:
         """Whatever must happen between `start` and serving."""

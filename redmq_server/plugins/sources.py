@@ -1,6 +1,5 @@
 """The modules that one load of the plugins brought in, so that the next can import them afresh."""
 
-import ast
 import hashlib
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from redmq_server.plugins import old_imports
+from redmq_server.plugins.imports import imported_files, with_imports
 
 _NEVER_RELOADED = ("redmq_server", "redmq_client", "twisted", "__main__", "builtins")
 _DROP_INS = "twisted.plugins."
@@ -35,7 +35,7 @@ class Sources:
         # Its own modules, once a later load has taken their names.
         self._outgoing: dict[str, ModuleType] = {}
         self.files: set[Path] = set()
-        self._read: dict[Path, tuple[bytes, set[str]]] = {}
+        self._imports: dict[Path, list[Path]] = {}
         if self._homes:
             self._install()
 
@@ -88,13 +88,12 @@ class Sources:
             sys.meta_path.remove(self)
 
     def version(self, file: Path) -> str:
-        """A digest of the file, and of those among the plugins' files that it imports, directly or not."""
-        nearby = {*self.files, *(file.parent.glob("*.py") if self._is_in_a_folder(file) else ())}
-        reached = [file]
-        for each in reached:
-            names = self._source(each)[1]
-            reached += sorted(other for other in nearby if module_name(other) in names and other not in reached)
-        digests = b"".join(self._source(each)[0] for each in reached)
+        """A digest of the file, and of those among the plugins' files that it imports, directly or not.
+
+        They are added to `files`, since one that only a function imports has not been loaded yet.
+        """
+        self.files.update(reached := with_imports([file], self._imported))
+        digests = b"".join(map(_digest, reached))
         return hashlib.sha256(digests).hexdigest()[:VERSION_DIGITS]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -126,21 +125,17 @@ class Sources:
             return False
         return name.startswith(_DROP_INS) or any(Path(place).is_relative_to(home) for home in homes)
 
-    def _is_in_a_folder(self, file: Path) -> bool:
-        return any(file.is_relative_to(home) for package in self._packages for home in self._homes[package])
+    def _imported(self, file: Path) -> list[Path]:
+        if file not in self._imports:
+            self._imports[file] = imported_files(file, lambda top: {home.parent for home in self._homes.get(top, ())})
+        return self._imports[file]
 
-    def _source(self, file: Path) -> tuple[bytes, set[str]]:
-        """Its digest, and every name in its import statements."""
-        if file not in self._read:
-            try:
-                text = file.read_bytes()
-                imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
-            except (OSError, SyntaxError, ValueError):
-                text, imports = b"", []
-            dotted = [getattr(node, "module", None) or "" for node in imports]
-            dotted += [alias.name for node in imports for alias in node.names]
-            self._read[file] = hashlib.sha256(text).digest(), set(".".join(dotted).split("."))
-        return self._read[file]
+
+def _digest(file: Path) -> bytes:
+    try:
+        return hashlib.sha256(file.read_bytes()).digest()
+    except OSError:
+        return b""
 
 
 def module_name(file: Path) -> str:

@@ -50,7 +50,7 @@ class RouterView:
 
 class HandlerInstance(Instance):
     def __init__(self, handler: LoadedHandler, plugin: Any, clock: Clock) -> None:
-        super().__init__(handler.cls, plugin, clock)
+        super().__init__(handler.cls, plugin, handler.watchdog, clock)
         self.handler = handler
         # Whether its failures count as the handler's errors, which those of a reload's trial do not.
         self.serving = True
@@ -134,7 +134,7 @@ class Instances:
         if (instance := self.made.get(place)) is None:
             view = RouterView(self._vhost, self._states, handler, watching)
             try:
-                plugin = instantiate(handler.cls, view, self._clients)
+                plugin = self._make(handler.cls, view)
             except BaseException as error:
                 self.unmade[place] = error
                 raise
@@ -146,9 +146,14 @@ class Instances:
 
     def command(self, cls: type) -> Instance:
         if cls not in self.commands:
-            plugin = instantiate(cls, RouterView(self._vhost, self._states), self._clients)
-            self.commands[cls] = Instance(cls, plugin, self.version.clock)
+            plugin = self._make(cls, RouterView(self._vhost, self._states))
+            self.commands[cls] = Instance(cls, plugin, self.version.watchdog, self.version.clock)
         return self.commands[cls]
+
+    def _make(self, cls: type, view: RouterView) -> Any:
+        """A reload is refused, where a slow `__init__` would stop a broker that is serving."""
+        make = partial(instantiate, cls, view, self._clients)
+        return make() if self.serving else self.version.watchdog.run(f"the __init__ of {cls.__name__}", make)
 
     def replay(self, handler: LoadedHandler, watching: bool) -> None:
         """Give a new instance the bindings that there are already."""

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from redmq_server.broker.reloading import Reloader
+from redmq_server.plugins.imports import imported_files, with_imports
 from redmq_server.plugins.loading import Plugins
 from redmq_server.service.hangups import on_hangup
 from redmq_server.service.supervision import cancel
@@ -82,6 +83,9 @@ def _survey(plugins: Plugins, widely: bool) -> dict[Path, tuple[int, int, int]]:
         patterns = ("*.py", "*/*.py" if widely else "*/__init__.py", "twisted/plugins/*.py")
         files.add(path)
         files.update(file for each in patterns if widely or path.is_dir() for file in folder.glob(each))
+    if widely:
+        folders = _folders(plugins)
+        files.update(with_imports(files, lambda file: imported_files(file, lambda _: folders)))
     stamps = {}
     for file in files:
         with contextlib.suppress(OSError):
