@@ -1,5 +1,6 @@
 """The methods that the blocking and the asyncio classes share. With asyncio, each operation is awaited."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
@@ -267,6 +268,8 @@ def workers(callback: object, count: int) -> range:
     # Otherwise each message would fail in turn, until all were dead letters.
     if not callable(callback):
         raise Invalid(f"the callback must be callable, not {type(callback).__name__}")
+    if inspect.isgeneratorfunction(callback) or inspect.isasyncgenfunction(callback):
+        raise Invalid("the callback has a `yield`, so calling it would run none of it")
     if not isinstance(count, int) or count < 1:
         raise Invalid(f"threads must be a whole number from 1 up, not {count!r}")
     return range(count)

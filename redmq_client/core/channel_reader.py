@@ -71,7 +71,7 @@ class ChannelReader(ResumableReader):
         # First, so that an ack in another thread is either among the settlements below, or looks at `_revoked`.
         self.due = self._gather = -FOREVER
         self._revoked |= dict.fromkeys(tags, error)
-        if late := self._settlements.write_off(tags):
+        if late := self._settlements.write_off(tags, closing=self.error is not None):
             self._losses.record(late, error)
         elif tags:
             log.warning("the broker has taken back %d message(s) of channel %r: %s", len(tags), self._channel, error)

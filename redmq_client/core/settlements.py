@@ -53,13 +53,17 @@ class Settlements:
         runs = [run for _, acks, _ in self._reports for run in acks]
         return runs, [nack for _, _, nacks in self._reports for nack in nacks]
 
-    def write_off(self, tags: set[int]) -> int:
-        """Count as settled what the broker has taken back. Returns how many the application had settled in vain."""
+    def write_off(self, tags: set[int], *, closing: bool) -> int:
+        """Count as settled what the broker has taken back. Returns how many the application had settled in vain.
+
+        A reader that is `closing` makes no more reports, so anything added for one would look like a lost ack.
+        """
         settled = {*self.acks, *(nack.tag for nack in self.nacks)}
         for _, runs, nacks in self._reports:
             settled.update(*(range(first, first + count) for first, count in runs), (nack.tag for nack in nacks))
         self._void |= tags - settled
-        self.nacks += [Nack(tag, "release") for tag in tags - settled]
+        if not closing:
+            self.nacks += [Nack(tag, "release") for tag in tags - settled]
         return len(tags & settled)
 
     def withdraw(self, tag: int) -> None:
