@@ -51,6 +51,8 @@ class Append(Struct, omit_defaults=True, gc=False):
     dead_letters: bool = False
     # The sender may repeat them days later, and can fill no gap: a channel that refuses one refuses those behind it.
     gapless: bool = False
+    # The sender keeps what is refused, so a channel that made a dead letter of that would make a second copy.
+    keeps_refused: bool = False
     # Store them even in a full channel.
     force: bool = False
     # The place of its first element among the script's arguments, unless they were pushed.

@@ -88,7 +88,7 @@ class Forwarder:
         elements = [readdress(letter, record.name, pinned.address) for letter in page.letters[:count]]
         ways = [pin.with_copies(route) for pin, route in zip(pinned.routes, current, strict=True)]
         letters = [Letter(element, ways[place]) for element, place in zip(elements, pinned.letters, strict=True)]
-        outcomes = await self._store(queue, letters, "address", page.first)
+        outcomes = await self._store(queue, letters, "address", page.first, waits=pinned.waits)
         stranded, kept = _sort_out(pinned, outcomes)
         if stranded and await self._is_unforwarded(queue, page.first):
             route = Route((fallback,))
@@ -121,13 +121,15 @@ class Forwarder:
         pins = [PinnedRoute.of(r, e.content, vhost, batch.changed.get(at)) for at, (r, e) in enumerate(routes)]
         return PinnedPage.of(address, _waits(queue), pins).encode()
 
-    async def _store(self, queue: ChannelQueue, letters: list[Letter], purpose: str, first: int) -> list[Outcome]:
+    async def _store(
+        self, queue: ChannelQueue, letters: list[Letter], purpose: str, first: int, *, waits: bool = False
+    ) -> list[Outcome]:
         """`purpose` is part of the sender's stored identity, so it never changes."""
         seed = f"{purpose} {queue.record.generation} ".encode() + queue.keys.tag
         numbering = Numbering(hashlib.blake2b(seed, digest_size=8, person=b"outbox").digest(), first, True, first)
         answer = new_future()
         batch = Resends(queue.vhost, None, letters, numbering, lambda outcomes: resolve([answer], outcomes))
-        batch.dead_letters, batch.overfills = True, purpose == "refuge"
+        batch.dead_letters, batch.overfills, batch.keeps_refused = True, purpose == "refuge", waits
         self._make_sender(None, True).submit(batch)
         outcomes: list[Outcome] = await answer
         if any(outcome is COMMIT_FAILED or outcome is BROKEN for outcome in outcomes):

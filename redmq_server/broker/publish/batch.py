@@ -53,8 +53,9 @@ class Batch(ABC):
     overfills = False
     # Whether it may be repeated days later, so that its idempotency record must last as an outbox's does.
     remembered = False
-    # See `Append.gapless`.
+    # See `Append.gapless` and `Append.keeps_refused`.
     gapless = False
+    keeps_refused = False
 
     def __init__(
         self,

@@ -46,7 +46,7 @@ class PlainSends:
         elements = batch.elements(0, count := len(batch.sends), write.time)
         append = Append(count, first, first + count - 1, answered, batch.body_bytes, max(map(len, elements)))
         append.sender = f"sender:{origin.hex()}" if repeats else None
-        append.grouped, append.gapless = batch.grouped, batch.gapless
+        append.grouped, append.gapless, append.keeps_refused = batch.grouped, batch.gapless, batch.keeps_refused
         if batch.only_copies:
             append.bytes = sum([len(copy.body) for copy in batch.only_copies])
         answers.add()
@@ -171,7 +171,7 @@ class StagedSends:
         if numbering.repeats and not (name == _BROADCASTS and self._part.targets is not None):
             append.sender = f"sender:{numbering.origin.hex()}"
         append.dead_letters, append.force = batch.dead_letters or batch.remembered, batch.overfills
-        append.grouped, append.gapless = batch.grouped, batch.gapless
+        append.grouped, append.gapless, append.keeps_refused = batch.grouped, batch.gapless, batch.keeps_refused
         self._answers.add()
         queue.add(append, own, functools.partial(self._answered, name, picks))
         self._reached.append(queue)

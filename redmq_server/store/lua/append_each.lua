@@ -21,7 +21,9 @@ local function store_one(channel, item, options, append, op, commit)
     -- What a waiting reader is about to take does not count against the limit.
     require('dispatch').deliver(channel, op, commit)
     if limits.lacks_room(channel, 1, element.body_size(item)) then
-      if channel.options.overflow == 'reject-dead-letter' then require('outbox').add(channel, element.ungrouped(item), 'overflow') end
+      if channel.options.overflow == 'reject-dead-letter' and not append.keeps_refused then
+        require('outbox').add(channel, element.ungrouped(item), 'overflow')
+      end
       return 'full'
     end
   end
