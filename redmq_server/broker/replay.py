@@ -126,6 +126,7 @@ class Replay:
             batch = Resends(
                 self._vhost, self._permissions, [*letters.values()], numbering, lambda found: resolve([answer], found)
             )
+            batch.keeps_refused = True
             self._sender.submit(batch)
             outcomes.update(zip(letters, await answer, strict=True))
         for tag, outcome in outcomes.items():
