@@ -10,7 +10,8 @@ import pika
 import pytest
 import trustme
 
-from tests.protocols.http.api import basic
+from redmq_client import Client
+from tests.protocols.http.api import basic, escape
 
 
 def test_a_broker_answers_to_the_name_that_a_monitor_would_guess(api, name):
@@ -38,6 +39,20 @@ def test_a_certificate_that_is_about_to_expire_fails_its_check(start_server, tmp
     assert check("certificate-expiration/1/weeks") == (200, {"status": "ok"})
     status, answer = check("certificate-expiration/2/weeks")
     assert (status, {each["protocol"] for each in answer["expired"]}) == (503, {"amqp/ssl", "https", "redmq/ssl"})
+
+
+def test_a_named_client_that_polls_shows_what_it_holds(api):
+    api.publish("channel", "jobs")
+    with Client(api.url, name="billing worker") as client, client.channel("jobs") as channel:
+        assert channel.receive(30)
+        [connection] = api.get("vhosts/~/connections?name=billing")
+        for path in (f"connections/{escape(connection['name'])}", "queues/~/jobs"):
+            [reader] = api.get(path)["reader_details"]
+            assert (reader["messages_unacknowledged"], reader["channel_details"]["user_provided_name"]) == (
+                1,
+                "billing worker",
+            )
+        assert api.get("queues/~/jobs")["oldest_in_flight_age"] is not None
 
 
 def test_a_users_connections_are_found_by_name_and_closed_together(api, name):

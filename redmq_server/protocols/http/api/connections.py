@@ -18,6 +18,11 @@ def _name(connection: ConnectionReport) -> str:
     return f"{connection.address} -> {connection.node}:{connection.protocol}"
 
 
+def _given_name(connection: ConnectionReport) -> str | None:
+    name = connection.properties.get("connection_name" if connection.protocol == "amqp" else "name")
+    return name if isinstance(name, str) else None
+
+
 def _peer(connection: ConnectionReport) -> Row:
     host, _, port = connection.address.rpartition(":")
     return {"peer_host": host.strip("[]"), "peer_port": int(port) if port.isdigit() else None, "user": connection.user}
@@ -45,7 +50,7 @@ def _row(node: str, connection: ConnectionReport) -> Row:
         "type": "network",
         "state": "blocked" if connection.blocked else "running",
         "connected_at": int(connection.opened * 1000),
-        "user_provided_name": connection.properties.get("connection_name"),
+        "user_provided_name": _given_name(connection),
         "client_properties": connection.properties,
         "channels": len(connection.parts),
         "consumers": sum(reader.consumer for reader in connection.readers),
@@ -75,8 +80,9 @@ async def _find(call: ApiRequest, name: str) -> tuple[str, ConnectionReport]:
     raise NotFound(f"no connection {name!r}")
 
 
-def _consumer_rows(node: str, connection: ConnectionReport, channel: str | None = None) -> list[Row]:
-    readers = [reader for reader in connection.readers if reader.consumer and channel in (None, reader.channel)]
+def _reader_rows(node: str, connection: ConnectionReport, channel: str | None = None) -> list[Row]:
+    """Consumers, and the readers that only poll while they hold something."""
+    readers = [r for r in connection.readers if (r.consumer or r.held) and channel in (None, r.channel)]
     if not readers:
         return []
     name = _name(connection)
@@ -87,7 +93,8 @@ def _consumer_rows(node: str, connection: ConnectionReport, channel: str | None 
             described.setdefault((each["queue"], each["consumer_tag"]), []).append((part["number"], each))
     rows = []
     for reader in readers:
-        details = {"connection_name": name, "node": node, **_peer(connection)}
+        details: Row = {"connection_name": name, "user_provided_name": _given_name(connection), "node": node}
+        details |= _peer(connection)
         row: Row = {"ack_required": True}
         if found := described.get((reader.channel, reader.label)):
             number, row = found.pop(0)
@@ -97,6 +104,7 @@ def _consumer_rows(node: str, connection: ConnectionReport, channel: str | None 
             | {
                 "queue": {"name": reader.channel, "vhost": connection.vhost},
                 "consumer_tag": reader.label,
+                "consuming": reader.consumer,
                 "exclusive": reader.exclusive,
                 "arguments": {"x-priority": reader.priority} if reader.priority else {},
                 "channel_details": details,
@@ -107,8 +115,12 @@ def _consumer_rows(node: str, connection: ConnectionReport, channel: str | None 
     return rows
 
 
-async def consumer_rows(call: ApiRequest, vhost: str | None = None, channel: str | None = None) -> list[Row]:
-    return [row async for found in paced(await _connections(call, vhost)) for row in _consumer_rows(*found, channel)]
+def consumers_among(readers: list[Row]) -> list[Row]:
+    return [reader for reader in readers if reader["consuming"]]
+
+
+async def reader_rows(call: ApiRequest, vhost: str | None = None, channel: str | None = None) -> list[Row]:
+    return [row async for found in paced(await _connections(call, vhost)) for row in _reader_rows(*found, channel)]
 
 
 @route("GET", "connections", "vhosts/{vhost}/connections")
@@ -120,7 +132,8 @@ async def list_connections(call: ApiRequest, vhost: str | None = None) -> Respon
 @route("GET", "connections/{name}")
 async def get_connection(call: ApiRequest, name: str) -> Row:
     node, connection = await _find(call, name)
-    return _row(node, connection) | {"consumer_details": _consumer_rows(node, connection)}
+    readers = _reader_rows(node, connection)
+    return _row(node, connection) | {"reader_details": readers, "consumer_details": consumers_among(readers)}
 
 
 @route("DELETE", "connections/{name}")
@@ -169,4 +182,4 @@ async def get_channel(call: ApiRequest, name: str) -> Row:
 
 @route("GET", "consumers", "consumers/{vhost}")
 async def list_consumers(call: ApiRequest, vhost: str | None = None) -> Response:
-    return await list_rows(call.query, await consumer_rows(call, vhost), "queue.name")
+    return await list_rows(call.query, consumers_among(await reader_rows(call, vhost)), "queue.name")

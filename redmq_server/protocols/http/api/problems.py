@@ -43,7 +43,7 @@ def _handlers(reports: list[NodeReport]) -> Iterator[Problem]:
     for row in handler_rows(reports):
         name = row["name"]
         if time.time() - (row["last_error_time"] or 0) < FAILING_SECONDS:
-            yield Problem("handler", f"The handler {name!r} is failing sends: {row['last_error']}", name)
+            yield Problem("handler", f"Sends are failing: {row['last_error']}", name)
         elif row["differs"]:
             yield Problem("handler", f"The brokers do not all run the same version of the handler {name!r}", name)
 

@@ -13,7 +13,7 @@ from redmq_server.model.arguments import is_stream
 from redmq_server.model.options import Given, Options, parse_options
 from redmq_server.model.records import ChannelRecord, Declared
 from redmq_server.protocols.amqp.declarations import check_queue, clean_name, queue_declaration
-from redmq_server.protocols.http.api.connections import consumer_rows
+from redmq_server.protocols.http.api.connections import consumers_among, reader_rows
 from redmq_server.protocols.http.api.queue_rows import FIGURES, queue_rows
 from redmq_server.protocols.http.api_request import ApiRequest, stored
 from redmq_server.protocols.http.http import Response
@@ -79,8 +79,9 @@ async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
     }
     if is_stream(record) and call.wants("cursors"):
         row["cursors"] = await catalog.cursors(record)
-    if call.wants("consumer_details", "exclusive_consumer_tag", "oldest_in_flight_age"):
-        readers = row["consumer_details"] = await consumer_rows(call, vhost, name)
+    if call.wants("reader_details", "consumer_details", "exclusive_consumer_tag", "oldest_in_flight_age"):
+        readers = await reader_rows(call, vhost, name)
+        row |= {"reader_details": readers, "consumer_details": consumers_among(readers)}
         row["exclusive_consumer_tag"] = next((each["consumer_tag"] for each in readers if each["exclusive"]), None)
         ages = (each["oldest_in_flight_age"] for each in readers)
         row["oldest_in_flight_age"] = max((age for age in ages if age is not None), default=None)
