@@ -24,6 +24,8 @@ class Overtakings:
         self.untold: dict[str, Overtaken] = {}
         # The start of the last read with no cursor, if that was overtaken.
         self.start: str | None = None
+        # The offset behind what it missed.
+        self.behind = 0
 
 
 class StreamLoop(ReadAhead[M]):
@@ -43,8 +45,9 @@ class StreamLoop(ReadAhead[M]):
         self._link = link
         self._overtakings = overtakings
         self._asked = start
+        self._behind = 0
         if cursor is None and overtakings.start is not None and start in (overtakings.start, "next"):
-            start, overtakings.start = "first", None
+            start, self._behind, overtakings.start = "first", overtakings.behind, None
         self._position = Position(start, cursor)
         self._last: StreamReader | None = None
         self._slot.open = self._open
@@ -61,6 +64,10 @@ class StreamLoop(ReadAhead[M]):
             if cursor in untold:
                 raise untold.pop(cursor)
             self._take_over(cursor)
+        if self._behind:
+            # A segment that was given up leaves a gap with older messages before it, which have been read.
+            oldest, _ = yield from self._link.calls.ask(b"REDMQ.READ", self._readers.name, "first", 0)
+            self._position.start, self._behind = str(self._behind) if oldest < self._behind else "first", 0
         if self._position.not_before > self._clock() and self._left > self._taken:
             yield Wait(self.stopped, self._position.not_before)
         try:
@@ -87,3 +94,5 @@ class StreamLoop(ReadAhead[M]):
     def _note_overtaken(self, error: Overtaken) -> None:
         if self._position.cursor is not None:
             self._overtakings.untold[self._position.cursor] = error
+        elif self._last:
+            self._overtakings.behind = self._last.next_offset + error.missed

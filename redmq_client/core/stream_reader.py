@@ -55,6 +55,13 @@ class StreamReader(Reader):
     def offset(self, tag: int) -> int:
         return (self._base or 0) + tag
 
+    @property
+    def next_offset(self) -> int:
+        """That of the message which the broker would send next."""
+        if self._base is None and self._position.start.isdigit():
+            return int(self._position.start)
+        return self.offset(self._received + 1)
+
     def ack(self, tag: int, urgent: bool) -> None:
         if self.cursor is not None:
             Reader.ack(self, tag, urgent)
