@@ -47,8 +47,10 @@ class Message(Struct, eq=False, gc=False):
     _copy: Copy | None = None
     # Whether the handler looked at anything here, so that its answer may not hold for the next message.
     _seen: bool = False
-    # Whether the handler holds a body that can be changed in place, and has made no copy with another.
+    # Whether the handler holds a body that can be changed in place, and how that stood when it last made a copy with
+    # another. Changes up to then were for the copy's sake.
     _lent: bool = False
+    _when_copied: bytes | None = None
     _body: Any = _ABSENT
     _headers: ReadOnlyDict | None = None
 
@@ -67,8 +69,9 @@ class Message(Struct, eq=False, gc=False):
         if body is _ABSENT:
             copy = Copy(old.body, old.kind, packed)
         else:
-            self._lent = False
             copy = Copy(_encode_json(body), "json", packed) if type(body) is dict else Copy(*_encode_body(body), packed)
+            if self._lent:
+                self._when_copied = copy.body if body is self._body else _encode_json(self._body)
         return Message(self._send, self._user, self._origin, self._number, copy)
 
     @property
@@ -142,11 +145,11 @@ class Message(Struct, eq=False, gc=False):
 
 
 def changed_in_place(message: Message) -> bool:
-    """Whether the JSON body that it gave out is no longer what was sent."""
+    """Whether the JSON body that it gave out is neither what was sent nor what a copy was last made from."""
     sent = (message._copy or message._send).body
     try:
         # Encoding is the cheaper test, and settles it for every sender that writes compact JSON.
-        return _encode_json(message._body) != sent and _decode_json(sent) != message._body
+        return _encode_json(message._body) not in (sent, message._when_copied) and _decode_json(sent) != message._body
     except (TypeError, ValueError, RecursionError):
         return True
 
