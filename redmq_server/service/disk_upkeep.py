@@ -17,6 +17,8 @@ from redmq_server.store.redis.control import RedisControl, RedisState
 log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 0.1
+# While the disk has far more room than a burst could take meanwhile, and the log grows by less than this a second.
+QUIET_CHECK_SECONDS, QUIET_BYTES = 1.0, 4 * MIB
 URGENT_CHECK_SECONDS = 0.015
 # A pause is renewed at each check and ended early. This is how long it outlasts a server that hangs.
 PAUSE_SECONDS = 2.0
@@ -66,6 +68,8 @@ class DiskUpkeep:
         self._rewriting_bytes: int | None = None
         # The room that Redis last ran out with, if the log has not been rewritten since.
         self._failed_with_bytes = math.inf
+        # When it last looked, and the bytes of the log then.
+        self._checked = (0.0, 0)
         # Times on the monotonic clock.
         self._paused_at: float | None = None
         self._rewrite_after = 0.0
@@ -73,18 +77,22 @@ class DiskUpkeep:
 
     async def run(self) -> None:
         while True:
-            await self._clock.sleep(CHECK_SECONDS if await self.check() else URGENT_CHECK_SECONDS)
+            await self._clock.sleep(await self.check())
 
-    async def check(self) -> bool:
-        """Returns whether the next check can wait."""
+    async def check(self) -> float:
+        """Returns how long the next check can wait."""
         try:
             usage = await self._space.usage_with(await self._redis.state())
             await self._act_on(usage)
         except (LinkError, OSError) as error:
             # Whoever restarts Redis reports it, and brokers refuse sends to a disk that cannot be measured.
             log.debug("Cannot look after the private Redis's disk: %s", error)
-            return True
-        return usage.spare > usage.margin + PLENTY_BYTES
+            return CHECK_SECONDS
+        room, now = usage.spare - usage.margin, self._clock.monotonic()
+        (then, before), self._checked = self._checked, (now, usage.redis.log_bytes)
+        if room > 16 * PLENTY_BYTES and abs(usage.redis.log_bytes - before) < QUIET_BYTES * (now - then):
+            return QUIET_CHECK_SECONDS
+        return CHECK_SECONDS if room > PLENTY_BYTES else URGENT_CHECK_SECONDS
 
     async def before_first_start(self) -> None:
         usage = await self._usage()
