@@ -63,10 +63,12 @@ def _options(certificates: Certificates) -> CertificateOptions:
         trusted = trustRootFromCertificates([Certificate(authority) for authority in authorities])
     options = CertificateOptions(_read_key(certificates.key), own, extraCertChain=intermediates, trustRoot=trusted)
     try:
-        options.getContext()
+        context = options.getContext()
     except SSL.Error as error:
         reasons = "; ".join(reason for _, _, reason in error.args[0])
         raise StartupError(f"--tls-cert and --tls-key are not a usable pair ({reasons}).") from None
+    # Twisted fails the handshake of a client that offers only protocols that it was not told of, as browsers do.
+    context.set_alpn_select_callback(lambda *_: SSL.NO_OVERLAPPING_PROTOCOLS)
     return options
 
 
