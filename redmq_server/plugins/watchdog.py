@@ -110,7 +110,11 @@ class Watchdog:
                     interrupt(reactor)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if (call := self.call) and self._look(call, lambda: frame):
+        call = self.call
+        survived = call is not None and isinstance(call.error, Overran)
+        if call and self._look(call, lambda: frame):
+            if survived:
+                _interrupt_next_line(frame)
             raise Interrupted
 
     def _look(self, call: PluginCall, frame: Callable[[], FrameType | None]) -> bool:
@@ -137,3 +141,17 @@ class Watchdog:
         self._stopped[plugin] = now
         log.error("%s %s:\n%s", plugin, error, error.stack.rstrip())
         return True
+
+
+def _interrupt_next_line(frame: FrameType | None) -> None:
+    """For code that swallows every exception: the next line that it runs is its `except`, which cannot catch one."""
+
+    def trace(_: FrameType, event: str, __: object) -> Any:
+        if event == "line":
+            raise Interrupted
+        return trace
+
+    while frame and not frame.f_globals.get("__name__", "").startswith("redmq_server."):
+        frame.f_trace, frame = trace, frame.f_back
+    # Frames are traced only while there is a global function too. This one ends that at the next call.
+    sys.settrace(lambda *_: sys.settrace(None))
