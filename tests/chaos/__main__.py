@@ -3,6 +3,7 @@
 import contextlib
 import math
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -44,6 +45,8 @@ def main(topologies, messages, faults, seed, rate, only, checkout, keep):
     shares = math.ceil(faults / len(topologies)), math.ceil(messages / len(topologies))
     plans = [Plan(directory / topology, topology, *shares, rate, seed, only, checkout) for topology in topologies]
     outcomes, failures = {}, []
+    # So that the sandboxes end with it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
     with contextlib.ExitStack() as stack:
         results = {plan.topology: stack.enter_context(sandbox.started(run_trial, plan)) for plan in plans}
         for topology, result in results.items():

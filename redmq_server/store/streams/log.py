@@ -50,7 +50,7 @@ class StreamLog:
         self._link = link
         self._archive = archive
         self._generation = record.generation
-        self._where = f"stream {record.name!r} in {record.vhost!r}"
+        self._where = f"{record.name!r} in {record.vhost!r}"
         self._tag = keys.tag(record.vhost, record.name)
         self._keys = stream_keys(self._tag)
 
@@ -64,12 +64,12 @@ class StreamLog:
                 return Segment(rest[0].decode(), rest[1])
             case b"removed":
                 return Page(offset, rest[0], [])
-        raise Unavailable(f"Redis does not have offset {offset} of {self._where}")
+        raise Unavailable(f"Redis does not have offset {offset} of stream {self._where}")
 
     async def read_segment(self, segment: Segment, offset: int) -> Page:
         """`offset` is the one that `read` found there."""
         if self._archive is None:
-            raise ArchiveError(f"offset {offset} of {self._where} is in an archive, and this broker has none")
+            raise ArchiveError(f"offset {offset} of stream {self._where} is in an archive, and this broker has none")
         try:
             items = await self._archive.read(segment.name)
         except BadSegment as error:
