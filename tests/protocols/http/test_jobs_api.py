@@ -57,6 +57,11 @@ def test_a_bad_group_or_time_is_named_and_stores_nothing(api, fields):
     assert api.get("queues/~") == []
 
 
+def test_a_publish_that_is_repeated_with_its_dedupe_key_is_stored_once(api):
+    answers = [send(api, "once", dedupe="key").json for _ in range(2)]
+    assert (answers, take(api)) == ([{"routed": True}, {"routed": True, "duplicate": True}], ["once"])
+
+
 def test_a_pause_stops_deliveries_and_not_sends(api):
     send(api, "first")
     api.post(f"{JOBS}/pause")

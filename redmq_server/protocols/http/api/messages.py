@@ -13,7 +13,7 @@ from redmq_server.broker import Polling, Progress, Session, Start, StreamProgres
 from redmq_server.model.arguments import is_stream
 from redmq_server.model.elements import decode_element
 from redmq_server.model.jobs import InFlight
-from redmq_server.model.sending import Outcome
+from redmq_server.model.sending import Outcome, Receipt
 from redmq_server.protocols.http.api.connections import connection_names
 from redmq_server.protocols.http.api.exchanges import own_name
 from redmq_server.protocols.http.api.payloads import Encoding, Moment, Publication, browsed, gotten
@@ -90,7 +90,8 @@ async def publish(call: ApiRequest, vhost: str, name: str) -> Row:
     if isinstance(outcome, RedMQError):
         with call.missing_is_invalid():
             raise outcome
-    return {"routed": True, **ignored}
+    repeat = {"duplicate": True} if isinstance(outcome, Receipt) and outcome.duplicate else {}
+    return {"routed": True, **repeat, **ignored}
 
 
 @route("POST", "exchanges/{vhost}/{name}/explain")

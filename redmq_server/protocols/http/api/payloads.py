@@ -63,6 +63,7 @@ class Publication(Struct):
     properties: Table = None
     # RedMQ's own. `at` is a date with its zone, or seconds since 1970.
     group: str | None = None
+    dedupe: str | None = None
     delay: float | None = None
     at: float | Moment | None = None
 
@@ -83,7 +84,7 @@ class Publication(Struct):
             raise Invalid(str(error)) from None
         at = self.at.timestamp() if isinstance(self.at, datetime) else self.at
         group = meaning.extras.group if self.group is None else self.group
-        extras = structs.replace(meaning.extras, group=group, delay=self.delay, at=at)
+        extras = structs.replace(meaning.extras, group=group, dedupe=self.dedupe, delay=self.delay, at=at)
         return Send(exchange, self.routing_key, body, meaning.kind, None, meaning.headers, extras)
 
 
