@@ -24,10 +24,10 @@ from tests.support.server import REDMQ, Server
 BROKERS = {"private": 1, "single": 2, "sentinel": 3, "cluster": 3}
 DETECTION_MS = 2000
 VOLUME_MIB = 256
-# So small that most of every backlog passes through the archive.
-REDIS_BYTES = 16 * 2**20
+# So small that most of every backlog passes through the archive. With less, its segments would be tiny and many.
+REDIS_MIB, SHARD_MIB = 32, 16
 # Frequent rewrites, so that faults strike during some and a restart has little to load.
-REDIS_SETTINGS = ("auto-aof-rewrite-min-size 24mb", f"maxmemory {REDIS_BYTES}")
+REDIS_SETTINGS = ("auto-aof-rewrite-min-size 24mb",)
 
 
 class Worker:
@@ -91,6 +91,7 @@ class Rig(contextlib.ExitStack):
         self.directory.mkdir(parents=True, exist_ok=True)
         self.topology = topology
         self.replicated = topology in ("sentinel", "cluster")
+        self.redis_bytes = (SHARD_MIB if topology == "cluster" else REDIS_MIB) * 2**20
         self.senders, self.readers = [], {}
         # By broker, Redis server or sentinel.
         self.machines = {}
@@ -100,7 +101,7 @@ class Rig(contextlib.ExitStack):
         os.environ["LD_PRELOAD"] = build_library(self.directory)
         url = None if self.topology == "private" else self._start_redis()
         self.plugin, self.archive = Plugin(self.directory / "plugins"), self.directory / "archive"
-        options = ("--archive", self.archive) if url else ("--redis-max-memory", REDIS_BYTES)
+        options = ("--archive", self.archive) if url else ("--redis-max-memory", self.redis_bytes)
         self.brokers = [
             Server(
                 self.directory / f"broker{index}", *options, redis=url, plugins=[self.plugin.path], command=self._serve
@@ -122,17 +123,18 @@ class Rig(contextlib.ExitStack):
             workload.declare(client, rate)
 
     def _start_redis(self):
+        settings = (*REDIS_SETTINGS, f"maxmemory {self.redis_bytes}")
         if self.topology == "single":
-            self.redis = RedisServer(self.directory, *REDIS_SETTINGS)
+            self.redis = RedisServer(self.directory, *settings)
             # Sentinels and Cluster nodes hand out their servers' own addresses, so only here can a proxy stand between.
             self.redis_proxy = self.enter_context(Proxy(self.redis.port))
             self.servers, self.sentinels, url = [self.redis], [], f"redis://{HOST}:{self.redis_proxy.port}"
             self._add_machine(self.redis, self.redis_proxy.port)
         else:
             if self.topology == "sentinel":
-                self.redis = SentinelGroup(self.directory, *REDIS_SETTINGS, down_after_ms=DETECTION_MS)
+                self.redis = SentinelGroup(self.directory, *settings, down_after_ms=DETECTION_MS)
             else:
-                self.redis = Cluster(self.directory, *REDIS_SETTINGS, replicas=2, node_timeout_ms=DETECTION_MS)
+                self.redis = Cluster(self.directory, *settings, replicas=2, node_timeout_ms=DETECTION_MS)
             self.servers, self.sentinels, url = self.redis.servers, getattr(self.redis, "sentinels", []), self.redis.url
             for server in self.servers + self.sentinels:
                 self._add_machine(server, server.port, getattr(server, "bus_port", server.port))

@@ -15,13 +15,19 @@ from tests.chaos.readers import drain
 from tests.chaos.workload import BULK
 from tests.support.wait import wait_until
 
-# 10 MiB in all.
-BATCHES, BATCH = 10, 64
+# 1 MiB.
+BATCH = 64
 
 
 def _fill(rig, observer):
+    """Until some of `bulky` is in the archive. Once Redis is far enough past half, it only waits for that."""
+    deadline, most = time.monotonic() + PATIENCE_SECONDS, 0.7 * rig.redis_bytes
     with rig.client() as client:
-        for _ in range(BATCHES):
+        while not (row := observer.counts()["bulky"])["archived"]:
+            assert time.monotonic() < deadline, "nothing was moved to the archive"
+            if row["bytes"] > most:
+                time.sleep(0.1)
+                continue
             numbers = range(observer.bulk_sent, observer.bulk_sent + BATCH)
             observer.bulk_sent = numbers.stop
             observer.bulk_log.sending(numbers)
@@ -31,10 +37,6 @@ def _fill(rig, observer):
                 note(numbers, repr(error))
             else:
                 observer.bulk_log.confirmed(numbers)
-
-
-def _await_archiving(observer):
-    wait_until(lambda: observer.counts()["bulky"]["archived"], timeout=PATIENCE_SECONDS)
 
 
 def _empty(rig, observer):
@@ -55,7 +57,6 @@ def kill_broker_in_a_move(rig, observer, rng):
 
     def there_and_back():
         _fill(rig, observer)
-        _await_archiving(observer)
         _empty(rig, observer)
 
     def dead():
@@ -66,7 +67,10 @@ def kill_broker_in_a_move(rig, observer, rng):
             rig.machines[broker].kill_at(step)
         moving = pool.submit(there_and_back)
         try:
-            wait_until(dead, timeout=PATIENCE_SECONDS)
+            wait_until(lambda: dead() or moving.done(), timeout=PATIENCE_SECONDS)
+            if not dead():
+                moving.result()
+                wait_until(dead)
         finally:
             for broker in rig.brokers:
                 rig.machines[broker].kill_at(None)
@@ -81,7 +85,6 @@ def kill_broker_in_a_move(rig, observer, rng):
 def _with_broken_archive(rig, observer, seconds, **how):
     """Delivery must come back while it is still broken, since only the messages in it may be delayed."""
     _fill(rig, observer)
-    _await_archiving(observer)
     with ThreadPoolExecutor(1) as pool:
         for broker in rig.brokers:
             rig.machines[broker].break_archive(**how)

@@ -7,7 +7,6 @@ import time
 from redmq_client import Unavailable
 from tests.chaos.clients import PATIENCE_SECONDS, amqp_connection
 from tests.chaos.faults.targets import LEASE_SECONDS, busy_broker, pause
-from tests.chaos.rig import REDIS_BYTES
 from tests.chaos.senders import publish
 from tests.chaos.workload import LARGE
 from tests.support.wait import wait_until
@@ -15,7 +14,7 @@ from tests.support.wait import wait_until
 # 12 MiB, which is more than the broker takes to Redis at once for other sends.
 LARGE_TRANSACTION = 96
 # What Redis is allowed meanwhile, to have room for that, and how long the brokers take to notice.
-ROOMY_BYTES, NOTICE_SECONDS = 4 * REDIS_BYTES, 1.2
+ROOMY_BYTES, NOTICE_SECONDS = 64 * 2**20, 1.2
 
 
 def _start_again(rig, rng, broker):
@@ -85,7 +84,7 @@ def kill_broker_in_a_large_transaction(rig, observer, rng):
         observer.large_log.confirmed(numbers)
     killer.join()
     for _ in _start_again(rig, rng, broker):
-        _allow_memory(rig, REDIS_BYTES)
+        _allow_memory(rig, rig.redis_bytes)
         yield
 
 
