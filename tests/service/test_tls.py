@@ -92,6 +92,13 @@ each_listener = pytest.mark.parametrize("talk", [over_native, over_amqp, over_ht
 
 
 @each_listener
+def test_a_client_may_offer_application_protocols_as_browsers_do(secure, talk, name):
+    made = context()
+    made.set_alpn_protocols(["h2", "http/1.1"])
+    talk(secure, made, name)
+
+
+@each_listener
 def test_each_listener_speaks_tls(secure, talk, name):
     talk(secure, context(), name)
 

@@ -1,11 +1,9 @@
-// A line chart of the last few minutes. A series is { label, tone, field }, and a point is { time, ...fields }.
+// A line chart. A series is { label, tone, now, runs }, where a run is the [time, value] points between two gaps.
+// The span is { start, end, gaps }, in milliseconds.
 
 import { h, svg } from "./dom.js";
-import { compact, count, duration } from "./format.js";
+import { compact, duration, rate } from "./format.js";
 import { card } from "./parts.js";
-
-const WINDOWS_SECONDS = [30, 60, 120, 300, 600];
-export const LONGEST_SECONDS = WINDOWS_SECONDS.at(-1);
 
 // The least round number that four grid steps can reach `most` with.
 function ceiling(most) {
@@ -14,31 +12,24 @@ function ceiling(most) {
   return 4 * power * [1, 2, 3, 5, 10].find((factor) => factor * power >= step);
 }
 
-export function chart(title, series, points) {
-  const latest = points.at(-1);
-  const covered = latest ? latest.time - points[0].time : 0;
-  const seconds = WINDOWS_SECONDS.find((window) => window * 1.5 >= covered) ?? LONGEST_SECONDS;
-  // One point from before the window, so that the line starts at the edge.
-  const shown = points.slice(
-    Math.max(
-      0,
-      points.findLastIndex((point) => latest.time - point.time > seconds),
-    ),
-  );
-  const top = ceiling(Math.max(0, ...series.flatMap(({ field }) => shown.map((point) => point[field]))));
-  const x = (point) => (100 - (100 * (latest.time - point.time)) / seconds).toFixed(2);
+export function chart(title, series, { start, end, gaps }) {
+  const top = ceiling(Math.max(0, ...series.flatMap(({ runs }) => runs.flat().map(([, value]) => value))));
+  const x = (time) => Math.max(0, (100 * (time - start)) / (end - start)).toFixed(2);
+  const seconds = (end - start) / 1000;
 
-  function draw({ tone, field }) {
-    const line = "M" + shown.map((point) => `${x(point)} ${(100 - (100 * point[field]) / top).toFixed(2)}`).join("L");
-    const area = svg("path", { class: "area", d: `${line}V100H${x(shown[0])}z` });
-    return svg("g", { class: tone }, area, svg("path", { class: "line", d: `${line}h0` }));
+  function drawRun(run) {
+    const line = "M" + run.map(([time, value]) => `${x(time)} ${(100 - (100 * value) / top).toFixed(2)}`).join("L");
+    return [
+      svg("path", { class: "area", d: `${line}V100H${x(run[0][0])}z` }),
+      svg("path", { class: "line", d: `${line}h0` }),
+    ];
   }
 
-  const key = ({ label, tone, field }) =>
-    h("span", { class: tone }, label, h("b", null, latest ? count(latest[field]) : "–"));
+  const drawGap = ({ from, to }) => svg("path", { class: "gap", d: `M${x(from)} 0H${x(to)}V100H${x(from)}z` });
+  const key = ({ label, tone, now }) => h("span", { class: tone }, label, h("b", null, rate(now)));
   return card(
     title,
-    h("div", { class: "legend row" }, series.map(key)),
+    h("div", { class: "legend row" }, series.map(key), gaps.length > 0 && h("span", { class: "away" }, "No broker")),
     h(
       "div",
       { class: "chart", "aria-hidden": "true" },
@@ -50,8 +41,9 @@ export function chart(title, series, points) {
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+        gaps.map(drawGap),
         svg("path", { class: "grid", d: [0, 25, 50, 75, 100].map((y) => `M0 ${y}H100`).join("") }),
-        latest && series.toReversed().map(draw),
+        series.toReversed().map(({ tone, runs }) => svg("g", { class: tone }, runs.map(drawRun))),
       ),
       h(
         "div",

@@ -1,82 +1,128 @@
 // Forms and questions, in the browser's own modal dialog, which traps focus and closes on Escape.
+//
+// A `preview` is an async function of a form's values. It gives { content, harmful }: what the action would do now.
 
+import { isGeneral } from "./api.js";
 import { h, show } from "./dom.js";
-import { refresh } from "./live.js";
-import { button, notice, toast } from "./parts.js";
+import { blame, readFields } from "./fields.js";
+import { pauseAfter, refresh, settled } from "./live.js";
+import { button, muted, notice, toast } from "./parts.js";
 
-let fields = 0;
+const REOPEN = "Nothing was saved. Open this form again to see how things stand.";
 
-function labelled(label, control, hint, style = "") {
-  control.id = `field-${++fields}`;
-  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
-  return h(
-    "div",
-    { class: `field ${style}` },
-    h("label", { for: control.id }, label),
-    control,
-    hint && h("small", { id: `${control.id}-hint` }, hint),
-  );
+export function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
 
-const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
-
-export const field = (label, name, { hint, ...attributes } = {}) =>
-  labelled(label, h("input", { name, ...PLAIN, ...attributes }), hint);
-
-export const area = (label, name, { hint, value, ...attributes } = {}) =>
-  labelled(label, h("textarea", { name, rows: 2, ...PLAIN, ...attributes }, value), hint);
-
-export const checkbox = (label, name, checked) =>
-  labelled(label, h("input", { type: "checkbox", name, checked }), null, "check");
-
-// An option is a value, or a [value, label] pair.
-export function choice(label, name, options, { hint, value, ...attributes } = {}) {
-  const both = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  const items = both.map(([own, text]) => h("option", { value: own, selected: own === value }, text));
-  return labelled(label, h("select", { name, ...attributes }, items), hint);
-}
-
-export const sideBySide = (...children) => h("div", { class: "pairs" }, children);
-
-export function parseObject(text, what) {
-  try {
-    const value = JSON.parse(text.trim() || "{}");
-    if (Object.getPrototypeOf(value) === Object.prototype) return value;
-  } catch {
-    // The message below says more than the parser's.
+// Keeps `panel` current until the dialog closes. A figure that can no longer be checked is taken away.
+function follow(dialog, panel, load, onAnswer) {
+  let [timer, round] = [null, 0];
+  async function update() {
+    clearTimeout(timer);
+    if (!dialog.open) return;
+    const [mine, started] = [++round, performance.now()];
+    const content = await load();
+    if (mine !== round) return;
+    show(panel, content);
+    onAnswer();
+    timer = setTimeout(update, pauseAfter(started));
   }
-  throw new Error(`${what} must be a JSON object, such as {"format": "pdf"}.`);
+  dialog.oninput = settled(update);
+  update();
 }
 
-// `submit` gets the fields by name and returns what to tell the user. If it throws, the dialog stays and says why.
-export function form(title, verb, children, submit, { danger = false } = {}) {
+function open(title, verb, children, { danger, preview }, onSubmit) {
   const problem = h("div", { role: "alert", hidden: true });
-  const confirm = button(verb, null, { type: "submit", style: danger ? "primary danger" : "primary" });
+  const panel =
+    preview && h("div", { class: "preview", role: "status" }, danger && muted("Working out what this does…"));
+  // A question cannot be answered before it has been put in full.
+  let unasked = Boolean(danger && preview);
+  const confirm = button(verb, null, {
+    type: "submit",
+    style: danger ? "primary danger" : "primary",
+    disabled: unasked,
+  });
   const cancel = button("Cancel", () => dialog.close(), { autofocus: danger });
+  const footer = h("footer", null, panel, problem, h("div", { class: "row" }, cancel, confirm));
+  const content = h("form", { class: "stack", onsubmit }, h("h2", null, title), children, footer);
+  const dialog = h("dialog", { "aria-label": title }, content);
+
   async function onsubmit(event) {
     event.preventDefault();
-    confirm.disabled = true;
+    confirm.disabled = problem.hidden = true;
+    let culprit;
     try {
-      toast(await submit(Object.fromEntries(new FormData(event.target))));
-      dialog.close();
-      refresh();
+      await onSubmit(readFields(content), dialog);
     } catch (error) {
-      if (!dialog.open) return toast(error.message, "red");
-      show(problem, notice("red", error.message));
-      problem.hidden = confirm.disabled = false;
-      if (!dialog.contains(document.activeElement)) confirm.focus();
+      const { message, control } = blame(content, error.message);
+      if (!dialog.open) return toast(message, "red");
+      show(problem, notice("red", message, /since it was read/.test(message) && ` ${REOPEN}`));
+      problem.hidden = false;
+      culprit = control;
+    }
+    confirm.disabled = false;
+    if (dialog.open && (culprit || !dialog.contains(document.activeElement))) (culprit ?? confirm).focus();
+  }
+
+  async function load() {
+    try {
+      return (await preview(readFields(content))).content;
+    } catch (error) {
+      if (isGeneral(error)) return muted(`What this would do is not known. ${error.message}`);
+      // A form may be half filled in, and says what is wrong when it is submitted.
+      return danger && notice("amber", error.message);
     }
   }
-  const footer = h("footer", { class: "row" }, cancel, confirm);
-  const content = h("form", { class: "stack", onsubmit }, h("h2", null, title), children, problem, footer);
-  const dialog = h("dialog", { "aria-label": title }, content);
-  dialog.onclose = () => dialog.remove();
+
+  dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
+  if (preview) {
+    follow(dialog, panel, load, () => {
+      if (unasked) confirm.disabled = unasked = false;
+    });
+  }
+  return dialog;
+}
+
+const agrees = (question, verb, preview) =>
+  new Promise((resolve) => {
+    const dialog = open(question, verb, null, { danger: true, preview }, () => dialog.close("yes"));
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"));
+  });
+
+// `submit` gets the fields by name and returns what to tell the user. If it throws, the dialog stays and says why.
+// If the `preview` is harmful at that moment, a question comes first.
+export function form(title, verb, children, submit, { danger = false, preview } = {}) {
+  return open(title, verb, children, { danger, preview }, async (values, dialog) => {
+    const harmful = preview && !danger && (await preview(values)).harmful;
+    if (!dialog.open) return;
+    if (harmful && !(await agrees(`${verb} all the same?`, `${verb} anyway`, () => preview(values)))) return;
+    try {
+      toast(await submit(values));
+      dialog.close();
+    } finally {
+      refresh();
+    }
+  });
 }
 
 // Ask before something that cannot be undone. Focus starts on Cancel.
-export function ask(question, consequence, verb, action, done) {
-  const submit = () => action().then(() => done);
-  form(question, verb, h("p", { class: "muted" }, consequence), submit, { danger: true });
+export function ask({ question, about, verb, preview, action, done }) {
+  const submit = async () => {
+    const said = await action();
+    return done ?? said;
+  };
+  form(question, verb, about && h("div", { class: "muted" }, about), submit, { danger: true, preview });
+}
+
+// For a button that acts at once, or that must read something before it opens a form.
+export async function attempt(action) {
+  try {
+    const said = await action();
+    if (typeof said === "string") toast(said);
+  } catch (error) {
+    toast(error.message, "red");
+  }
+  refresh();
 }

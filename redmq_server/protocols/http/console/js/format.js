@@ -1,9 +1,12 @@
 // Numbers, sizes and times as people read them.
 
+import { stringify } from "./json.js";
+
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const count = (number) => WHOLE.format(number);
+export const rate = (number) => (number < 10 ? String(Number(number.toFixed(1))) : count(number));
 export const compact = (number) => COMPACT.format(number);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const moment = (milliseconds) => new Date(milliseconds).toLocaleString();
@@ -14,11 +17,12 @@ function scaled(value, units) {
 }
 
 export const bytes = (number) =>
-  scaled(number, [
+  scaled(Number(number), [
     [1, "B"],
     [2 ** 10, "KiB"],
     [2 ** 20, "MiB"],
     [2 ** 30, "GiB"],
+    [2 ** 40, "TiB"],
   ]);
 
 export const duration = (seconds) =>
@@ -35,7 +39,14 @@ export const duration = (seconds) =>
 
 export const age = (seconds) => duration(Math.max(0, Math.round(seconds)));
 
+export function relative(milliseconds) {
+  const seconds = (milliseconds - Date.now()) / 1000;
+  return seconds > 0 ? `in ${age(seconds)}` : `${age(-seconds)} ago`;
+}
+
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
 export const pairs = (object) =>
   Object.entries(object ?? {})
-    .map(([name, value]) => `${name}: ${JSON.stringify(value)}`)
+    .map(([name, value]) => `${name}: ${stringify(value)}`)
     .join(", ");

@@ -1,6 +1,13 @@
 // Keeps the open page fresh: one round of its loaders at a time, and none while the tab is hidden.
 
+import { isGeneral } from "./api.js";
+import { h, show } from "./dom.js";
+import { empty } from "./parts.js";
+
 const PERIOD_MS = 2000;
+
+// How long to wait after a load that began at `started`. A broker that is slow to answer is asked less often.
+export const pauseAfter = (started) => Math.min(5 * PERIOD_MS, Math.max(PERIOD_MS, 4 * (performance.now() - started)));
 
 let loaders = [];
 let report = () => {};
@@ -16,8 +23,21 @@ export function reset(onOutcome) {
 }
 
 // An answer that comes after a later round has begun is dropped, so `draw` never goes back in time.
+// If the broker refuses `load`, the page as a whole gives way to the reason.
 export function watch(load, draw) {
   loaders.push({ load, draw });
+}
+
+// A part of a page that holds `render(answer)`. If the broker refuses `load`, only this part gives way.
+export function part(load, render) {
+  const element = h("div", null, empty("Loading…"));
+  const attempt = () =>
+    load().then(
+      (answer) => () => render(answer),
+      (error) => (isGeneral(error) ? Promise.reject(error) : () => empty(error.message)),
+    );
+  watch(attempt, (content) => show(element, content()));
+  return element;
 }
 
 export async function refresh() {
@@ -32,10 +52,9 @@ export async function refresh() {
     }),
   );
   if (mine !== round) return;
-  // A broker that is slow to answer is asked less often.
-  const pause = Math.min(5 * PERIOD_MS, Math.max(PERIOD_MS, 4 * (performance.now() - started)));
-  timer = setTimeout(() => document.hidden || refresh(), pause);
-  report(outcomes.find((outcome) => outcome.reason)?.reason ?? null);
+  timer = setTimeout(() => document.hidden || refresh(), pauseAfter(started));
+  const errors = outcomes.flatMap((outcome) => outcome.reason ?? []);
+  report(errors.find(isGeneral) ?? errors[0] ?? null);
 }
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -1,7 +1,7 @@
 // The small pieces that pages are made of.
 
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, moment, relative } from "./format.js";
 import { icon } from "./icons.js";
 import { href } from "./place.js";
 
@@ -23,7 +23,12 @@ export const code = (text) => (text ? h("code", null, text) : none());
 export const amount = (number, tone) =>
   h("span", { class: !number ? "faint" : tone && `toned ${tone}` }, count(number));
 
-export const channelLink = (name) => h("a", { href: href("channel", { name }) }, name);
+export const when = (milliseconds) => h("span", { title: moment(milliseconds) }, relative(milliseconds));
+export const muted = (...children) => h("span", { class: "muted" }, children);
+export const below = (...children) => h("small", { class: "below" }, children);
+
+export const channelLink = (name, query) => h("a", { href: href("channel", { name, ...query }) }, name);
+export const connectionLink = (name, label) => h("a", { href: href("connection", { name }) }, label ?? code(name));
 export const exchangeLink = (name) => h("a", { href: href("exchange", { name }) }, name || "(nameless)");
 
 const actionRow = (actions) => h("div", { class: "row" }, actions);
@@ -40,7 +45,12 @@ export const subheading = (parent, title, ...actions) =>
   );
 
 export const card = (title, actions, ...children) =>
-  h("section", { class: "card", "aria-label": title }, h("header", null, h("h2", null, title), actions), children);
+  h(
+    "section",
+    { class: "card", "aria-label": title, "data-key": title },
+    h("header", null, h("h2", null, title), actions),
+    children,
+  );
 
 const terms = (entries, wrap) =>
   entries.filter(Boolean).map(([name, value]) => wrap(h("dt", null, name), h("dd", null, value)));
@@ -59,8 +69,18 @@ export const facts = (...entries) =>
     terms(entries, (...both) => both),
   );
 
+// A choice is a [value, label] pair.
+export const tabs = (label, choices, chosen, choose) =>
+  h(
+    "div",
+    { class: "tabs", role: "group", "aria-label": label },
+    choices.map(([value, text]) =>
+      h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text),
+    ),
+  );
+
 export function toast(text, tone = "green") {
   const element = notice(tone, text);
   document.getElementById("toasts").append(element);
-  setTimeout(() => element.remove(), 5000);
+  setTimeout(() => element.remove(), tone === "green" ? 5000 : 12_000);
 }

@@ -14,6 +14,11 @@ export function go(page, query) {
   location.hash = href(page, query);
 }
 
+// Show another page in place of this one, which Back then skips.
+export function redirect(page, query) {
+  location.replace(href(page, query));
+}
+
 // Record a search or the like without drawing the page again.
 export function remember(changes) {
   const { page, ...query } = { ...here(), ...changes };

@@ -1,21 +1,11 @@
-import { choice } from "./dialog.js";
 import { h } from "./dom.js";
+import { choice } from "./fields.js";
+import { changePassword } from "./forms/user.js";
 import { icon } from "./icons.js";
 import { brand } from "./login.js";
 import { iconButton } from "./parts.js";
 import { go, href } from "./place.js";
-
-const SECTIONS = [
-  ["overview", "Overview", "overview"],
-  ["map", "Routing map", "map"],
-  ["channels", "Channels", "channel"],
-  ["exchanges", "Exchanges", "exchange"],
-  ["bindings", "Bindings", "binding"],
-  ["policies", "Policies", "policy"],
-  ["connections", "Connections", "connection"],
-  ["handlers", "Handlers", "handler"],
-  ["users", "Users", "user"],
-];
+import { PAGES, mayOpen } from "./sections.js";
 
 export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system";
@@ -30,20 +20,28 @@ function switchTheme() {
   applyTheme();
 }
 
-export function sidebar({ user, vhosts, vhost, administrator }, section, signOut) {
-  const link = ([page, label, glyph]) =>
+// On a narrow screen, the sections are behind this button.
+function toggleMenu({ currentTarget: toggle }) {
+  toggle.setAttribute("aria-expanded", toggle.getAttribute("aria-expanded") === "false");
+}
+
+export function sidebar(account, vhost, section, signOut) {
+  const link = ([page, { label, glyph }]) =>
     h("a", { href: href(page), "aria-current": page === section && "page" }, icon(glyph), label);
+  const sections = Object.entries(PAGES).filter(([page, { parent }]) => !parent && mayOpen(page, account));
   const onchange = (event) => go(section, { vhost: event.target.value });
   return h(
     "div",
     { class: "sidebar" },
     brand(),
-    choice("Virtual host", "vhost", vhosts, { value: vhost, onchange }),
-    h("nav", { "aria-label": "Sections" }, SECTIONS.filter(([page]) => page !== "users" || administrator).map(link)),
+    choice("Virtual host", "vhost", account.vhosts, { value: vhost, onchange }),
+    h("button", { class: "button menu", "aria-expanded": "false", onclick: toggleMenu }, icon("menu"), "Menu"),
+    h("nav", { "aria-label": "Sections" }, sections.map(link)),
     h(
       "div",
       { class: "account" },
-      h("span", null, user.name),
+      h("span", null, account.user.name),
+      iconButton("key", "Change your password", () => changePassword(account.user.name)),
       iconButton("theme", "Switch between light and dark", switchTheme),
       iconButton("leave", "Sign out", signOut),
     ),

@@ -1,26 +1,29 @@
 // Tables. A column is { title, cell(row), sort?: the API's field, number?: true, unseen?: true }.
 
 import { get } from "./api.js";
-import { h, show } from "./dom.js";
+import { h } from "./dom.js";
 import { count } from "./format.js";
 import { icon } from "./icons.js";
-import { refresh, settled, watch } from "./live.js";
+import { stringify } from "./json.js";
+import { part, refresh, settled } from "./live.js";
 import { empty, iconButton } from "./parts.js";
 import { here, remember } from "./place.js";
 
 const PAGE_SIZE = 50;
+// Whichever of these a row has tell it from the others.
+const IDENTIFYING = "name vhost user exchange group source destination_type destination properties_key".split(" ");
 
 export const actions = (cell) => ({ title: "Actions", unseen: true, number: true, cell });
 
 export function table(columns, rows, whenEmpty, order) {
   if (!rows.length) return empty(whenEmpty);
-  const align = (column) => column.number && "number";
+  const style = (column) => (column.unseen ? "number actions" : column.number && "number");
   const head = (column) =>
     h(
       "th",
       {
         scope: "col",
-        class: align(column),
+        class: style(column),
         "aria-sort": order?.field && order.field === column.sort && (order.reverse ? "descending" : "ascending"),
       },
       order && column.sort
@@ -30,8 +33,8 @@ export function table(columns, rows, whenEmpty, order) {
   const line = (row) =>
     h(
       "tr",
-      null,
-      columns.map((column) => h("td", { class: align(column) }, column.cell(row))),
+      { "data-key": stringify(IDENTIFYING.map((field) => row[field])) },
+      columns.map((column) => h("td", { class: style(column), "data-label": column.title }, column.cell(row))),
     );
   return h(
     "div",
@@ -43,7 +46,7 @@ export function table(columns, rows, whenEmpty, order) {
 export function pager(start, shown, total, turn) {
   return h(
     "div",
-    { class: "pager row" },
+    { class: "pager row", "data-key": "pager" },
     `${count(start + 1)}–${count(start + shown)} of ${count(total)}`,
     h(
       "div",
@@ -54,58 +57,50 @@ export function pager(start, shown, total, turn) {
   );
 }
 
-export function searchBox(label, onSearch) {
-  const input = h("input", { type: "search", placeholder: label, "aria-label": label, value: here().search });
-  input.oninput = settled(() => {
-    if (!input.isConnected) return;
-    remember({ search: input.value || null });
-    onSearch();
-  });
-  return h("div", { class: "search" }, icon("search"), input, h("kbd", { "aria-hidden": "true" }, "/"));
+// `key` is its name in the URL, and `also` is what else a new search changes there.
+export function searchBox(label, key = "search", also = {}) {
+  const input = h("input", { type: "search", placeholder: label, "aria-label": label, value: here()[key] });
+  const search = settled(refresh);
+  input.oninput = () => {
+    remember({ [key]: input.value || null, ...also });
+    search();
+  };
+  const shortcut = key === "search" && h("kbd", { "aria-hidden": "true" }, "/");
+  return h("div", { class: "search" }, icon("search"), input, shortcut);
 }
 
 // A live table that the server searches, sorts and pages, so its cost does not grow with the list.
-export function listing(target, columns, whenEmpty, { search, query, size = PAGE_SIZE, paged = true, sort } = {}) {
-  const body = h("div");
-  let page = 1;
-  const turnTo = (number) => {
-    page = number;
+// Its search, order and page are in the URL, after `id` where a page has several. A `sort` of "-x" is x, reversed.
+// `complete` adds to the rows what takes another request.
+export function listing(target, columns, whenEmpty, options = {}) {
+  const { id, search, title, tools, query, size = PAGE_SIZE, paged = true, sort = columns[0].sort ?? "" } = options;
+  const [searchKey, sortKey, pageKey] = ["search", "sort", "p"].map((key) => (id ? `${id}.${key}` : key));
+  const searched = () => (search && here()[searchKey]) || "";
+  const move = (changes) => {
+    remember(changes);
     refresh();
   };
-  const order = {
-    field: sort ?? columns[0].sort,
-    reverse: false,
-    change(column) {
-      order.reverse = order.field === column.sort ? !order.reverse : Boolean(column.number);
-      order.field = column.sort;
-      turnTo(1);
-    },
-  };
-  const searched = () => (search && here().search) || "";
-  const load = () => {
-    const sorting = order.field && { sort: order.field, sort_reverse: order.reverse };
-    return get(target, { page, page_size: size, clamp: true, name: searched(), ...sorting, ...query });
-  };
-  watch(load, (found) => {
-    page = found.page;
-    show(
-      body,
-      table(columns, found.items, searched() ? "Nothing matches the search." : whenEmpty, order),
-      paged &&
-        found.page_count > 1 &&
-        pager((page - 1) * size, found.item_count, found.filtered_count, (by) => turnTo(page + by)),
-    );
-  });
-  return search
-    ? h(
-        "section",
-        { class: "card" },
-        h(
-          "header",
-          null,
-          searchBox(search, () => turnTo(1)),
-        ),
-        body,
-      )
-    : body;
+  function order() {
+    const [, minus, field] = (here()[sortKey] ?? sort).match(/^(-?)(.*)$/s);
+    const change = (column) => {
+      const reverse = field === column.sort ? !minus : column.number;
+      move({ [sortKey]: `${reverse ? "-" : ""}${column.sort}`, [pageKey]: null });
+    };
+    return { field, reverse: Boolean(minus), change };
+  }
+  async function load() {
+    const { field, reverse } = order();
+    const page = Math.max(1, parseInt(here()[pageKey]) || 1);
+    const paging = { page, page_size: size, clamp: true };
+    const found = await get(target, { ...paging, name: searched(), sort: field, sort_reverse: reverse, ...query });
+    return options.complete ? { ...found, items: await options.complete(found.items) } : found;
+  }
+  const body = part(load, ({ items, page, page_count: pages, filtered_count: total }) => [
+    table(columns, items, searched() ? "Nothing matches the search." : whenEmpty, order()),
+    paged && pages > 1 && pager((page - 1) * size, items.length, total, (by) => move({ [pageKey]: page + by })),
+  ]);
+  if (!search && !title) return body;
+  const box = search && searchBox(search, searchKey, { [pageKey]: null });
+  const header = title ? [h("h2", null, title), h("div", { class: "row" }, box, tools)] : box;
+  return h("section", { class: "card", "aria-label": title }, h("header", null, header), body);
 }

@@ -1,33 +1,10 @@
-// Creating a channel and changing its options.
+// Creating a channel or a stream, and changing its options.
 
-import { path, put } from "../api.js";
-import { choice, field, form, sideBySide } from "../dialog.js";
-import { count, duration } from "../format.js";
-
-const limit =
-  (show, without = "no limit") =>
-  (value) =>
-    value === null ? without : show(value);
-
-function deadLetter(value, channel) {
-  if (Array.isArray(value)) return `${value[0] || "channel"}@${value[1] ?? "(the message's key)"}`;
-  return value === true ? `${channel}.dead` : value || "dropped and counted";
-}
-
-// `show` puts a value in words. An option with `choices` is picked, and any other is typed.
-export const OPTIONS = {
-  max_attempts: { label: "Attempts", show: limit(count), hint: 'Or "none" to retry for ever' },
-  backoff: { label: "First retry after", show: duration, hint: "Seconds" },
-  dead_letter: { label: "Dead letters go to", show: deadLetter, hint: 'An address, or "false" to drop them' },
-  ttl: { label: "Time to live", show: limit(duration), hint: "Seconds" },
-  max_length: { label: "Most messages", show: limit(count) },
-  max_bytes: { label: "Most bytes", show: limit(count) },
-  overflow: { label: "When full", show: String, choices: ["reject", "drop-oldest", "reject-dead-letter"] },
-  single_active: { label: "Single active reader", show: (value) => (value ? "yes" : "no"), choices: ["true", "false"] },
-  max_priority: { label: "Highest priority", show: count },
-  dedupe_window: { label: "Dedupe window", show: duration, hint: "Seconds" },
-  expires: { label: "Deleted when unread for", show: limit(duration, "never"), hint: "Seconds" },
-};
+import { NEW, dryRun, patch, path, put } from "../api.js";
+import { harmsOf, notesOf, outlook } from "../costs.js";
+import { form } from "../dialog.js";
+import { choice, field, nameField, readNumber, sideBySide } from "../fields.js";
+import { OPTIONS, deadLetter, optionNames } from "../options.js";
 
 const WORDS = new Map([
   ["none", null],
@@ -41,42 +18,54 @@ function toText(value) {
 }
 
 function fromText(name, text) {
-  if (WORDS.has(text)) return WORDS.get(text);
-  if (OPTIONS[name].choices || name === "dead_letter") return text;
-  if (!Number.isFinite(Number(text))) throw new Error(`"${OPTIONS[name].label}" must be a number, not "${text}".`);
-  return Number(text);
+  if (OPTIONS[name].choices || name === "dead_letter") return WORDS.get(text) ?? (text === "none" ? false : text);
+  return text === "none" ? null : readNumber(text, OPTIONS[name].label);
 }
 
-function optionFields(given) {
-  const one = ([name, { label, hint, choices }]) => {
-    const value = toText(given[name]);
-    if (choices) return choice(label, name, [["", "Default"], ...choices], { value });
-    return field(label, name, { value, hint, placeholder: "Default" });
+// An empty field shows what then holds: the policy's value, or the default of the protocol that made the channel.
+function optionFields(names, { name: channel, options = {}, default_options: defaults }) {
+  const one = (name) => {
+    const { label, hint, choices, show } = OPTIONS[name];
+    const value = toText(options[name]);
+    const placeholder = defaults ? `Default: ${show(defaults[name], channel)}` : "Default";
+    if (!choices) return field(label, name, { value, hint, placeholder });
+    return choice(label, name, [["", placeholder], ...choices.map((each) => [String(each), show(each)])], { value });
   };
-  return sideBySide(Object.entries(OPTIONS).map(one));
+  return sideBySide(names.map(one));
 }
 
-// An untouched field keeps its exact value, which its text may only describe.
-function readOptions(values, given) {
-  const options = {};
-  for (const name of Object.keys(OPTIONS)) {
+// Only the fields that were edited. The text of another may merely describe its value.
+function edits(names, values, given) {
+  const edit = { set: {}, unset: [] };
+  for (const name of names.filter((name) => values[name] !== toText(given[name]))) {
     const text = values[name].trim();
-    if (text) options[name] = values[name] === toText(given[name]) ? given[name] : fromText(name, text);
+    if (text) edit.set[name] = fromText(name, text);
+    else edit.unset.push(name);
   }
-  return options;
+  return edit;
 }
 
-export function createChannel(vhost) {
-  form("New channel", "Create", [field("Name", "name", { required: true }), optionFields({})], async (values) => {
-    const body = { durable: true, redmq: { native: true, options: readOptions(values, {}) } };
-    await put(path`queues/${vhost}/${values.name}`, body, { onlyNew: true });
-    return `The channel ${values.name} is ready.`;
+export function createChannel(vhost, kind) {
+  const stream = kind === "stream";
+  const names = optionNames(stream);
+  const fields = [nameField("Name", "name", { required: true }), optionFields(names, {})];
+  form(`New ${kind}`, "Create", fields, async (values) => {
+    const options = { ...edits(names, values, {}).set, ...(stream && { stream }) };
+    await put(path`queues/${vhost}/${values.name}`, { durable: true, redmq: { native: true, options } }, NEW);
+    return `The ${kind} ${values.name} is ready.`;
   });
 }
 
-export function editOptions({ vhost, name, options }) {
-  form(`Options of ${name}`, "Save", optionFields(options), async (values) => {
-    await put(path`queues/${vhost}/${name}/options`, readOptions(values, options));
+export function editOptions(channel) {
+  const { vhost, name, options, etag } = channel;
+  const [target, names] = [path`queues/${vhost}/${name}/options`, optionNames(channel.type === "stream")];
+  async function preview(values) {
+    const cost = await dryRun("PATCH", target, edits(names, values, options));
+    return outlook(harmsOf(cost), notesOf(cost));
+  }
+  async function save(values) {
+    await patch(target, edits(names, values, options), etag);
     return "The options are saved.";
-  });
+  }
+  form(`Options of ${name}`, "Save", optionFields(names, channel), save, { preview });
 }

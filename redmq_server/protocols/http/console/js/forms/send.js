@@ -1,44 +1,68 @@
+// Sending a message. The routing map explains the very request that this form sends.
+
 import { exchangeName, path, post } from "../api.js";
-import { area, choice, field, form, parseObject, sideBySide } from "../dialog.js";
+import { form } from "../dialog.js";
+import { area, choice, field, nameField, readNumber, sideBySide } from "../fields.js";
+import { parseObject } from "../json.js";
 
 const FORMATS = [
+  ["", "Detect"],
   ["text/plain", "Text"],
   ["application/json", "JSON"],
 ];
 
+export const formatChoice = (value) => choice("Format", "format", FORMATS, { value });
+
 // `known` is the exchange that the form was opened for, whose name may itself hold an "@".
-export function splitAddress(address, known) {
+function splitAddress(address, known) {
   if (known !== undefined && address.startsWith(`${known}@`)) return [known, address.slice(known.length + 1)];
   const at = address.indexOf("@");
   if (at === 0) throw new Error('The address has no exchange before its "@".');
   return at < 0 ? ["channel", address] : [address.slice(0, at), address.slice(at + 1)];
 }
 
-function checkJson(text) {
+export function isJson(text) {
   try {
     JSON.parse(text);
-  } catch (error) {
-    throw new Error(`The body is not JSON: ${error.message}`);
+    return true;
+  } catch {
+    return false;
   }
 }
 
-export function sendMessage(vhost, { address, exchange, headers, body } = {}) {
+export const looksLikeJson = (text) => /^\s*[[{]/.test(text) && isJson(text);
+
+// The exchange's path, and the body of a `publish` or an `explain` under it.
+export function publication(vhost, { address, body, format, headers, priority = "", group, delay = "" }, known) {
+  const [exchange, key] = splitAddress(address, known);
+  if (format === "application/json" && !isJson(body)) throw new Error('"Body" is not JSON, which "Format" says it is.');
+  const properties = {
+    content_type: format || (looksLikeJson(body) ? "application/json" : "text/plain"),
+    headers: parseObject(headers, "Headers"),
+    priority: readNumber(priority, "Priority"),
+  };
+  const later = readNumber(delay, "Delay");
+  const message = { routing_key: key, payload: body, properties, group: group || undefined, delay: later };
+  return [path`exchanges/${vhost}/${exchangeName(exchange)}`, message];
+}
+
+export function sendMessage(vhost, { address, exchange, headers, body, format } = {}) {
   const fields = [
-    field("Address", "address", { required: true, value: address, placeholder: "exchange@key", class: "mono" }),
+    nameField("Address", "address", { required: true, value: address, placeholder: "exchange@key", class: "mono" }),
     area("Body", "body", { rows: 5, value: body }),
-    sideBySide(
-      choice("Format", "format", FORMATS),
-      field("Priority", "priority", { type: "number", min: 0, max: 255 }),
-    ),
     area("Headers", "headers", { value: headers, hint: "A JSON object." }),
+    sideBySide(
+      formatChoice(format),
+      field("Priority", "priority", { inputmode: "numeric", placeholder: "0 to 255" }),
+      nameField("Group", "group"),
+      field("Delay", "delay", { inputmode: "decimal", placeholder: "Seconds" }),
+    ),
   ];
   form("Send a message", "Send", fields, async (values) => {
-    const [name, key] = splitAddress(values.address, exchange);
-    if (values.format === "application/json") checkJson(values.body);
-    const properties = { content_type: values.format, headers: parseObject(values.headers, "The headers") };
-    if (values.priority) properties.priority = Number(values.priority);
-    const message = { routing_key: key, payload: values.body, payload_encoding: "string", properties };
-    const { routed, reason } = await post(path`exchanges/${vhost}/${exchangeName(name)}/publish`, message);
+    const [target, message] = publication(vhost, values, exchange);
+    // A browser repeats a request, unasked, if its connection closes before any of the answer has come.
+    const dedupe = `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
+    const { routed, reason } = await post(`${target}/publish`, { ...message, dedupe });
     if (!routed) throw new Error(`Not sent: ${reason}`);
     return `Sent to ${values.address}.`;
   });

@@ -1,49 +1,122 @@
-import { path, put } from "../api.js";
-import { checkbox, choice, field, form } from "../dialog.js";
+import { NEW, get, path, put, remove, withNewPassword, withQuery } from "../api.js";
+import { outlook } from "../costs.js";
+import { ask, form } from "../dialog.js";
+import { h } from "../dom.js";
+import { checkbox, field, group, nameField } from "../fields.js";
+import { plural } from "../format.js";
 
-const ADMINISTRATOR = "administrator";
+const TAGS = {
+  administrator: ["Administrator", "Manages users, virtual hosts and policies, and sees everything."],
+  monitoring: ["Monitoring", "Sees everything. It allows no changes."],
+  policymaker: ["Policy maker", "Sets policies where the user has permissions."],
+  management: ["Management", "Lets a user imported from RabbitMQ sign in here."],
+  impersonator: ["Impersonator", "May send under another user's id."],
+};
+const EVERYTHING = { configure: ".*", write: ".*", read: ".*" };
 
-// With no `user`, it creates one.
-export function editUser(user) {
-  const tags = user?.tags ?? [];
+const passwordField = (label, name, attributes) =>
+  field(label, name, { type: "password", autocomplete: "new-password", ...attributes });
+
+// Tells a password manager whose password it is.
+const owner = (name) => h("input", { autocomplete: "username", value: name, hidden: true });
+
+const tagFields = (tags) =>
+  group(
+    "Tags",
+    Object.entries(TAGS).map(([tag, [label, hint]]) => checkbox(label, tag, tags.includes(tag), hint)),
+  );
+
+// Tags that mean nothing here may mean something to other tools, so they stay.
+const readTags = (values, old) => [
+  ...old.filter((tag) => !Object.hasOwn(TAGS, tag) || values[tag]),
+  ...Object.keys(TAGS).filter((tag) => values[tag] && !old.includes(tag)),
+];
+
+async function isLastAdministrator(name) {
+  const administrators = (await get("users", { columns: "name,tags" })).filter(({ tags }) =>
+    tags.includes("administrator"),
+  );
+  return administrators.length === 1 && administrators[0].name === name;
+}
+
+const LAST = "There is no other administrator, so nobody could manage users.";
+
+export function createUser(vhost) {
   const fields = [
-    !user && field("Name", "name", { required: true }),
-    field("Password", "password", {
-      type: "password",
-      autocomplete: "new-password",
-      required: !user,
-      hint: user && "Leave it empty to keep the present one.",
-    }),
-    user && checkbox("Close connections that used an old password", "close", false),
-    checkbox("Administrator", ADMINISTRATOR, tags.includes(ADMINISTRATOR)),
+    nameField("Name", "name", { required: true }),
+    passwordField("Password", "password", { required: true }),
+    tagFields([]),
+    vhost !== undefined &&
+      group(
+        "Permissions",
+        checkbox(`Allow everything in ${vhost}`, "grant", false, "Even an administrator needs this to send and read."),
+      ),
   ];
-  form(user ? `Edit ${user.name}` : "New user", user ? "Save" : "Create", fields, async (values) => {
-    const name = user?.name ?? values.name;
-    const kept = tags.filter((tag) => tag !== ADMINISTRATOR);
-    const body = {
-      password: values.password || undefined,
-      tags: values[ADMINISTRATOR] ? [...kept, ADMINISTRATOR] : kept,
-      redmq: user ? { keep_password: !values.password } : { native: true },
-    };
-    const target = `${path`users/${name}`}?close_connections=${Boolean(values.close)}`;
-    const old = await put(target, body, { onlyNew: !user });
-    const saved = `The user ${name} is saved.`;
-    if (!old?.connections) return saved;
-    return `${saved} Connections that used an old password: ${old.connections}, ${old.closed ? "closed" : "still open"}.`;
+  form("New user", "Create", fields, async (values) => {
+    const { name, password } = values;
+    await put(path`users/${name}`, { password, tags: readTags(values, []), redmq: { native: true } }, NEW);
+    try {
+      if (values.grant) await put(path`permissions/${vhost}/${name}`, EVERYTHING, NEW);
+    } catch (error) {
+      throw new Error(`The user ${name} is saved, but granting failed. ${error.message}`);
+    }
+    return `The user ${name} is saved.`;
   });
 }
 
-export function editGrant(vhosts, grant) {
-  const pattern = (label, name, hint) => field(label, name, { value: grant[name] ?? ".*", hint, class: "mono" });
+export function editUser({ name, tags, etag }, isSelf) {
   const fields = [
-    field("User", "user", { required: true, value: grant.user }),
-    choice("Virtual host", "vhost", vhosts, { value: grant.vhost }),
-    pattern("Configure", "configure", "A regular expression for the names that the user may create and delete."),
-    pattern("Write", "write", "For those that the user may send to."),
-    pattern("Read", "read", "For those that the user may read from. An empty pattern allows nothing."),
+    owner(name),
+    passwordField("Password", "password", { hint: "Leave it empty to keep the present one." }),
+    checkbox("Close connections that used an old password", "close", false),
+    tagFields(tags),
   ];
-  form("Permissions", "Save", fields, async ({ user, vhost, ...patterns }) => {
-    await put(path`permissions/${vhost}/${user}`, patterns);
-    return `The permissions of ${user} are saved.`;
+  async function preview({ administrator }) {
+    const resigns = isSelf && !administrator;
+    return outlook([
+      resigns && "You will no longer be an administrator.",
+      resigns && (await isLastAdministrator(name)) && LAST,
+    ]);
+  }
+  async function save(values) {
+    const { password, close } = values;
+    const body = { password: password || undefined, tags: readTags(values, tags), redmq: { keep_password: !password } };
+    const change = () => put(withQuery(path`users/${name}`, { close_connections: Boolean(close) }), body, etag);
+    const old = await (isSelf && password ? withNewPassword(name, password, change) : change());
+    const saved = `The user ${name} is saved.`;
+    if (!old?.connections) return saved;
+    return `${saved} Connections that used an old password: ${old.connections}, ${old.closed ? "closed" : "still open"}.`;
+  }
+  form(`Edit ${name}`, "Save", fields, save, { preview });
+}
+
+export function deleteUser({ name }, isSelf) {
+  async function preview() {
+    const [connections, grants, last] = await Promise.all([
+      get(path`connections/username/${name}`, { columns: "name" }),
+      get(path`users/${name}/permissions`, { columns: "vhost" }),
+      isSelf && isLastAdministrator(name),
+    ]);
+    return outlook([
+      isSelf && "This is you. You will be signed out, and cannot sign in again.",
+      last && LAST,
+      connections.length > 0 && `Closes ${plural(connections.length, "connection")}.`,
+      grants.length > 0 && `Deletes the user's permissions in ${grants.map(({ vhost }) => vhost).join(", ")}.`,
+    ]);
+  }
+  const action = () => remove(path`users/${name}`);
+  ask({ question: `Delete the user ${name}?`, verb: "Delete", preview, action, done: `Deleted ${name}.` });
+}
+
+export function changePassword(name) {
+  const fields = [
+    owner(name),
+    passwordField("New password", "password", { required: true }),
+    passwordField("New password again", "again", { required: true }),
+  ];
+  form("Change your password", "Change", fields, async ({ password, again }) => {
+    if (password !== again) throw new Error("The two passwords differ.");
+    await withNewPassword(name, password, () => put("whoami/password", { password }));
+    return "Your password is changed.";
   });
 }

@@ -1,4 +1,4 @@
-// Draws a graph as SVG. A node also has { name, note, lit }, and an edge { label, state, alternate }.
+// Draws a graph as SVG. A node also has { name, note, fault, lit }, and an edge { label, short, state, alternate }.
 
 import { svg } from "../dom.js";
 import { icon } from "../icons.js";
@@ -9,10 +9,12 @@ const TONES = { exchange: "blue", channel: "green", broadcast: "violet" };
 const BEND = 76;
 const LETTER_WIDTH = 7;
 
+// Names and keys that are alike tend to differ at one end, so the middle goes.
 function clip(text, room) {
   const letters = [...text];
   const most = Math.floor(room / LETTER_WIDTH);
-  return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
+  const half = Math.floor((most - 1) / 2);
+  return letters.length > most ? [...letters.slice(0, half), "…", ...letters.slice(-half)].join("") : text;
 }
 
 const bend = (x, from, to) => `C${x + BEND / 2} ${from} ${x + BEND / 2} ${to} ${x + BEND} ${to}`;
@@ -37,16 +39,17 @@ function drawEdge(edge, gap) {
     svg("title", null, `${edge.from.name} to ${to.name}: ${label}`),
     svg("path", { class: "wire", d: wire(edge, gap) }),
     svg("path", { d: `M${to.x - 7} ${port - 4}l6 4-6 4` }),
-    svg("text", { ...place, "text-anchor": "end" }, clip(label, gap - BEND - 6)),
+    svg("text", { ...place, "text-anchor": "end" }, clip(edge.short ?? label, gap - BEND - 6)),
   );
 }
 
-function drawNode({ kind, name, note, lit, x, y, height }) {
+function drawNode({ kind, name, note, fault, lit, x, y, height }) {
   const linked = kind !== "broadcast";
   return svg(
     linked ? "a" : "g",
     {
-      class: `node ${TONES[kind]}${lit ? " lit" : ""}`,
+      class: `node ${TONES[kind]}${lit ? " lit" : ""}${fault ? " faulty" : ""}`,
+      "data-key": `${kind} ${name}`,
       href: linked && href(kind, { name }),
       "aria-label": `${kind} ${name}`,
     },
@@ -54,12 +57,13 @@ function drawNode({ kind, name, note, lit, x, y, height }) {
     svg("rect", { x, y: y - height / 2, width: NODE_WIDTH, height, rx: 9 }),
     icon(kind, { x: x + 12, y: y - 8, width: 16, height: 16 }),
     svg("text", { class: "name", x: x + 38, y: y - 3 }, clip(name || "(nameless)", NODE_WIDTH - 44)),
-    svg("text", { class: "note", x: x + 38, y: y + 13 }, clip(note, NODE_WIDTH - 20)),
+    svg("text", { class: "note", x: x + 38, y: y + 13 }, clip(fault ?? note, NODE_WIDTH - 20)),
   );
 }
 
 export function draw(graph, room) {
-  const { nodes, edges, gap, width, height } = layout(graph, room - 4);
+  const longest = Math.max(0, ...graph.edges.map((edge) => (edge.short ?? edge.label).length));
+  const { nodes, edges, gap, width, height } = layout(graph, room - 4, longest * LETTER_WIDTH + BEND + 6);
   // A wide map shrinks for as long as it stays legible, and then scrolls.
   const scale = Math.max(0.75, Math.min(1, room / (width + 4)));
   const onTop = (edge) => ["missed", "lit"].indexOf(edge.state);

@@ -4,8 +4,22 @@ import { count, pairs } from "../format.js";
 
 // Past this many lines, a path would be hard to find among the rest, so it is drawn alone.
 const CROWDED = 24;
+const ENDINGS = { REJECTED: "rejects the message", ROUTE: "its handler fails" };
 
-const bindingLabel = (key, parameters) => [key, pairs(parameters)].filter(Boolean).join(" ");
+const terms = (parameters) => Object.entries(parameters).map(([name, value]) => pairs({ [name]: value }));
+
+// A label has little room, so it leaves out the arguments that all the bindings of its exchange share.
+function shorten(edges) {
+  const bindings = edges.filter((edge) => edge.binding);
+  for (const siblings of Map.groupBy(bindings, (edge) => edge.from).values()) {
+    const all = siblings.map(({ binding }) => terms(binding.arguments));
+    siblings.forEach((edge, index) => {
+      const own = all[index].filter((term) => !all.every((other) => other.includes(term)));
+      if (own.length && own.length < all[index].length) edge.short = `${edge.binding.key} …, ${own.join(", ")}`.trim();
+    });
+  }
+  return edges;
+}
 
 class Graph {
   nodes = new Map();
@@ -13,6 +27,11 @@ class Graph {
 
   constructor(topology) {
     this.handlers = new Map(topology.exchanges.map(({ name, handler }) => [name, handler]));
+    this.faults = new Map();
+    for (const { name, handler_loaded: loaded, alternate, alternate_missing: missing } of topology.exchanges) {
+      if (!loaded) this.faults.set(name, "handler not loaded");
+      if (missing) this.faults.set(alternate, "does not exist");
+    }
     this.depths = new Map(topology.channels.map(({ name, messages_ready }) => [name, messages_ready]));
   }
 
@@ -23,7 +42,8 @@ class Graph {
 
   node(kind, name) {
     const id = `${kind} ${name}`;
-    if (!this.nodes.has(id)) this.nodes.set(id, { id, kind, name, note: this.note(kind, name) });
+    const fault = kind === "exchange" ? this.faults.get(name) : undefined;
+    if (!this.nodes.has(id)) this.nodes.set(id, { id, kind, name, fault, note: this.note(kind, name) });
     return this.nodes.get(id);
   }
 
@@ -34,8 +54,9 @@ class Graph {
     return this.edges.get(id);
   }
 
-  binding(source, { kind, destination, key, arguments: parameters }) {
-    return this.edge(source, kind, destination, bindingLabel(key, parameters));
+  binding(source, binding) {
+    const label = [binding.key, pairs(binding.arguments)].filter(Boolean).join(" ");
+    return Object.assign(this.edge(source, binding.kind, binding.destination, label), { binding });
   }
 
   alternate(source, name) {
@@ -50,7 +71,7 @@ class Graph {
     }
   }
 
-  addPath({ hops, destinations }) {
+  addPath({ hops, destinations, code }) {
     for (const hop of hops) this.handlers.set(hop.exchange, hop.handler);
     for (const hop of hops) {
       this.node("exchange", hop.exchange).lit = true;
@@ -59,8 +80,12 @@ class Graph {
       for (const binding of hop.matched) this.binding(hop.exchange, binding).state = "lit";
       for (const { binding } of hop.misses) if (binding) this.binding(hop.exchange, binding).state ??= "missed";
     }
-    for (const { kind, name, exchange, named, created } of destinations) {
-      Object.assign(this.node(kind, name), { lit: true }, created && { note: "would be created" });
+    // A handler that refuses or fails ends the path.
+    if (Object.hasOwn(ENDINGS, code) && hops.length)
+      this.node("exchange", hops.at(-1).exchange).fault ??= ENDINGS[code];
+    for (const { kind, name, exchange, named, created, message } of destinations) {
+      const note = message ? "gets a changed copy" : created && "would be created";
+      Object.assign(this.node(kind, name), { lit: true }, note && { note });
       if (named) this.edge(exchange, kind, name, "by name").state = "lit";
     }
   }
@@ -71,5 +96,6 @@ export function buildGraph(topology, explanation) {
   const alone = Boolean(explanation) && topology.bindings.length > CROWDED;
   if (!alone) graph.addTopology(topology);
   if (explanation) graph.addPath(explanation);
-  return { nodes: [...graph.nodes.values()], edges: [...graph.edges.values()], traced: Boolean(explanation), alone };
+  const [nodes, edges] = [[...graph.nodes.values()], shorten([...graph.edges.values()])];
+  return { nodes, edges, traced: Boolean(explanation), alone };
 }

@@ -68,13 +68,14 @@ function assignRows(nodes) {
   return cursor;
 }
 
-export function layout(graph, room) {
+// `wanted` is the gap between columns in which every label would fit.
+export function layout(graph, room, wanted) {
   const { nodes, edges } = link(graph);
   const last = assignColumns(nodes);
   const height = assignRows(nodes);
   const margin = edges.some((edge) => edge.backward) ? LOOP_WIDTH : 0;
   const fixed = 2 * margin + (last + 1) * NODE_WIDTH;
-  const gap = Math.max(230, Math.min(400, (room - fixed) / last));
+  const gap = Math.max(200, Math.min(480, wanted), Math.min(400, (room - fixed) / last));
   for (const node of nodes) {
     node.x = margin + node.column * (NODE_WIDTH + gap);
     node.inward.sort((a, b) => (a.lane ?? a.from.y) - (b.lane ?? b.from.y));

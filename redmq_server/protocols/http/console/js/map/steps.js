@@ -1,15 +1,25 @@
 // An explanation in words.
 
 import { h } from "../dom.js";
-import { pairs, plural } from "../format.js";
+import { bytes, pairs, plural } from "../format.js";
+import { stringify } from "../json.js";
 import { badge, card, code, notice } from "../parts.js";
 
 const NAMES_SHOWN = 8;
 const MATCHES_SHOWN = 20;
 const VIA = { binding: "by a binding of", handler: "named by the handler of", alternate: "the alternate of" };
 
-export function verdict({ destinations, error }) {
-  if (error) return notice("red", h("b", null, "The send would fail: "), error);
+export function verdict({ destinations, error, code: kind, traceback }) {
+  if (error) {
+    const stored = destinations.map(({ name }) => name).join(", ");
+    return notice(
+      "red",
+      h("b", null, kind === "REJECTED" ? "The send would be rejected: " : "The send would fail: "),
+      error,
+      stored ? `\nIt would still be stored in ${stored}.` : null,
+      traceback && h("pre", { tabindex: 0, "aria-label": "Traceback" }, traceback),
+    );
+  }
   if (!destinations.length) return notice("amber", h("b", null, "Unroutable. "), "No destination takes this message.");
   const names = destinations.slice(0, NAMES_SHOWN).map(({ name }) => name);
   const more = destinations.length > NAMES_SHOWN && ", …";
@@ -32,6 +42,14 @@ function bound({ key, arguments: parameters, destination }) {
 // The handlers put the words that they compare in backticks.
 const quoted = (reason) => reason.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
 
+function changedCopy({ name, message: { kind, size, body, headers } }) {
+  const shown = headers && [
+    h("pre", null, kind === "json" ? stringify(body) : body),
+    pairs(headers) ? code(pairs(headers)) : null,
+  ];
+  return h("li", null, badge("changed", "violet"), h("b", null, name), ` gets a copy of ${bytes(size)}`, shown);
+}
+
 function step(hop, destinations) {
   const named = destinations.filter((place) => place.named && place.exchange === hop.exchange);
   const reached = [
@@ -53,6 +71,7 @@ function step(hop, destinations) {
       null,
       reached.slice(0, MATCHES_SHOWN).map((text) => h("li", null, badge("matched", "green"), text)),
       reached.length > MATCHES_SHOWN && h("li", { class: "muted" }, `and ${reached.length - MATCHES_SHOWN} more`),
+      destinations.filter((place) => place.message && place.exchange === hop.exchange).map(changedCopy),
       hop.misses.map((miss) => h("li", null, badge(miss.binding ? "missed" : "note", "amber"), missed(miss))),
     ),
   );

@@ -13,7 +13,8 @@ function destination({ destination: name, destination_type: type }) {
   ];
 }
 
-const subject = (binding) => `${binding.destination} from ${binding.source}@${binding.routing_key}`;
+const subject = (binding) =>
+  `${binding.destination} from ${binding.source}@${binding.routing_key} ${pairs(binding.arguments)}`.trim();
 
 const COLUMNS = [
   { title: "Exchange", sort: "source", cell: (binding) => exchangeLink(binding.source) },

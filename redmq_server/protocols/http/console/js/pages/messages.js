@@ -1,141 +1,123 @@
-// Browses a channel without consuming, and replays its dead letters.
+// Browses a channel's ready, in-flight and delayed messages without consuming, and acts on single ones.
 
-import { get, post } from "../api.js";
-import { form } from "../dialog.js";
-import { h, show } from "../dom.js";
-import { age, bytes, moment, pairs, plural } from "../format.js";
-import { icon } from "../icons.js";
-import { badge, button, card, channelLink, code, empty, facts, notice, toast } from "../parts.js";
+import { get, path, post } from "../api.js";
+import { ask, attempt } from "../dialog.js";
+import { h } from "../dom.js";
+import { count, moment } from "../format.js";
+import { replay, replayAll } from "../forms/replay.js";
+import { stringify } from "../json.js";
+import { part, refresh } from "../live.js";
+import { button, code, empty, facts, muted, tabs } from "../parts.js";
+import { here, remember } from "../place.js";
 import { pager } from "../table.js";
+import { BODY_BYTES, entry } from "./message.js";
 
 const PAGE_SIZE = 20;
-const BODY_BYTES = 16_384;
-const CAUSES = {
-  attempts: ["out of attempts", "Ran out of attempts"],
-  rejected: ["rejected", "Was rejected"],
-  expired: ["expired", "Expired"],
-  overflow: ["overflow", "Found no room"],
-  unroutable: ["unroutable", "Had no destination"],
-  failed: ["failed", "Could not be sent"],
+const STATES = {
+  ready: { label: "Ready", field: "messages_ready", nothing: "No messages are waiting." },
+  in_flight: { label: "In flight", field: "messages_unacknowledged", nothing: "No reader holds a message." },
+  delayed: { label: "Delayed", field: "messages_delayed", nothing: "No messages are delayed." },
 };
+// While none of these moves, the same messages are waiting, and their bodies need not be read again.
+const MOVEMENTS = [
+  ...Object.values(STATES).map(({ field }) => field),
+  ...["publish", "deliver", "ack", "dead_letter", "drop"].map((name) => `message_stats.${name}`),
+  "type,etag,first_offset",
+].join();
 
-function obituary(death) {
-  const place = death.reason !== "unroutable" && death.channel && [" in ", channelLink(death.channel)];
-  const tries = death.attempts > 0 && ` after ${plural(death.attempts, "attempt")}`;
-  const error = death.error && h("div", { class: "mono" }, death.error);
-  return notice("red", CAUSES[death.reason][1], place, tries, `, ${moment(death.time * 1000)}.`, error);
+const currentState = () => (Object.hasOwn(STATES, here().state) ? here().state : "ready");
+
+function move(changes) {
+  remember(changes);
+  refresh();
 }
 
-function entry(message, replay) {
-  const [death] = message.deaths;
-  const binary = message.payload_encoding === "base64";
-  const headers = pairs(message.headers);
-  const cut = message.payload_bytes > BODY_BYTES && `; the first ${bytes(BODY_BYTES)} are shown`;
-  return h(
-    "details",
-    { class: "message" },
-    h(
-      "summary",
-      null,
-      icon("next"),
-      code(death?.address ?? message.address),
-      h(
-        "span",
-        { class: "mono muted" },
-        binary ? `${bytes(message.payload_bytes)} of binary` : message.payload.slice(0, 200),
-      ),
-      h("span", null, death && badge(CAUSES[death.reason][0], "red")),
-      h("span", { class: "muted" }, age((Date.now() - message.stored_at) / 1000)),
-    ),
-    h(
-      "div",
-      { class: "stack" },
-      death && obituary(death),
-      h("pre", { tabindex: 0, "aria-label": "Body" }, message.payload),
-      facts(
-        ["Id", code(message.id)],
-        ["Address", code(message.address)],
-        ["Stored", moment(message.stored_at)],
-        ["Size", [bytes(message.payload_bytes), binary && ", in base64", cut]],
-        message.user && ["Sent by", message.user],
-        message.priority > 0 && ["Priority", String(message.priority)],
-        message.attempt > 1 && ["Attempt", String(message.attempt)],
-        headers && ["Headers", code(headers)],
-      ),
-      message.replayable &&
-        h(
-          "div",
-          null,
-          button("Replay", () => replay([message.replay_id]), { glyph: "replay" }),
-        ),
-    ),
+function buttons(own, message, state, reread) {
+  const about = facts(
+    ["Id", code(message.id)],
+    ["Body", code(message.payload.slice(0, 200))],
+    ["Stored", moment(message.stored_at)],
   );
+  async function steer(verb, answer, done) {
+    const result = await post(own + path`/messages/${message.id}/${verb}`).finally(reread);
+    if (!result[answer])
+      throw new Error(`Nothing was done: the message is no longer ${STATES[state].label.toLowerCase()}.`);
+    return done;
+  }
+  const release = () => steer("release", "released", "The message is ready.");
+  const cancel = () => steer("cancel", "cancelled", "The message is cancelled.");
+  if (state === "in_flight") {
+    const warning = h("p", null, "Its reader may still finish the work, which would then be done twice.");
+    const question = "Take this message back from its reader?";
+    return button("Release", () => ask({ question, about: [about, warning], verb: "Release", action: release }));
+  }
+  if (state === "delayed") {
+    const question = "Cancel this message for good?";
+    return [
+      button("Release now", () => attempt(release)),
+      button("Cancel", () => ask({ question, about, verb: "Cancel the message", action: cancel }), { style: "danger" }),
+    ];
+  }
+  const again = () => attempt(() => replay(own, [message.replay_id]).finally(reread));
+  return message.replayable && button("Replay", again, { glyph: "replay" });
 }
 
-function outcome({ replayed, failed, error }) {
-  const done = `Replayed ${plural(replayed, "message")}.`;
-  if (failed) throw new Error(`${done} ${plural(failed, "message")} stayed: ${error}`);
-  return done;
-}
-
-// The list holds still while it is being read: it reloads by itself only when no message is open or focused.
+// The list follows the channel, but holds still while a message in it is open.
 export function browser(own, name) {
-  const [list, tools] = [h("div"), h("div", { class: "row" })];
-  let [start, shown, depth, loads] = [0, 0, null, 0];
+  let shown = null;
+  let rereads = 0;
+  const isBeingRead = () => list.querySelector("[open]") !== null;
+  const reread = () => (rereads += 1);
 
-  async function reload() {
-    const mine = ++loads;
-    try {
-      const messages = await get(`${own}/messages`, { start, count: PAGE_SIZE, truncate: BODY_BYTES });
-      if (mine !== loads) return;
-      if (messages.length || start === 0) draw(messages);
-      else turn(-1);
-    } catch (error) {
-      list.replaceChildren(empty(error.message));
+  async function load() {
+    const [state, asked] = [currentState(), Math.max(0, parseInt(here().start) || 0)];
+    const view = stringify([state, asked, rereads]);
+    const channel = await get(own, { columns: MOVEMENTS });
+    const total = channel[STATES[state].field];
+    const still = state !== "in_flight" && stringify(channel) === shown?.movements;
+    if (view === shown?.view && (still || isBeingRead())) {
+      // This costs little, and fails if the user may no longer read the channel.
+      await get(`${own}/messages`, { state: "delayed", count: 1, truncate: 0 });
+      return { ...shown, channel, behind: !still };
     }
+    const start = asked < total ? asked : Math.max(0, total - PAGE_SIZE);
+    // Past the ready messages, the broker would go on with the delayed ones.
+    const query = { state, start, count: Math.min(PAGE_SIZE, total - start), truncate: BODY_BYTES };
+    const found = await get(`${own}/messages`, query);
+    const hasOffsets = state === "ready" && channel.type === "stream";
+    const messages = found.map((each, at) =>
+      hasOffsets ? { ...each, offset: channel.first_offset + start + at } : each,
+    );
+    return { view, movements: stringify(channel), channel, state, start, total, messages };
   }
 
-  function turn(by) {
+  function render(page) {
+    shown = page;
+    const { channel, state, start, total, messages } = page;
+    const stream = channel.type === "stream";
+    const choices = Object.entries(STATES)
+      .filter(([each]) => !stream || each !== "in_flight")
+      .map(([each, { label, field }]) => [
+        each,
+        `${stream && each === "ready" ? "Kept" : label} ${count(channel[field])}`,
+      ]);
     // A page of large messages is short.
-    start = by > 0 ? start + shown : Math.max(0, start - PAGE_SIZE);
-    reload();
+    const turn = (by) => move({ start: by > 0 ? start + messages.length : Math.max(0, start - PAGE_SIZE) });
+    const replayable = !stream && state === "ready" && messages.some((message) => message.replayable);
+    return [
+      h(
+        "header",
+        null,
+        tabs("Which messages", choices, state, (chosen) => move({ state: chosen, start: null })),
+        page.behind && muted("The list holds still while a message is open."),
+        replayable && button("Replay all", () => replayAll(own, name), { glyph: "replay" }),
+      ),
+      messages.map((message) => entry(message, !(stream && state === "ready") && buttons(own, message, state, reread))),
+      !messages.length && empty(STATES[state].nothing),
+      messages.length > 0 && total > messages.length && pager(start, messages.length, total, turn),
+    ];
   }
 
-  function draw(messages) {
-    shown = messages.length;
-    const total = Math.max(depth, start + shown);
-    for (const opened of list.querySelectorAll("[open]")) opened.open = false;
-    show(
-      list,
-      messages.length ? messages.map((message) => entry(message, replayNow)) : empty("No messages are waiting."),
-      shown > 0 && total > shown && pager(start, shown, total, turn),
-    );
-    const replayable = messages.some((message) => message.replayable);
-    show(
-      tools,
-      button("Reload", reload, { style: "quiet" }),
-      replayable && button("Replay all", replayAll, { glyph: "replay" }),
-    );
-  }
-
-  async function replay(ids) {
-    const result = await post(`${own}/replay`, { ids });
-    reload();
-    return outcome(result);
-  }
-
-  const replayNow = (ids) => replay(ids).then(toast, (error) => toast(error.message, "red"));
-
-  function replayAll() {
-    const about = "Dead letters go back to the channel that they died in. Other messages are routed again.";
-    form(`Replay everything in ${name}?`, "Replay", h("p", { class: "muted" }, about), () => replay(null));
-  }
-
-  function onDepth(waiting) {
-    if (waiting === depth || list.querySelector("[open], summary:focus")) return;
-    depth = waiting;
-    reload();
-  }
-
-  return { element: card("Messages", tools, list), reload, onDepth };
+  const list = part(load, render);
+  return h("section", { class: "card", "aria-label": "Messages" }, list);
 }

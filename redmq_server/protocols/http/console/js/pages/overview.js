@@ -1,78 +1,57 @@
 import { get, path } from "../api.js";
-import { LONGEST_SECONDS, chart } from "../chart.js";
 import { h, show } from "../dom.js";
-import { age, bytes, count, plural } from "../format.js";
+import { count, plural } from "../format.js";
 import { sendMessage } from "../forms/send.js";
+import { charts, sampling } from "../history.js";
 import { watch } from "../live.js";
-import { amount, badge, button, card, figures, heading, none } from "../parts.js";
+import { below, button, figures, heading } from "../parts.js";
 import { href } from "../place.js";
-import { listing, table } from "../table.js";
-import { CHANNEL_COLUMNS } from "./channels.js";
+import { listing } from "../table.js";
+import { BROKER_COLUMNS } from "./brokers.js";
+import { CHANNEL_COLUMNS, CHANNEL_FIELDS } from "./channels.js";
 
-const RATES = [
-  { label: "Sent", tone: "blue", field: "publish" },
-  { label: "Acked", tone: "green", field: "ack" },
-  { label: "Dead-lettered", tone: "red", field: "dead_letter" },
-];
-const BACKLOG = [
-  { label: "Ready", tone: "amber", field: "messages_ready" },
-  { label: "In flight", tone: "blue", field: "messages_unacknowledged" },
-  { label: "Delayed", tone: "violet", field: "messages_delayed" },
-];
-const NODE_COLUMNS = [
-  { title: "Broker", cell: (node) => node.name },
-  { title: "Version", cell: (node) => node.version },
-  { title: "Connections", number: true, cell: (node) => amount(node.sockets_used) },
-  { title: "Memory", number: true, cell: (node) => (node.mem_used ? bytes(node.mem_used) : none()) },
-  { title: "Up for", number: true, cell: (node) => age(node.uptime / 1000) },
-];
+const COUNTS = ["publish", "ack", "dead_letter"].map((name) => `message_stats.${name}_details`);
+const FIELDS = ["queue_totals", "object_totals", "gaps", ...COUNTS].join();
 
-// The charts outlive the page, so that they still have their past on coming back to it.
-let points = [];
-let viewer;
+const unsorted = (columns) => columns.map(({ sort, ...column }) => column);
 
-function record({ message_stats: stats, queue_totals: totals }) {
-  const time = Date.now() / 1000;
-  const rates = Object.fromEntries(RATES.map(({ field }) => [field, stats[`${field}_details`].rate]));
-  points = [...points.filter((point) => time - point.time <= LONGEST_SECONDS), { time, ...totals, ...rates }];
+// The totals cover every virtual host, so the dead letters may be in another than the open one.
+function deadLetters(number, vhosts, open) {
+  if (!number) return "0";
+  const holding = vhosts.filter((each) => each.messages_dead).map(({ name }) => name);
+  const vhost = holding.includes(open) ? open : (holding[0] ?? open);
+  return h("a", { class: "toned red", href: href("channels", { vhost, sort: "-messages_dead" }) }, count(number));
 }
 
-export function overview({ vhost, user }) {
-  if (viewer !== user.name) [viewer, points] = [user.name, []];
-  const [about, summary, nodes] = [h("span", null, "Loading…"), h("div", { class: "stack" }), h("div")];
-  watch(
-    () => get("overview"),
-    (data) => {
-      record(data);
-      const { queue_totals: totals, object_totals: objects } = data;
-      show(
-        about,
-        `${plural(objects.queues, "channel")} and ${plural(objects.exchanges, "exchange")}, over all your virtual hosts`,
-      );
-      show(
-        summary,
-        figures(
-          ["Ready", count(totals.messages_ready)],
-          ["In flight", count(totals.messages_unacknowledged)],
-          ["Delayed", count(totals.messages_delayed)],
-          ["Dead letters", totals.messages_dead ? amount(totals.messages_dead, "red") : "0"],
-          ["Readers", count(objects.consumers)],
-          ["Connections", count(objects.connections)],
-        ),
-        h("div", { class: "columns" }, chart("Messages a second", RATES, points), chart("Backlog", BACKLOG, points)),
-      );
-    },
+function totals({ queue_totals: held, object_totals: objects, vhosts }, vhost) {
+  const { messages_dead: dead, messages_in_streams: kept, messages_archived: archived } = held;
+  return figures(
+    ["Ready", count(Math.max(0, held.messages_ready - dead - kept))],
+    ["In flight", count(held.messages_unacknowledged)],
+    ["Delayed", count(held.messages_delayed)],
+    ["Dead letters", deadLetters(dead, vhosts, vhost)],
+    kept > 0 && ["In streams", count(kept)],
+    archived > 0 && ["Archived", [count(archived), below("of all that is stored")]],
+    ["Readers", count(objects.consumers)],
+    ["Connections", h("a", { href: href("connections") }, count(objects.connections))],
   );
-  watch(
-    () => get("nodes"),
-    (list) =>
-      show(
-        nodes,
-        list.length > 0 && card("Brokers", badge(`${list.length} running`, "green"), table(NODE_COLUMNS, list)),
-      ),
-  );
-  const columns = CHANNEL_COLUMNS.map(({ sort, ...column }) => column);
-  const deepest = { size: 5, paged: false, query: { sort: "messages", sort_reverse: true } };
+}
+
+async function load() {
+  const data = await get("overview", { ...sampling(), columns: FIELDS });
+  return {
+    ...data,
+    vhosts: data.queue_totals.messages_dead ? await get("vhosts", { columns: "name,messages_dead" }) : [],
+  };
+}
+
+export function overview({ vhost }) {
+  const [about, summary] = [h("span", null, "Loading…"), h("div", { class: "stack" })];
+  watch(load, (data) => {
+    const { queues, exchanges } = data.object_totals;
+    show(about, `${plural(queues, "channel")} and ${plural(exchanges, "exchange")}, over all your virtual hosts`);
+    show(summary, totals(data, vhost), charts(data.queue_totals, data.message_stats, data.gaps));
+  });
   return [
     heading(
       "Overview",
@@ -80,11 +59,14 @@ export function overview({ vhost, user }) {
       button("Send a message", () => sendMessage(vhost), { glyph: "send" }),
     ),
     summary,
-    card(
-      `Deepest channels in ${vhost}`,
-      h("a", { class: "button quiet", href: href("channels") }, "All channels"),
-      listing(path`queues/${vhost}`, columns, "There are no channels yet.", deepest),
-    ),
-    nodes,
+    listing(path`queues/${vhost}`, unsorted(CHANNEL_COLUMNS), "There are no channels yet.", {
+      title: `Deepest channels in ${vhost}`,
+      tools: h("a", { class: "button quiet", href: href("channels") }, "All channels"),
+      size: 5,
+      paged: false,
+      sort: "-messages",
+      query: { columns: CHANNEL_FIELDS },
+    }),
+    listing("nodes", unsorted(BROKER_COLUMNS), "No broker has answered.", { id: "brokers", title: "Brokers" }),
   ];
 }

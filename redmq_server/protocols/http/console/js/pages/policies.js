@@ -1,76 +1,45 @@
-import { path, put, remove } from "../api.js";
-import { area, ask, choice, field, form, parseObject, sideBySide } from "../dialog.js";
+import { path } from "../api.js";
 import { count, pairs } from "../format.js";
+import { SUBJECTS, deletePolicy, editPolicy } from "../forms/policy.js";
 import { badge, button, code, heading, rowButton } from "../parts.js";
 import { actions, listing } from "../table.js";
 
-const SUBJECTS = {
-  all: "Everything",
-  queues: "Channels",
-  classic_queues: "Classic queues",
-  quorum_queues: "Quorum queues",
-  exchanges: "Exchanges",
-};
+const ORDINARY = { route: "policies", noun: "policy" };
+const OPERATOR = { route: "operator-policies", noun: "operator policy" };
 
-function edit(vhost, policy) {
-  const fields = [
-    sideBySide(
-      field("Name", "name", { required: true, value: policy?.name, readonly: Boolean(policy) }),
-      field("Pattern", "pattern", { required: true, value: policy?.pattern, placeholder: "^orders\\.", class: "mono" }),
-      choice("Applies to", "subjects", Object.entries(SUBJECTS), { value: policy?.["apply-to"] ?? "queues" }),
-      field("Priority", "priority", { type: "number", value: policy?.priority ?? 0 }),
-    ),
-    area("Settings", "definition", {
-      rows: 4,
-      value: policy && JSON.stringify(policy.definition),
-      hint: 'RabbitMQ\'s keys, such as {"message-ttl": 60000, "max-length": 1000}. They apply to waiting messages too.',
-    }),
-  ];
-  form(
-    policy ? `Edit ${policy.name}` : "New policy",
-    "Save",
-    fields,
-    async ({ name, pattern, subjects, priority, definition }) => {
-      const body = {
-        pattern,
-        "apply-to": subjects,
-        priority: Number(priority),
-        definition: parseObject(definition, "The settings"),
-      };
-      await put(path`policies/${vhost}/${name}`, body, { onlyNew: !policy });
-      return `The policy ${name} is saved.`;
-    },
-  );
-}
-
-const destroy = ({ vhost, name }) =>
-  ask(
-    `Delete the policy ${name}?`,
-    "What it matches loses its settings.",
-    "Delete",
-    async () => remove(path`policies/${vhost}/${name}`),
-    `Deleted ${name}.`,
-  );
-
-const COLUMNS = [
+const columns = (kind, editable) => [
   { title: "Policy", sort: "name", cell: (policy) => policy.name },
   { title: "Pattern", cell: (policy) => code(policy.pattern) },
   { title: "Applies to", cell: (policy) => badge(SUBJECTS[policy["apply-to"]].toLowerCase()) },
   { title: "Settings", cell: (policy) => code(pairs(policy.definition)) },
   { title: "Priority", sort: "priority", number: true, cell: (policy) => count(policy.priority) },
+  ...(editable ? [changes(kind)] : []),
 ];
-const CHANGES = actions((policy) => [
-  rowButton("Edit", policy.name, () => edit(policy.vhost, policy), ""),
-  rowButton("Delete", policy.name, () => destroy(policy)),
-]);
 
-export const policies = ({ vhost, administrator }) => [
-  heading(
-    "Policies",
-    "Settings for every channel or exchange whose name matches a pattern.",
-    administrator && button("New policy", () => edit(vhost), { style: "primary", glyph: "plus" }),
-  ),
-  listing(path`policies/${vhost}`, administrator ? [...COLUMNS, CHANGES] : COLUMNS, "There are no policies.", {
-    search: "Search policies",
-  }),
-];
+const changes = (kind) =>
+  actions((policy) => [
+    rowButton("Edit", policy.name, () => editPolicy(kind, policy.vhost, policy), ""),
+    rowButton("Delete", policy.name, () => deletePolicy(kind, policy)),
+  ]);
+
+export function policies({ vhost, user, administrator }) {
+  const maker = administrator || user.tags.includes("policymaker");
+  const add = button("Add", () => editPolicy(OPERATOR, vhost), {
+    style: "quiet",
+    "aria-label": "Add an operator policy",
+  });
+  return [
+    heading(
+      "Policies",
+      "Settings for every channel or exchange whose name matches a pattern.",
+      maker && button("New policy", () => editPolicy(ORDINARY, vhost), { style: "primary", glyph: "plus" }),
+    ),
+    listing(path`policies/${vhost}`, columns(ORDINARY, maker), "There are no policies.", { search: "Search policies" }),
+    listing(
+      path`operator-policies/${vhost}`,
+      columns(OPERATOR, administrator),
+      "There are none. An operator policy sets limits that no policy or option can lift.",
+      { id: "operator", title: "Operator policies", tools: administrator && add },
+    ),
+  ];
+}

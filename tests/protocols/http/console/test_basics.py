@@ -1,69 +1,16 @@
-"""The console in headless Chromium."""
+"""The console's common paths."""
 
-import os
 import re
-import shutil
-from urllib.parse import urlencode
 
 import pika
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.protocols.http.api import Api, escape
+from tests.protocols.http.console.steps import figure, press, sign_in, submit, visit
 from tests.support.wait import wait_until
 
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 MARKUP = "<img src=x onerror=\"document.title='owned'\"><b>&amp;"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "put chromium on PATH, or name a Chromium or Chrome in $CHROMIUM"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*FLAGS.split(), "--disable-sync"])
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script error, a breach of the content policy, or a request to another host."""
-    faults = []
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-        yield page
-    assert faults == []
-
-
-def visit(page, api, name, /, **query):
-    page.goto(f"{api.server.http_url}/#/{name}?{urlencode({'vhost': api.vhost} | query)}")
-
-
-def sign_in(page, api, name="overview", **query):
-    visit(page, api, name, **query)
-    page.get_by_label("User").fill(api.user)
-    page.get_by_label("Password").fill(api.password)
-    page.keyboard.press("Enter")
-
-
-def press(page, name):
-    page.get_by_role("main").get_by_role("button", name=name, exact=True).click()
-
-
-def submit(page, verb, **fields):
-    dialog = page.get_by_role("dialog")
-    for label, value in fields.items():
-        dialog.get_by_label(label.replace("_", " "), exact=True).fill(value)
-    dialog.get_by_role("button", name=verb, exact=True).click()
-    expect(dialog).to_have_count(0)
-
-
-def figure(page, label):
-    return page.locator(".figures .card", has_text=label).locator("dd")
 
 
 def test_it_needs_a_login_which_lasts_until_signing_out(page, api):
@@ -83,7 +30,9 @@ def test_the_overview_is_live_and_obeys_permissions(page, api, name):
     expect(figure(page, "Ready")).to_have_text("0")
     api.publish("channel", "mine")
     expect(figure(page, "Ready")).to_have_text("1")
-    expect(page.get_by_role("region", name="Backlog").locator(".amber .line")).to_have_attribute("d", re.compile("L"))
+    expect(page.get_by_role("region", name="Backlog").locator(".amber .line").last).to_have_attribute(
+        "d", re.compile("L")
+    )
     expect(page.get_by_role("link", name="Users")).to_have_count(0)
     expect(page.get_by_role("main")).not_to_contain_text("secret")
     page.get_by_role("link", name="mine").click()
@@ -130,6 +79,7 @@ def test_a_topology_is_built_used_and_taken_down(page, api):
     assert "logs" not in api.names("exchanges/~")
 
 
+@pytest.mark.slow
 def test_users_and_policies_are_managed(page, api, name):
     sign_in(page, api, "users", search=name)
     press(page, "New user")
@@ -143,13 +93,15 @@ def test_users_and_policies_are_managed(page, api, name):
     expect(page.get_by_role("row", name="short")).to_contain_text("message-ttl: 5000")
 
 
-def test_a_dead_letter_shows_its_error_and_is_replayed(page, api, native):
+def test_a_dead_letter_shows_its_error_and_is_replayed(page, api, native, name):
     with native.channel("jobs") as channel:
         channel.send({"order": 7}, "jobs")
         channel.receive(30).reject("the card was declined")
-    sign_in(page, api, "channels")
-    page.get_by_role("link", name="1", exact=True).click()
-    page.locator("summary").click()
+    sign_in(page, api.new_user(name, write=".*", read=".*"))
+    expect(figure(page, "Ready")).to_have_text("0")
+    figure(page, "Dead letters").get_by_role("link").click()
+    page.get_by_role("row", name="jobs").first.get_by_role("link", name="1", exact=True).click()
+    page.locator(".message summary").click()
     expect(page.get_by_text("the card was declined")).to_be_visible()
     press(page, "Replay")
     expect(page.get_by_text("Replayed 1 message.")).to_be_visible()
@@ -171,6 +123,7 @@ class flaky:
 """
 
 
+@pytest.mark.slow
 def test_a_failed_send_shows_its_error_and_is_routed_again(page, start_server, tmp_path):
     (plugin := tmp_path / "flaky.py").write_text(FAILS_ONCE)
     api = Api(start_server("--plugins", plugin))
@@ -178,14 +131,15 @@ def test_a_failed_send_shows_its_error_and_is_routed_again(page, start_server, t
         connection.channel().basic_publish("flaky", "any", "hello")
     wait_until(lambda: "redmq.failed" in api.names("queues/~"))
     sign_in(page, api, "channels")
-    page.get_by_role("link", name="redmq.failed").click()
-    page.locator("summary").click()
+    page.get_by_role("region", name="What is wrong now").get_by_role("link", name="redmq.failed").last.click()
+    page.locator(".message summary").click()
     expect(page.get_by_text("Could not be sent, ")).to_be_visible()
     press(page, "Replay")
     expect(page.get_by_text("Replayed 1 message.")).to_be_visible()
     assert [each["payload"] for each in api.get("queues/~/jobs/messages")] == ["hello"]
 
 
+@pytest.mark.slow
 def test_dead_letters_that_wait_in_no_one_channel_are_counted_as_they_leave(page, api):
     api.load(
         queues=[
@@ -286,6 +240,7 @@ def test_it_follows_the_systems_theme_until_told_otherwise(page, api):
     expect(page.locator("body")).to_have_css("background-color", light)
 
 
+@pytest.mark.slow
 def test_it_says_when_the_broker_is_unreachable_and_recovers(page, start_server):
     server = start_server()
     sign_in(page, Api(server), "connections")
