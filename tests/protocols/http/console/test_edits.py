@@ -25,6 +25,17 @@ def test_numbers_pass_through_exactly(page, api, native):
 
 
 @pytest.mark.slow
+def test_an_exchanges_arguments_are_given_and_outlast_an_edit_of_its_alternate(page, api):
+    sign_in(page, api, "exchanges")
+    press(page, "New exchange")
+    submit(page, "Create", Name="orders", Alternate_exchange="amq.fanout", Arguments=EXACT)
+    page.get_by_role("link", name="orders").click()
+    press(page, "Edit the exchange")
+    submit(page, "Save", Alternate_exchange="")
+    assert repr(api.get("exchanges/~/orders")["arguments"]) == "{'id': 1234567890123456789, 'weight': 1.0}"
+
+
+@pytest.mark.slow
 def test_errors_use_the_forms_words_and_a_pasted_name_loses_its_spaces(page, api):
     sign_in(page, api, "channels")
     press(page, "New channel")
