@@ -55,8 +55,8 @@ class StreamLoop(ReadAhead[M]):
     def begin(self) -> Op[None]:
         """Fix "next" as an offset, so that all that is sent from now on is read, however late the loop starts."""
         if self._position.start == "next":
-            offset, _ = yield from self._link.calls.ask(b"REDMQ.READ", self._readers.name, "next", 0)
-            self._position.start = str(offset)
+            offset, _, generation = yield from self._link.calls.ask(b"REDMQ.READ", self._readers.name, "next", 0)
+            self._position.start, self._position.generation = str(offset), generation
 
     def fill(self) -> Op[bool]:
         cursor, untold = self._position.cursor, self._overtakings.untold
@@ -66,7 +66,7 @@ class StreamLoop(ReadAhead[M]):
             self._take_over(cursor)
         if self._behind:
             # A segment that was given up leaves a gap with older messages before it, which have been read.
-            oldest, _ = yield from self._link.calls.ask(b"REDMQ.READ", self._readers.name, "first", 0)
+            oldest, *_ = yield from self._link.calls.ask(b"REDMQ.READ", self._readers.name, "first", 0)
             self._position.start, self._behind = str(self._behind) if oldest < self._behind else "first", 0
         if self._position.not_before > self._clock() and self._left > self._taken:
             yield Wait(self.stopped, self._position.not_before)

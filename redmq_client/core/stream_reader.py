@@ -19,6 +19,8 @@ class Position:
 
     start: str
     cursor: str | None
+    # Which stream of that name its offsets belong to, once the broker has said.
+    generation: int = 0
     # A message that was retried or released is read again from then on.
     not_before: float = 0.0
     # Offsets whose acks were cut off with a connection. None once the next reader has been sent something.
@@ -49,8 +51,8 @@ class StreamReader(Reader):
         self._base: int | None = None
         # The offset that the next reader is to begin at, if that is not simply the next.
         self._rewound: int | None = None
-        cursor = () if self.cursor is None else (self.cursor,)
-        self._writer.output += wire.pack(b"REDMQ.MUXSTREAM", self._number, stream, position.start, *cursor)
+        place = (position.start, position.generation, *(() if self.cursor is None else (self.cursor,)))
+        self._writer.output += wire.pack(b"REDMQ.MUXSTREAM", self._number, stream, *place)
 
     def offset(self, tag: int) -> int:
         return (self._base or 0) + tag
@@ -115,7 +117,11 @@ class StreamReader(Reader):
 
     def handle(self, event: wire.ReceiverEvent) -> None:
         if isinstance(event, wire.Offset):
-            self._base = event.offset - 1
+            position, self._base = self._position, event.offset - 1
+            if position.generation not in (0, event.generation):
+                # The stream was deleted and declared again, so its offsets are those of other messages.
+                position.start, position.acked = "first", set()
+            position.generation = event.generation
             self._forget_acks_before(event.offset)
         else:
             super().handle(event)

@@ -210,6 +210,8 @@ class Offset(BaseEvent):
 
     to: int
     offset: int
+    # It tells the stream from an earlier or later one of the same name.
+    generation: int
 
 
 class Missed(BaseEvent):

@@ -44,14 +44,25 @@ class Streams:
         self._counters = counters
 
     async def locate(
-        self, vhost: Vhost, permissions: Permissions, name: str, start: Start, cursor: str | None, *, lenient: bool
+        self,
+        vhost: Vhost,
+        permissions: Permissions,
+        name: str,
+        start: Start,
+        cursor: str | None,
+        generation: int,
+        *,
+        lenient: bool,
     ) -> StreamReaderOp:
-        """The op with which a reader joins at `start`."""
+        """The op with which a reader joins. Unless `generation` is 0, `start` is a place in the stream that had it."""
         _check_start(start)
         if cursor is not None:
             check_name(cursor, "cursor name")
         await self._topology.sync()
         queue = self._open(vhost, permissions, name)
+        if generation not in (0, queue.record.generation):
+            # The reader's stream was deleted meanwhile, and it has had nothing of this one.
+            start = "first"
         joining = StreamReaderOp(next(self._reader_ids), cursor=cursor, nearest=lenient)
         if isinstance(start, datetime):
             await self._timeout.wait(queue.request())

@@ -86,12 +86,13 @@ class Subscriptions:
         start: Start = "next",
         cursor: str | None = None,
         *,
+        generation: int = 0,
         lenient: bool = False,
         label: str = "",
     ) -> StreamReader:
         """A reader with no credit yet. One that is `lenient` is never overtaken, and takes any offset as a start."""
         streams, where = self._channels.streams, (self._vhost, self._permissions, stream)
-        joining = await streams.locate(*where, start, cursor, lenient=lenient)
+        joining = await streams.locate(*where, start, cursor, generation, lenient=lenient)
         self._require_room()
         reader = streams.open_reader(*where, joining, receiver, label, lenient=lenient)
         await self._join(reader)

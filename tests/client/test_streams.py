@@ -134,6 +134,21 @@ def test_a_read_carries_on_after_a_lost_connection_with_nothing_missed_or_repeat
     assert cursors(other, name) == ({cursor: (300, 0)} if cursor else {})
 
 
+@pytest.mark.parametrize("cursor", [None, "billing"])
+@pytest.mark.parametrize(("before", "after"), [(0, 9), (3, 9), (3, 2)])
+def test_a_stream_that_was_declared_again_is_read_from_its_start(connect, proxy, other, name, cursor, before, after):
+    put(other.stream(name), range(4))
+    messages = iter(connect(proxy.url).stream(name).read(cursor=cursor, limit=before + after))
+    put(other.stream(name), range(4, 4 + before))
+    assert acked(next(messages) for _ in range(before)) == list(range(4, 4 + before))
+    proxy.stall()
+    other.delete_channel(name)
+    put(other.stream(name), range(after))
+    proxy.cut()
+    proxy.resume()
+    assert [message.body for message in messages] == list(range(after))
+
+
 def test_an_ack_that_no_later_reader_could_repeat_is_reported(connect, proxy, other, name):
     stream = connect(proxy.url).stream(name)
     stream.send(0, name)
@@ -181,6 +196,6 @@ def test_a_replay_goes_on_from_where_it_stopped(events, client, name):
 def test_a_plain_client_reads_a_page_at_a_time(server, other, name):
     put(other.stream(name), range(3))
     with redis.Redis(port=server.port) as plain:
-        offset, messages = plain.execute_command("READ", name, "first", 2)
+        offset, messages, generation = plain.execute_command("READ", name, "first", 2)
         assert (offset, [message[1] for message in messages]) == (2, [b"0", b"1"])
-        assert plain.execute_command("READ", name, 3) == [3, []]
+        assert plain.execute_command("READ", name, 3) == [3, [], generation]

@@ -96,11 +96,23 @@ class muxread(_Multiplexed):
 
 
 class muxstream(_Multiplexed):
-    """MUXSTREAM reader stream start [cursor]"""
+    """MUXSTREAM reader stream start generation [cursor]"""
 
-    def run(self, connection: ClientState, reader: bytes, stream: bytes, start: bytes, cursor: bytes = b"") -> Any:
+    def run(
+        self,
+        connection: ClientState,
+        reader: bytes,
+        stream: bytes,
+        start: bytes,
+        generation: bytes,
+        cursor: bytes = b"",
+    ) -> Any:
         make = partial(
-            MultiplexedStreamReader, stream=text(stream), start=read_start(text(start)), cursor=text(cursor) or None
+            MultiplexedStreamReader,
+            stream=text(stream),
+            start=read_start(text(start)),
+            generation=words.number(text(generation), "generation", int, 2**62),
+            cursor=text(cursor) or None,
         )
         _multiplexer(connection).read(_number(reader), make)
         return resp.SILENT

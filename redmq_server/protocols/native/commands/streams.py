@@ -31,7 +31,7 @@ class read:
             elements = await reader.take(wanted) if wanted else []
         finally:
             reader.leave()
-        return [reader.position, [describe(decode_element(element)) for element in elements]]
+        return [reader.position, [describe(decode_element(element)) for element in elements], reader.record.generation]
 
 
 class cursors:
