@@ -1,6 +1,7 @@
 """The routes of the rows `plugin`, `changed` and `reload`."""
 
-from redmq_server import Address, Binding, Channel, Message, router
+from redmq_server import Address, Channel, Message, router
+from redmq_server.interfaces import Binding
 
 
 @router.route

@@ -40,8 +40,10 @@ function blocked.add(channel, fields)
   local state, order, expiry = channel.state, {}, {}
   local serial, bytes, largest = state.serial, 0, state.largest_blocked
   for i = 1, #fields, 2 do
-    local item, expires = fields[i + 1], element.expires_at(fields[i + 1])
-    serial, bytes = serial + 1, bytes + body_size(item)
+    local item = fields[i + 1]
+    local plain = element.plain_size(item)
+    local expires = plain and 0 or element.expires_at(item)
+    serial, bytes = serial + 1, bytes + (plain or body_size(item))
     order[i], order[i + 1] = string.format('%d', serial), fields[i]
     if #item > largest then largest = #item end
     if expires > 0 then expiry[#expiry + 1], expiry[#expiry + 2] = expires, fields[i] end

@@ -71,6 +71,12 @@ function element.body_size(item)
   end
 end
 
+-- The size of the body of an element that has no priority and no expiry, in one look. For any other, nil.
+function element.plain_size(item)
+  local a, b, c, d, e, f, _, _, _, _, _, _, _, priority, _, g, h, i, j = byte(item, EXPIRES + 2, SIZE + 3)
+  return a + b + c + d + e + f + priority == 0 and ((g * 256 + h) * 256 + i) * 256 + j or nil
+end
+
 -- Whatever else someone has pushed onto a channel's list becomes the body of a message, so it jams nothing.
 -- model/elements.py does the same for what is taken in bulk.
 function element.of(item)

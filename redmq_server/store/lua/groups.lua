@@ -33,7 +33,7 @@ end
 
 -- Add `count` new messages from `first` on, each behind any others of its group.
 function groups.join(channel, elements, first, count)
-  local names, behind, records, state = {}, {}, {}, channel.state
+  local names, ahead, behind, records, state = {}, {}, {}, {}, channel.state
   for i = 1, count do names[i] = group_of(elements[first + i - 1]) or false end
   local once = distinct(names)
   local ranges = read_ranges(channel, once)
@@ -44,9 +44,10 @@ function groups.join(channel, elements, first, count)
       behind[#behind + 1], behind[#behind + 2], range.after = blocked.field(range.after, name), item, range.after + 1
     else
       if name then ranges[name], state.groups = blocked.range(''), state.groups + 1 end
-      ready.add(channel, item)
+      ahead[#ahead + 1] = item
     end
   end
+  ready.add_all(channel, ahead)
   for i, name in ipairs(once) do records[2 * i - 1], records[2 * i] = name, blocked.record(ranges[name]) end
   call_all('HSET', channel.groups, records)
   blocked.add(channel, behind)
@@ -95,7 +96,7 @@ end
 -- Returns how many messages became ready, and their bytes.
 local function move_batch_on(channel, names)
   local ranges, going_on, ended, records = read_ranges(channel, names), {}, {}, {}
-  local ttl, bytes = channel.options.ttl, 0
+  local ttl = channel.options.ttl
   for _, name in ipairs(names) do
     local range = ranges[name]
     local outcome = range and (range.first < range.after and going_on or ended)
@@ -103,13 +104,14 @@ local function move_batch_on(channel, names)
   end
   call_all('HDEL', channel.groups, ended)
   channel.state.groups = channel.state.groups - #ended
-  for i, item in ipairs(blocked.take_first(channel, going_on, ranges)) do
+  local items = blocked.take_first(channel, going_on, ranges)
+  for i, name in ipairs(going_on) do
     -- The channel's TTL looks only at the front, and this message is older than those ahead of it.
-    ready.add(channel, ttl and element.within_ttl(item, ttl) or item)
-    records[2 * i - 1], records[2 * i], bytes = going_on[i], blocked.record(ranges[going_on[i]]), bytes + #item
+    if ttl then items[i] = element.within_ttl(items[i], ttl) end
+    records[2 * i - 1], records[2 * i] = name, blocked.record(ranges[name])
   end
   call_all('HSET', channel.groups, records)
-  return #going_on, bytes
+  return #going_on, ready.add_all(channel, items)
 end
 
 -- Make ready the next message of each group whose first has gone, and return how many. They go to the back, so that

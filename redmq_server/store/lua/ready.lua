@@ -7,7 +7,7 @@
 -- Some of either kind may be in the archive, as archived.lua describes. A take stops at those. A `find_` function gives
 -- a stand-in for one, which has only its time, and which `remove` refuses.
 --
--- Gives  add, take, move, pick, find_next, find_oldest, find_ranked, remove, plain_ahead, priority, is_plain, stub, serial
+-- Gives  add, add_all, take, move, pick, find_next, find_oldest, find_ranked, remove, plain_ahead, priority, is_plain, stub, serial
 
 local channels, element = require('channel'), require('element')
 
@@ -86,6 +86,31 @@ function ready.add(channel, item, at_front, predecessor)
   call('ZADD', channel.ranked, 0, ref .. item)
   call('ZADD', channel.arrived, serial, ref)
   if expires > 0 then call('ZADD', channel.expiry, expires, ref) end
+end
+
+-- `add` for each, at the back. Returns their bytes.
+function ready.add_all(channel, items)
+  local state, bodies, size, largest, plain_size = channel.state, 0, 0, 0, element.plain_size
+  for i = 1, #items do
+    local item = items[i]
+    local body = plain_size(item)
+    if not body then
+      size = 0
+      for _, each in ipairs(items) do
+        ready.add(channel, each)
+        size = size + #each
+      end
+      return size
+    end
+    bodies, size = bodies + body, size + #item
+    if #item > largest then largest = #item end
+  end
+  if size == 0 then return 0 end
+  local tail = channels.extend(channel, #items)
+  local before = #tail
+  for i = 1, #items do tail[before + i] = items[i] end
+  state.bytes, state.largest = state.bytes + bodies, max(state.largest, largest)
+  return size
 end
 
 -- The element under this reference, and its member of `ranked`.
