@@ -275,8 +275,12 @@ class EventParser:
         end = line_end + 2 + int(buffer[1:line_end])
         if len(buffer) < end + 2:
             return None
-        # A copy, because the headers of decoded elements go on pointing into it.
-        frame = buffer[line_end + 2 : end]
-        del buffer[: end + 2]
+        # The headers of decoded elements go on pointing into the frame, so either it or the rest is copied.
+        frame: bytearray | memoryview
+        if end > len(buffer) - end + 2**16:
+            frame, self._buffer = memoryview(buffer)[line_end + 2 : end], buffer[end + 2 :]
+        else:
+            frame = buffer[line_end + 2 : end]
+            del buffer[: end + 2]
         event: Event = _decode_event(frame)
         return event

@@ -56,7 +56,9 @@ class Permissions:
 
     @property
     def sends_anywhere(self) -> bool:
-        return self.covers_all("write") and self.covers_all("configure") and self.user not in self.vhost.topic_grants
+        if (grant := self.vhost.grants.get(self.user)) is None or self.user in self.vhost.topic_grants:
+            return False
+        return grant.write in _EVERYTHING and grant.configure in _EVERYTHING
 
     @property
     def imported(self) -> bool:

@@ -56,6 +56,14 @@ class Route(Struct, frozen=True, eq=False, gc=False):
     # Exchanges that a handler named with no binding, so that the sender needs permission for them.
     exchanges: tuple[str, ...] = ()
 
+    @property
+    def only_channel(self) -> str:
+        """The channel, if all that it does is put the message there as it was sent."""
+        if len(self.targets) != 1 or self.taps:
+            return ""
+        name, live, _, _, address, copy = self.targets[0]
+        return "" if live or address or copy else name
+
 
 class Copy(Struct, frozen=True, eq=False, gc=False):
     """All that a handler can change in a message."""

@@ -11,7 +11,7 @@ from redmq_client.protocol.envelope import Send
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.model.limits import Limits
 from redmq_server.model.message import Message
-from redmq_server.model.sending import Changed, Route, Target, is_amqp
+from redmq_server.model.sending import AmqpExtras, Changed, Route, Target, is_amqp
 from redmq_server.plugins.instances import Clients
 from redmq_server.routing.calls import Decision, RouteCall
 from redmq_server.routing.driver import Batches, Driver, complete, run_batches
@@ -38,7 +38,7 @@ class VhostRouter(RoutingTable):
     def route(self, sends: list[Send], user: str, origin: bytes, first: int) -> list[Routed]:
         """Route what needs no I/O. None is left where a blocking or async handler is on the way."""
         routes: list[Routed] = []
-        name = None
+        name, extras, one_key = None, None, True
         for send in sends:
             if send.exchange != name:
                 try:
@@ -48,7 +48,9 @@ class VhostRouter(RoutingTable):
                     continue
                 name, by_key, address = send.exchange, exchange.by_key, None
             key = send.key
-            one_key = send.extras is None or len(keys_of(send)) == 1
+            if send.extras is not extras:
+                extras = send.extras
+                one_key = not (type(extras) is AmqpExtras and (extras.cc or extras.bcc))
             route: Routed = by_key.get(key) if one_key else None
             if route is None and decide and handler.inline:
                 number = first + len(routes)
@@ -67,6 +69,15 @@ class VhostRouter(RoutingTable):
                 elif handler.cache and not message._seen:
                     self.cache.put_key(exchange, key, route)
             routes.append(route)
+        return routes
+
+    def cached_routes(self, sends: list[Send]) -> list[Route | None]:
+        """The routes that `route` would give with no call of a handler."""
+        routes, name = [], None
+        for send in sends:
+            if send.exchange != name:
+                name, by_key = send.exchange, self._open(send, self.code)[0].by_key
+            routes.append(by_key.get(send.key) if send.extras is None or len(keys_of(send)) == 1 else None)
         return routes
 
     async def route_rest(self, sends: list[Send], user: str, origin: bytes, first: int, routes: list[Routed]) -> None:

@@ -1,7 +1,6 @@
 """Sends that came together, from their arrival until each has an outcome."""
 
 import asyncio
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from operator import attrgetter
@@ -48,6 +47,8 @@ class Batch(ABC):
 
     # Whether all of it must be stored in one commit.
     atomic = False
+    # Whether it may be routed together with those of other senders.
+    mergeable = False
     # Whether it comes from an outbox, and then whether even a full channel must take it.
     dead_letters = False
     overfills = False
@@ -141,9 +142,11 @@ class Batch(ABC):
 
     def prepare(self, now: int) -> None:
         """Encode it now, while Redis is busy with an earlier commit."""
-        # A fault comes up again when it is staged, and is answered then.
-        with contextlib.suppress(Exception):
+        try:
             self._prepared = now, self.encode(0, len(self.sends), now)
+        except Exception:
+            # It comes up again when the batch is staged, and is answered then.
+            pass
 
     def elements(self, start: int, stop: int, now: int) -> list[bytes]:
         stored, elements = self._prepared or (0, [])

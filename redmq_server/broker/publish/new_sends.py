@@ -9,6 +9,7 @@ from redmq_server.broker.publish.batch import BROKEN, Batch, Found, Numbering
 from redmq_server.broker.publish.copies import changed_content
 from redmq_server.broker.publish.counting import count_outcomes, count_stored
 from redmq_server.broker.publish.failures import keep_failures
+from redmq_server.broker.publish.merging import MOST_SENDS
 from redmq_server.broker.publish.validation import PLACEHOLDER, ValidatedSends
 from redmq_server.model.elements import encode_elements
 from redmq_server.model.limits import Limits
@@ -37,6 +38,7 @@ class NewSends(Batch):
         self._given = sends
         self._mode = mode
         self.atomic = mode is SendMode.TRANSACTION
+        self.mergeable = len(sends) <= MOST_SENDS and not self.atomic
 
     def validate(self) -> dict[int, RedMQError]:
         """Make the sends ready for routing. Returns the refusals by position."""

@@ -9,6 +9,7 @@ from redmq_client.protocol.errors import Invalid, RedMQError, Unroutable
 from redmq_client.protocol.names import join_address
 from redmq_server.broker.publish.batch import BROKEN, KEEP, MAX_REROUTES, NOWHERE, Batch
 from redmq_server.broker.publish.copies import take_copies
+from redmq_server.broker.publish.merging import Merger
 from redmq_server.clock import Clock
 from redmq_server.model.records import UNROUTABLE, Change, ChannelRecord
 from redmq_server.model.sending import Route
@@ -27,6 +28,7 @@ class BatchRouter:
         self._topology = topology
         self._wait_seconds = wait_seconds
         self._clock = clock
+        self.route_with_others = Merger(topology).add
 
     @property
     def epoch(self) -> int:

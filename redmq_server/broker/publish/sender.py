@@ -88,7 +88,11 @@ class Sender:
         self._pending.sources.add(self)
         self._pending.doubts_topology |= self._pending.sharded
         self._account(batch, 1)
-        self._advance()
+        # While Redis is busy, waiting for the other sockets delays nothing.
+        if batch.mergeable and self._timeout.commits and len(self._line) == 1:
+            self._router.route_with_others(batch, self._after_merging)
+        else:
+            self._advance()
 
     async def flush(self) -> None:
         if self._line:
@@ -117,7 +121,8 @@ class Sender:
             if isinstance(part, RedMQError):
                 self._set_obstacle(part)
                 break
-            self._set_obstacle(None)
+            if self._obstacle:
+                self._set_obstacle(None)
             write.unverified |= batch.verified is None
             try:
                 staged = stage(write, batch, part, self._queues, self._capacity, self._answers)
@@ -208,6 +213,11 @@ class Sender:
         if self._routed and (self._pending.sharded or not self._staged):
             self._pending.offer(self)
 
+    def _after_merging(self, batch: Batch) -> None:
+        if batch.only_channel and not self._routed and not batch.complete:
+            batch.prepare(self._redis_clock.now())
+        self._advance()
+
     async def _route_slowly(self, batch: Batch) -> None:
         await self._router.route_slowly(batch)
         self._routing = None
@@ -232,14 +242,16 @@ class Sender:
                 self._account(batch, -1)
             else:
                 self._answer()
-        self._advance()
+        if self._line:
+            self._advance()
 
     def _answer(self) -> None:
         batch = self._line.popleft()
         self._routed = max(0, self._routed - 1)
         if not self._line:
             self._pending.sources.discard(self)
-            self._set_obstacle(None)
+            if self._obstacle:
+                self._set_obstacle(None)
         tell(batch.done, batch.outcomes)
         self._account(batch, -1)
         while self._flushes and self._flushes[0][0] <= self._answered:
@@ -249,6 +261,9 @@ class Sender:
         self._sends += sign * len(batch.sends)
         self._bytes += sign * batch.size
         self._pending.queued_bytes += sign * batch.size
+        below_all = self._sends <= QUEUE_SENDS and self._pending.queued_bytes <= QUEUE_BYTES
+        if below_all and not self._paused:
+            return
         load = max(self._sends / QUEUE_SENDS, self._bytes / QUEUE_BYTES)
         crowded = self._sends > 0 and self._pending.queued_bytes > BROKER_QUEUE_BYTES
         pause = crowded or load > (0.5 if self._paused else 1)

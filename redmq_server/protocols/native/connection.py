@@ -135,8 +135,14 @@ class Connection(BaseConnection):
             return
         self._pumping = True
         try:
-            while not self._output.closed and not self._held() and self._step():
-                pass
+            while not self._output.closed and not (held := self._held()):
+                # Before a login, one more step checks how much has been sent.
+                if not (self._next or self._parser.buffered or self._client.account is None) or not self._step():
+                    break
+            else:
+                held = True
+            if not held and self._flow.reading and not self._replies:
+                return
         except resp.HttpRequest:
             log.warning("dropped an HTTP request from %s to the native port", self.address)
             self._output.abort()
@@ -188,6 +194,8 @@ class Connection(BaseConnection):
             result = self._client.start(command, words)
         except Exception as error:
             self._answer_error(command.explain(error))
+            return True
+        if result is resp.SILENT and not (self._replies or self._client.left):
             return True
         if is_pending(result):
             self._await(command, result, pipelined)

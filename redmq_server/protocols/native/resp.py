@@ -13,6 +13,7 @@ from redmq_client.protocol.errors import RedMQError
 
 _MAX_LINE_BYTES = 24
 _SHORT_BYTES = 2048
+_LONG_BYTES = 2**18
 _COUNTS = {b"*%d\r\n" % count: count for count in range(1, 10)}
 _BLANK = re.compile(rb"[\r\n]+").match
 _HTTP_METHODS = (
@@ -68,10 +69,13 @@ class Parser:
         # The length of the argument whose header has been read, or -1.
         self._length = -1
         self._skipping = False
+        # The start of a long argument, in the pieces in which it came, so that it is copied only once.
+        self._pieces: list[bytes | bytearray] = []
+        self._gathered = 0
 
     @property
     def buffered(self) -> int:
-        return len(self._buffer)
+        return len(self._buffer) + self._gathered
 
     @property
     def midway(self) -> bool:
@@ -83,7 +87,11 @@ class Parser:
         return self._arguments
 
     def feed(self, data: bytes) -> None:
-        self._buffer += data
+        if self._pieces and not self._buffer and _SHORT_BYTES <= len(data) <= self._length - self._gathered:
+            self._pieces.append(data)
+            self._gathered += len(data)
+        else:
+            self._buffer += data
 
     def skip(self) -> None:
         """Discard the present command as it arrives."""
@@ -160,13 +168,17 @@ class Parser:
             dropped = min(self._length, len(buffer))
             self._consume(dropped)
             self._length -= dropped
-        length = self._length
+        length = self._length - self._gathered
         if len(buffer) < length + 2:
+            if _LONG_BYTES <= length >= len(buffer) > 0 and not self._pieces:
+                self._pieces, self._gathered, self._buffer = [buffer], len(buffer), bytearray()
             return False
         if not buffer.startswith(b"\r\n", length):
             raise ProtocolError("a bulk string is longer than it says")
         if not self._skipping:
-            self._arguments.append(memoryview(buffer)[:length].tobytes())
+            self._arguments.append(b"".join([*self._pieces, memoryview(buffer)[:length]]))
+        self.consumed += self._gathered
+        self._pieces, self._gathered = [], 0
         self._consume(length + 2)
         self._length = -1
         self._missing -= 1

@@ -5,7 +5,6 @@ This costs one write and one future for a whole pipeline.
 """
 
 import asyncio
-import itertools
 import os
 import socket
 import ssl
@@ -75,7 +74,13 @@ class Connection(asyncio.BufferedProtocol):
         """Like `send`, but `done` is called by the very event that brings the last reply."""
         if not self.open:
             raise LinkError(f"{self.address}: {self._reason}")
-        self._transport.writelines(itertools.chain.from_iterable(map(_pack, commands)))
+        pieces = [piece for command in commands for piece in _pack(command)]
+        if len(pieces) > len(commands) and max(map(len, pieces)) >= READ_BYTES:
+            # Joining these would be one more copy.
+            for piece in pieces:
+                self._transport.write(piece)
+        else:
+            self._transport.writelines(pieces)
         self._waiting.append((done, len(commands)))
         if self._watchdog is None:
             self._watchdog = self._clock.call_later(1, self._check_progress)
