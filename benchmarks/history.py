@@ -32,7 +32,7 @@ def redmq(testbed: Testbed) -> Iterator[Case]:
             for name, job in [("short", short), ("long", long)]:
                 began = time.time()
                 timed(settings, native, [job], processes, roles=["sender"])
-                facts |= _seek(client, job, began, time.time(), name)
+                facts |= _seek(client, job, began, time.time(), name, settings.scale)
             yield Case(lambda: timed(settings, native, [short], processes, roles=["reader"]), facts)
 
 
@@ -45,8 +45,11 @@ def rabbitmq(testbed: Testbed) -> Iterator[Case]:
         yield Case(lambda: timed(settings, amqp_pika, [job], broker.processes, roles=["reader"]))
 
 
-def _seek(client: Client, job: Job, began: float, ended: float, name: str) -> Figures:
-    """The time to the first message, from random places in the older half."""
+def _seek(client: Client, job: Job, began: float, ended: float, name: str, scale: float) -> Figures:
+    """The time to the first message, from random places just before the middle.
+
+    In either stream they span as many messages, so that the broker's cache helps both alike.
+    """
 
     def median_ms(starts: list[int] | list[datetime]) -> float:
         durations = []
@@ -59,7 +62,8 @@ def _seek(client: Client, job: Job, began: float, ended: float, name: str) -> Fi
                 raise RunFailed(f"a seek to offset {start} gave {message.offset}")
         return statistics.median(durations) * 1000
 
-    places = [random.random() / 2 for _ in range(2 * SEEKS)]
+    span = LENGTH * scale / job.count
+    places = [(1 - random.random() * min(1, span)) / 2 for _ in range(2 * SEEKS)]
     offsets = [int(place * job.count) for place in places[:SEEKS]]
     times = [datetime.fromtimestamp(began + place * (ended - began), UTC) for place in places[SEEKS:]]
     return {f"{name}_offset_ms": median_ms(offsets), f"{name}_time_ms": median_ms(times)}

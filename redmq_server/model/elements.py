@@ -1,8 +1,8 @@
 """Writing and reading elements. The leading fields have fixed widths, which lua/element.lua relies on."""
 
-import contextlib
 import struct
 from collections.abc import Sequence
+from operator import itemgetter
 
 import msgspec
 
@@ -14,7 +14,7 @@ _OPENING = b"\x99\x01\xc4\x10"
 # The time stored; no expiry, failures or delivery yet; the priority; and the type of the body's size.
 _stamp = struct.Struct(">BQBQBIBBBB").pack
 _head = struct.Struct(">12sQ27sI").pack
-_read_size = struct.Struct(">43x4sI").unpack_from
+_marker_and_size = itemgetter(slice(43, 51))
 _encode = msgspec.msgpack.Encoder().encode
 # Sorting puts `bcc` first, where it can be seen with no decoding.
 _encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
@@ -77,10 +77,11 @@ def as_elements(items: list[bytes]) -> tuple[list[bytes], int]:
     """
     if not items:
         return items, 0
-    with contextlib.suppress(struct.error):
-        markers, sizes = zip(*map(_read_size, items), strict=True)
-        if all(map(_is_marker, set(markers))):
-            return items, sum(sizes)
+    # Column by column, so that no step takes a Python call for each item.
+    rows, count = b"".join(map(_marker_and_size, items)), len(items)
+    whole = len(rows) == 8 * count and not rows[::8].strip(b"\xc2\xc3")
+    if whole and rows[1::8].count(0xCC) == rows[3::8].count(0xCE) == count:
+        return items, sum(struct.unpack(f">{2 * count}I", rows)[1::2])
     return as_elements([item if _is_marker(item[43:47]) and len(item) > 50 else _wrap(item) for item in items])
 
 

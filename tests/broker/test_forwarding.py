@@ -38,7 +38,7 @@ def test_a_page_of_dead_letters_that_is_forwarded_again_never_jams(play, name, m
 
 def test_a_policy_for_every_channel_does_not_expire_dead_letters_again(play, name):
     async def scenario(broker, session):
-        await broker.admin("guest").put_policy(PolicyRecord("/", name, f"^{name}", {"message-ttl": 1}))
+        await broker.admin("guest").policies.put(PolicyRecord("/", name, f"^{name}", {"message-ttl": 1}))
         await send(session, name, b"x")
         await until(lambda: broker.counters.dead_lettered)
         await asyncio.sleep(0.1)

@@ -62,6 +62,10 @@ class PendingWork:
     def __bool__(self) -> bool:
         return bool(self.sources or self._in_flight) or any(work.participants for work in self._shards.values())
 
+    @property
+    def staged_queues(self) -> int:
+        return sum(bool(each.staged_bytes) for work in self._shards.values() for each in work.participants)
+
     def shard(self, slot: int) -> ShardWork:
         name = self._link.shard(slot) if self.sharded else None
         if (work := self._shards.get(name)) is None:

@@ -31,6 +31,7 @@ class WriteBatch:
     verified_only: bool
     # It has other sends, so Redis must check the topology's version.
     unverified: bool = False
+    size: int = 0
     sources: list["Source"] = field(default_factory=list)
 
 

@@ -18,6 +18,8 @@ from redmq_server.topology.sync import Topology
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.2
+# On a Cluster each channel costs a call. So once a pass has spread this much over several, the next gathers more first.
+SPREAD_BYTES, GATHER_SECONDS = 2**15, 0.003
 
 
 class Stager:
@@ -36,7 +38,7 @@ class Stager:
         self._redis_clock = redis_clock
         self._tasks = tasks
         self._clock = clock
-        self._stopped = False
+        self._stopped = self._spread = False
         capacity.changed.connect(self._check_sources)
 
     def start(self) -> None:
@@ -48,9 +50,14 @@ class Stager:
 
     async def _stage_verified(self) -> None:
         try:
+            if self._spread:
+                await self._clock.sleep(GATHER_SECONDS)
             if self._pending.doubts_topology:
                 await self.verify()
-            for source in self.stage(verified_only=True).sources:
+            write = self.stage(verified_only=True)
+            if write.sources:
+                self._spread = write.size >= SPREAD_BYTES and self._pending.staged_queues > 1
+            for source in write.sources:
                 source.release(False)
         except Exception:
             log.exception("Sends could not be staged")
@@ -93,6 +100,7 @@ class Stager:
                 write.sources.append(source)
                 budget, allowance = budget - spent, allowance - spent
                 capacity.spend(spent)
+                write.size += spent
         return write
 
     def _check_sources(self) -> None:

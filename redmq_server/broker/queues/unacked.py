@@ -73,7 +73,7 @@ class Unacked:
         self.last_tag += len(elements)
         self._largest = max(self._largest if self._tags else 1, max(map(len, elements)))  # noqa: PLW3301
         self._tags.fromlist([*range(first, self.last_tag + 1)])
-        self._times.fromlist([now] * len(elements))
+        self._times += array("d", [now]) * len(elements)
         if grouped:
             self.groups.update(groups_of(elements, first))
         self._mask += b"0" * len(elements)

@@ -1,5 +1,6 @@
 """The three methods that come once for each message, laid out by hand for speed. Tests hold them to the table."""
 
+import functools
 import operator
 import re
 import struct
@@ -22,6 +23,7 @@ _then_header = struct.Struct(">cBHIH2xQ").pack
 _then_body = struct.Struct(">cBHI").pack
 
 
+@functools.lru_cache(maxsize=2048)
 def decode_publish(payload: bytes) -> tuple[str, str, int]:
     """The exchange, routing key and bits of a `basic.publish`."""
     try:
