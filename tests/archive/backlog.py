@@ -6,6 +6,7 @@ import subprocess
 from redmq_server.store.archive.segment import NAME
 from tests.protocols.http.api import Api
 from tests.support.channels import listed
+from tests.support.files import files_in
 from tests.support.server import REDMQ, clean_environment
 from tests.support.wait import wait_until
 
@@ -53,7 +54,7 @@ def archived(client, name):
 
 def files(folder):
     """The names of the segments' files, oldest first."""
-    names = [f"{path.parent.name}/{path.name}" for path in folder.glob("*/*")]
+    names = [f"{path.parent.name}/{path.name}" for path in files_in(folder)]
     assert all(map(NAME.fullmatch, names)), names
     return sorted(names, key=lambda name: int(name.rpartition("-")[2].partition(".")[0]))
 

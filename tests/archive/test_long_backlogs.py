@@ -1,11 +1,14 @@
 """A channel that is mostly in the archive is like any other to its senders and readers."""
 
+import contextlib
 import itertools
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
+from redis import OutOfMemoryError
 
 from redmq_client import Client, Full
 from tests.archive.backlog import (
@@ -172,7 +175,8 @@ def test_messages_expire_out_of_the_middle_of_segments(client, name):
     assert drain(client, name, 2000) == [each for each in range(4000) if each % 40 < 20]
 
 
-@pytest.mark.parametrize("options", [{}, pytest.param({"priority": 3}, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"priority": 3}])
 def test_archived_dead_letters_are_replayed_by_id_and_all_together(client, name, options):
     fill(client, name, **options)
     with client.channel(name) as channel:
@@ -190,6 +194,32 @@ def test_archived_dead_letters_are_replayed_by_id_and_all_together(client, name,
     client.replay(dead)
     assert ready(client, dead) == 0
     assert drain(client, name, len(rest)) == rest
+
+
+@pytest.mark.slow
+def test_dead_letters_that_have_filled_redis_move_on_into_the_archive(server, client, name):
+    """Their channel is too small to archive, and would count as too large to take more."""
+    send(client, name, range(1500))
+    dead, done = f"{name}.dead", threading.Event()
+
+    def keep_redis_short(redis):
+        while not done.wait(0.002):
+            memory = redis.info("memory")
+            if (room := int(0.94 * memory["maxmemory"]) - memory["used_memory"]) > 0:
+                with contextlib.suppress(OutOfMemoryError):
+                    redis.rpush(f"{{/:{name}}}", bytes(min(room, 2**14)))
+        redis.delete(f"{{/:{name}}}")
+
+    with client.channel(name, prefetch=1500) as channel, server.redis() as redis, ThreadPoolExecutor(1) as thread:
+        held = list(channel.messages(limit=1500))
+        thread.submit(keep_redis_short, redis)
+        try:
+            wait_until(lambda: f"largest channels are: {name!r}" in server.log)
+            for message in held:
+                message.reject()
+            wait_until(lambda: [row["ready"] for row in client.channels() if row["name"] == dead] == [1500], 20)
+        finally:
+            done.set()
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ CONVERSATIONS = [conversation(f"mangled{number}") for number in range(20)]
 # By port: the start of something that is never finished, and the refusal that ends it.
 STALLS = {
     "port": (b"*2\r\n$4\r\nECHO\r\n$15000\r\n", b"-LIMIT no login within 2 s"),
-    "amqp_port": (frames.PROTOCOL_HEADER + frames.FRAME_START.pack(frames.METHOD, 0, 15_000), b"no login within 2 s"),
+    "amqp_port": (frames.PROTOCOL_HEADER + frames.FRAME_START.pack(frames.METHOD, 0, 4000), b"no login within 2 s"),
     "http_port": (b"GET /", b"HTTP/1.1 408 "),
 }
 
@@ -78,7 +78,7 @@ def test_a_thousand_half_open_or_trickling_connections_are_cut_off_while_others_
         crowd = [stack.enter_context(connect(getattr(capped, port))) for _ in range(1000)]
         stalled, trickling = crowd[1::3], set(crowd[2::3])
         for connection in *stalled, *trickling:
-            connection.sendall(opening + b"x" * 10_000)
+            connection.sendall(opening + b"x" * (3000 if port == "amqp_port" else 10_000))
         assert_serving(capped, name)
 
         def all_cut_off():

@@ -17,6 +17,7 @@ from tests.chaos.clients import PATIENCE_SECONDS, Ports
 from tests.chaos.machine import Machine, build_library
 from tests.chaos.plugin import Plugin
 from tests.chaos.sandbox import ROOT
+from tests.support.files import files_in
 from tests.support.proxy import Proxy
 from tests.support.redis import HOST, Cluster, RedisServer, SentinelGroup
 from tests.support.server import REDMQ, Server
@@ -186,7 +187,7 @@ class Rig(contextlib.ExitStack):
 
     def orphans(self):
         """The files in the archive that no channel needs."""
-        files = {str(path.relative_to(self.archive)) for path in self.archive.glob("*/*")}
+        files = {str(path.relative_to(self.archive)) for path in files_in(self.archive)}
         for primary in self.primaries():
             for key in primary.command("KEYS", "redmq:segments:*"):
                 names = primary.command("ZRANGEBYSCORE", key, 1, "+inf")

@@ -21,6 +21,7 @@ from tests.chaos.report import RECOVERY_SECONDS
 from tests.chaos.rig import Rig
 from tests.chaos.senders import HURRY, HURRY_SECONDS, WAKE
 from tests.chaos.workload import BACKLOGS, CHANNELS, DEAD_LETTERS, PLAIN, STREAM, TICKS
+from tests.support.files import files_in
 
 GIVE_UP_SECONDS = 60
 DRAIN_EVERY_SECONDS = 60
@@ -213,7 +214,7 @@ class Trial:
                 rig.dismiss(reader)
         with rig.client() as client:
             client.delete_channel(STREAM)
-        notes.orphans = notes.orphans or lasting(lambda: [str(path) for path in rig.archive.glob("*/*")])
+        notes.orphans = notes.orphans or lasting(lambda: [str(path) for path in files_in(rig.archive)])
 
     def _wait(self, condition, what):
         deadline = time.monotonic() + GIVE_UP_SECONDS

@@ -121,7 +121,8 @@ def test_a_cursor_that_is_overtaken_as_its_loop_ends_is_told_by_the_next_read(cl
 
 @pytest.mark.parametrize("cursor", [None, "billing"])
 def test_a_read_carries_on_after_a_lost_connection_with_nothing_missed_or_repeated(connect, proxy, other, name, cursor):
-    with connect(proxy.url).stream(name) as stream:
+    # Were the rest all read ahead at the last cut, no later reader would repeat its acks.
+    with connect(proxy.url).stream(name, prefetch=20) as stream:
         messages, seen = stream.read(cursor=cursor, limit=300), []
         proxy.cut()
         put(other.stream(name), range(300))

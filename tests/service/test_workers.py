@@ -117,7 +117,8 @@ def test_workers_die_with_their_parent_and_the_next_start_works(group, name):
     family = psutil.Process(group.pid).children(recursive=True)
     group.kill()
     wait_for_end(*family)
-    assert not accepts(group.port)
+    # A process shows as ended before its other threads have, and they keep its sockets open.
+    wait_until(lambda: not accepts(group.port), timeout=5)
     assert take(group.start().url, name, 1) == ["kept"]
 
 

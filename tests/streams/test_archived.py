@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from redmq_client import Client, Conflict, Overtaken, Unavailable
+from tests.support.files import files_in
 from tests.support.redis import RedisServer
 from tests.support.server import REDMQ, Server
 from tests.support.wait import wait_until
@@ -30,7 +31,10 @@ def group(tmp_path_factory):
         Server(folder / "other", "--archive", folder / "archive", redis=redis) as other,
     ):
         yield SimpleNamespace(
-            redis=redis, one=one, other=other, files=lambda: sorted((folder / "archive").glob("*/*.seg"))
+            redis=redis,
+            one=one,
+            other=other,
+            files=lambda: [each for each in files_in(folder / "archive") if each.suffix == ".seg"],
         )
 
 

@@ -13,7 +13,7 @@ import math
 from collections.abc import Awaitable, Callable
 
 from redmq_client.protocol.errors import RedMQError
-from redmq_server.broker.archiving.depths import LARGEST_SEGMENT, Depth, read_depths, segment_bytes
+from redmq_server.broker.archiving.depths import KEPT_SEGMENTS, LARGEST_SEGMENT, Depth, read_depths, segment_bytes
 from redmq_server.broker.commit.capacity import Capacity
 from redmq_server.clock import Clock
 from redmq_server.model.records import ChannelRecord
@@ -128,6 +128,7 @@ class Archiver:
             self._note_progress()
         self._archived = archived
         self._segment_bytes = size = segment_bytes(memory.limit, int(memory.limit * MOVE_SHARE) - memory.used, depths)
+        self._capacity.archived_from = (KEPT_SEGMENTS + 2) * size
         self._deep = {(each.record.vhost, each.record.name): each for each in depths if each.in_redis > size / 2}
         now = self._clock.monotonic()
         self._surveyed_until = now + max(SURVEY_SECONDS, SURVEY_TIMES * (now - started))

@@ -50,6 +50,8 @@ class Capacity:
         self.sizes: Sizes | None = None
         # The channels whose senders must wait a moment, by virtual host and name, while the archive catches up.
         self.slowed: Container[tuple[str, str]] | None = None
+        # With an archive, how large a channel must grow before any of it can go there.
+        self.archived_from = 0
         self.changed: Signal[*tuple[()]] = Signal()
 
     @property
@@ -146,7 +148,7 @@ class Capacity:
 
     def holds_back_dead_letters(self, vhost: str, targets: Iterable[Target]) -> str | None:
         """The name of a target that must be drained before it gets more."""
-        most = max(DEAD_LETTER_BYTES, self._left * LARGE_PART)
+        most = max(DEAD_LETTER_BYTES, self.archived_from, self._left * LARGE_PART)
         return self._first_large(vhost, targets, most) if self.is_short else None
 
     @property

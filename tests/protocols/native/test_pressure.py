@@ -14,6 +14,7 @@ from redmq_client import Client
 from redmq_client.protocol.wire import Hello, Report, encode
 from tests.protocols.native.helpers import Raw
 from tests.support.channels import counts, listed
+from tests.support.redis import RedisServer
 from tests.support.wait import wait_until
 
 
@@ -56,8 +57,14 @@ def test_the_messages_of_a_reader_whose_machine_vanished_return(server, client, 
         assert rescuer.channel(name).receive(40).body == "held"
 
 
-def test_acks_get_through_while_the_same_client_is_stuck_on_a_full_redis(start_server, name):
-    server = start_server("--wait-seconds", 120)
+@pytest.fixture
+def redis_without_archive(tmp_path):
+    with RedisServer(tmp_path / "redis") as redis:
+        yield redis
+
+
+def test_acks_get_through_while_the_same_client_is_stuck_on_a_full_redis(start_server, redis_without_archive, name):
+    server = start_server("--wait-seconds", 120, redis=redis_without_archive)
     with Client(server.url) as client, client.channel(name) as channel, ThreadPoolExecutor(8) as pool:
         client.send_many([(bytes(2**14), name)] * 1000)
         redis = server.redis()
