@@ -66,6 +66,7 @@ class Connection:
         self._parser = wire.EventParser()
         self._quiet_ticks = 0
         self._next_tick = clock()
+        self._quitting = False
 
     # What the public classes use.
 
@@ -106,6 +107,7 @@ class Connection:
         for channel in reading:
             yield from channel.endings()
         if self.status.ready:
+            self._quitting = True
             yield from self.calls.start(b"QUIT").finished()
         if not quietly:
             for channel in channels:
@@ -179,7 +181,9 @@ class Connection:
             cause = cause.__cause__
         if status.ready:
             status.down_since = self.clock()
-            log.warning("lost the connection to %s (%s); reconnecting", dialer.host, describe(cause))
+            # The broker hangs up once it has answered QUIT, and a driver may read both at once.
+            if not self._quitting:
+                log.warning("lost the connection to %s (%s); reconnecting", dialer.host, describe(cause))
         if status.state is State.GREETING and isinstance(cause, AccessDenied | NotFound | Invalid):
             if status.was_ready and not status.refusal:
                 log.error("%s refuses the login (%s); calls fail until it is accepted again", dialer.host, cause)

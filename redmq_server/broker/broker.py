@@ -137,15 +137,11 @@ class Broker:
         browser = Browser(link, archive)
         channels = Channels(link, node, topology, queues, deleter, limits, timeout, counters, browser)
         listeners = Listeners(pubsub, queues.broadcasts, topology, deleter, limits, counters, timeout, tasks)
-        make_catalog, make_replay = (
-            partial(Catalog, link, topology, timeout),
-            partial(Replay, link, make_sender, timeout, browser=browser),
-        )
+        make_catalog = partial(Catalog, link, topology, timeout)
+        make_replay = partial(Replay, link, browser, make_sender, timeout)
         make_jobs = partial(Jobs, link, topology, queues, rpc, timeout)
         services = (topology, channels, Exchanges(topology, limits), listeners, deleter)
-        make_session = partial(
-            Session, *services, make_sender, make_catalog, make_replay, limits, tasks, make_jobs=make_jobs
-        )
+        make_session = partial(Session, *services, make_sender, make_catalog, make_replay, make_jobs, limits, tasks)
         connection_limits = ConnectionLimits(node, cache, rpc, tasks)
         self._sessions = sessions = Sessions(
             node, make_session, topology, connection_limits, lease, notices, rpc, clock

@@ -50,13 +50,12 @@ class Replay:
     def __init__(
         self,
         link: Link,
+        browser: Browser,
         make_sender: MakeSender,
         timeout: RedisTimeout,
         vhost: Vhost,
         permissions: Permissions,
         reader: Reader,
-        *,
-        browser: Browser,
     ) -> None:
         self._link = link
         self._browser = browser

@@ -35,7 +35,7 @@ class Reports:
         capacity: Capacity,
         routers: Routers,
         clock: Clock,
-        tickets: Sized = (),
+        tickets: Sized,
     ) -> None:
         self._node = node
         self._rpc = rpc

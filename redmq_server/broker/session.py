@@ -60,13 +60,13 @@ class Session:
         make_sender: MakeSender,
         make_catalog: MakeCatalog,
         make_replay: MakeReplay,
+        make_jobs: MakeJobs,
         limits: Limits,
         tasks: Tasks,
         admit_channel: Callable[[str], None],
         login: Login,
         peer: Peer | None,
         patient: bool,
-        make_jobs: MakeJobs,
     ) -> None:
         self._topology = topology
         self._channels = channels

@@ -14,7 +14,10 @@ from redmq_server.cli.terminal import STDOUT, show, show_json, write
 @click.argument("arguments", nargs=-1)
 @url_option
 def call_command(command: str, arguments: tuple[str, ...], url: str | None) -> None:
-    """Run a native command, such as a plugin's, and print its answer."""
+    """Run a native command, and print its answer.
+
+    It may be a plugin's.
+    """
     with connect(url) as client:
         answer = client.call(command, *map(os.fsencode, arguments))
     if not isinstance(answer, str | bytes):

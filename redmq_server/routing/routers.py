@@ -33,10 +33,10 @@ class Routers:
         limits: Limits,
         redis: Callable[[], Any],
         async_redis: Callable[[], Any],
-        clock: Clock | None = None,
+        clock: Clock,
     ) -> None:
         self._limits = limits
-        self.clock = clock or Clock()
+        self.clock = clock
         self._clients: Clients = {"redis": cache(redis), "async_redis": cache(async_redis)}
         self._watchdog = Watchdog(limits.route_seconds, self.clock)
         self._version = Version(plugins, None, limits.route_seconds, self._watchdog, self.clock)

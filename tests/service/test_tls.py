@@ -112,6 +112,12 @@ def test_client_certificates_are_demanded_and_verified(mutual, talk, name):
     assert "Traceback" not in mutual.log
 
 
+def test_a_client_that_closes_does_not_warn_of_a_lost_connection(secure, caplog):
+    for _ in range(10):
+        Client(f"redmqs://127.0.0.1:{secure.port}", tls=context()).close()
+    assert "lost the connection" not in caplog.text
+
+
 def test_the_client_refuses_a_server_that_it_cannot_verify(secure, name):
     with pytest.raises(Unavailable, match="certificate"):
         send(f"redmqs://127.0.0.1:{secure.port}", name, "hello")

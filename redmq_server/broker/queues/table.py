@@ -35,7 +35,7 @@ class Queues:
         wiper: Wiper,
         tasks: Tasks,
         clock: Clock,
-        archive: Archive | None = None,
+        archive: Archive | None,
     ) -> None:
         self._link = link
         self._pending = pending

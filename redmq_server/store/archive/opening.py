@@ -12,5 +12,7 @@ def open_storage(url: str) -> Storage:
     try:
         from redmq_server.store.archive.objects import ObjectStorage
     except ImportError:
-        raise StartupError("An archive in object storage needs obstore: pip install 'redmq[archive]'.") from None
+        raise StartupError(
+            "An archive in object storage needs RedMQ's extra `archive`, or `pip install obstore`."
+        ) from None
     return ObjectStorage(url)
