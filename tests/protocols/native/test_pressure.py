@@ -63,7 +63,7 @@ def redis_without_archive(tmp_path):
         yield redis
 
 
-def test_acks_get_through_while_the_same_client_is_stuck_on_a_full_redis(start_server, redis_without_archive, name):
+def test_acks_get_through_while_the_same_client_is_stuck_on_a_full_redis(redis_without_archive, start_server, name):
     server = start_server("--wait-seconds", 120, redis=redis_without_archive)
     with Client(server.url) as client, client.channel(name) as channel, ThreadPoolExecutor(8) as pool:
         client.send_many([(bytes(2**14), name)] * 1000)
