@@ -123,7 +123,7 @@ class Snapshot(Struct, eq=False):
 
 
 class Peeked(Snapshot, eq=False):
-    """What `Client.peek` gives. The fields, which `wire.Sighting` describes, are for those in flight or delayed."""
+    """What `Client.peek` gives. The fields, which `wire.PeekDetails` describes, are for those in flight or delayed."""
 
     reader: str | None = None
     reader_address: str | None = None

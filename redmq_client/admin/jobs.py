@@ -11,7 +11,7 @@ from redmq_client.core.operation import Op, operation
 from redmq_client.outgoing import Address, Start, check_seconds, encode_body, exact_json, spell_start
 from redmq_client.protocol.errors import Invalid
 from redmq_client.protocol.names import check_name
-from redmq_client.protocol.wire import decode_elements, decode_sightings
+from redmq_client.protocol.wire import decode_details, decode_elements
 from redmq_client.snapshot import Peeked
 
 
@@ -31,9 +31,9 @@ class JobCommands(Commands):
             return list(map(Peeked, decode_elements((yield from ask(b"MUXPEEK", channel, start, count)))))
         if state not in ("in_flight", "delayed"):
             raise Invalid(f'the state is "ready", "in_flight" or "delayed", not {state!r:.40}')
-        elements, sightings = yield from ask(b"MUXPEEK", channel, start, count, state)
-        pairs = zip(decode_elements(elements), decode_sightings(sightings), strict=True)
-        return [Peeked(element, **msgspec.structs.asdict(sighting)) for element, sighting in pairs]
+        elements, details = yield from ask(b"MUXPEEK", channel, start, count, state)
+        pairs = zip(decode_elements(elements), decode_details(details), strict=True)
+        return [Peeked(element, **msgspec.structs.asdict(each)) for element, each in pairs]
 
     @operation
     def pause(self, channel: str) -> Op[None]:

@@ -102,7 +102,7 @@ class Stored(Struct, array_like=True, tag=str.lower):
 Outcome = int | Stored | Failure
 
 
-class Sighting(Struct, omit_defaults=True):
+class PeekDetails(Struct, omit_defaults=True):
     """What a peek says of a message that is in flight or delayed. Times are seconds."""
 
     # The id of the reader's connection, where that comes from, and its user.
@@ -233,7 +233,7 @@ Event = Welcome | Beat | Reply | Outcomes | Delivery | Progress | Ended | Receiv
 
 encode = msgspec.msgpack.Encoder().encode
 decode_elements = msgspec.msgpack.Decoder(list[Element]).decode
-decode_sightings = msgspec.msgpack.Decoder(list[Sighting]).decode
+decode_details = msgspec.msgpack.Decoder(list[PeekDetails]).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 
 Argument = bytes | str | int | float

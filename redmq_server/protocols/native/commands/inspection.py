@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 
 import msgspec
 
-from redmq_client.protocol.wire import Sighting
+from redmq_client.protocol.wire import PeekDetails
 from redmq_server.broker import Catalog, ChannelStatus
 from redmq_server.model.elements import decode_element
 from redmq_server.protocols.native.client_state import ClientState
@@ -119,7 +119,7 @@ class reload:
 
 async def peek_page(
     connection: ClientState, channel: str, start: str, count: str, state: str
-) -> tuple[list[bytes], list[Sighting] | None]:
+) -> tuple[list[bytes], list[PeekDetails] | None]:
     """Elements, and unless they are simply ready, what more there is to say of each."""
     session = connection.session
     await session.flush_settles()
@@ -127,11 +127,11 @@ async def peek_page(
     match words.choice(state, "state", "ready", "in_flight", "delayed"):
         case "in_flight":
             held = await session.jobs.in_flight(channel, *page)
-            sightings = [Sighting(m.connection, m.address, m.user, m.age, m.started, m.deadline) for m in held]
-            return [each.element for each in held], sightings
+            details = [PeekDetails(m.connection, m.address, m.user, m.age, m.started, m.deadline) for m in held]
+            return [each.element for each in held], details
         case "delayed":
             delayed = await session.jobs.delayed(channel, *page)
-            return [each.element for each in delayed], [Sighting(due=each.due) for each in delayed]
+            return [each.element for each in delayed], [PeekDetails(due=each.due) for each in delayed]
     return await session.peek(channel, *page), None
 
 
@@ -141,11 +141,11 @@ class peek:
     async def run(
         self, connection: ClientState, channel: str, start: str = "0", count: str = "10", state: str = "ready"
     ) -> Sequence[object]:
-        elements, sightings = await peek_page(connection, channel, start, count, state)
+        elements, details = await peek_page(connection, channel, start, count, state)
         messages = [describe(decode_element(element)) for element in elements]
-        if sightings is None:
+        if details is None:
             return messages
-        return [[to_json(sighting), *message] for sighting, message in zip(sightings, messages, strict=True)]
+        return [[to_json(each), *message] for each, message in zip(details, messages, strict=True)]
 
 
 async def run_with_progress(connection: ClientState, progress: AsyncIterator[object]) -> str:

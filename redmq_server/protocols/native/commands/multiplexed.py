@@ -188,8 +188,8 @@ class muxpeek:
     """MUXPEEK channel start count [state]"""
 
     async def run(self, connection: ClientState, channel: str, start: str, count: str, state: str = "ready") -> object:
-        elements, sightings = await peek_page(connection, channel, start, count, state)
-        return join_elements(elements) if sightings is None else [join_elements(elements), wire.encode(sightings)]
+        elements, details = await peek_page(connection, channel, start, count, state)
+        return join_elements(elements) if details is None else [join_elements(elements), wire.encode(details)]
 
 
 def _multiplexer(connection: ClientState) -> Multiplexer:
