@@ -24,6 +24,7 @@ from redmq_server.broker.stream_replay import StreamProgress
 from redmq_server.broker.streams import Start
 from redmq_server.cluster.rpc import BrokerGone, Method
 from redmq_server.store.streams.log import CursorStatus
+from redmq_server.topology.sync import Check, unchecked
 
 __all__ = [
     "MAX_ERROR_LENGTH",
@@ -35,6 +36,7 @@ __all__ = [
     "Catalog",
     "ChannelInfo",
     "ChannelStatus",
+    "Check",
     "Cost",
     "Costs",
     "Credit",
@@ -53,4 +55,5 @@ __all__ = [
     "StreamProgress",
     "StreamReader",
     "Ticket",
+    "unchecked",
 ]

@@ -80,8 +80,7 @@ class Channels:
             created = old is None
             if wanted.must_exist:
                 permissions.require_channel("configure", wanted.name)
-            if wanted.check:
-                wanted.check(old)
+            wanted.check(old)
             new = updated_channel(permissions, old, wanted) if old else new_channel(permissions, wanted)
             if created:
                 vhost.require_room([new.name])

@@ -1,7 +1,7 @@
 """What one session declares, binds and deletes, and the private channels that it owns."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import UnsetType
@@ -15,7 +15,7 @@ from redmq_server.model.options import Given
 from redmq_server.model.records import BindingRecord, ChannelRecord, Declared, ExchangeRecord, Owner
 from redmq_server.topology.channels import Declaration
 from redmq_server.topology.exchanges import Exchanges
-from redmq_server.topology.sync import Topology
+from redmq_server.topology.sync import Check, Topology, unchecked
 from redmq_server.topology.vhost import Vhost
 
 # How long a native client has to come back for its private channels.
@@ -51,6 +51,7 @@ class Declarations:
         private: bool = False,
         passive: bool = False,
         openly: bool = False,
+        check: Check = unchecked,
     ) -> ChannelInfo:
         """Create the channel, or store `options` on it. With no name it is private. `passive` only looks.
 
@@ -64,7 +65,7 @@ class Declarations:
             return await self._channels.find(self._vhost, self._permissions, name, openly=openly)
         owner = self._owner if private else None
         try:
-            return await self._declare(Declaration(name, dict(options or {}), (), declared, owner))
+            return await self._declare(Declaration(name, dict(options or {}), (), declared, owner, check=check))
         finally:
             if owner and (record := self._vhost.channels.get(name)) and record.owner == owner:
                 self.owned[name] = record
@@ -76,7 +77,7 @@ class Declarations:
         name: str,
         options: Given,
         unset: Collection[str],
-        check: Callable[[ChannelRecord | None], None] | None = None,
+        check: Check = unchecked,
     ) -> None:
         """Store `options` on a channel that exists. Those in `unset` go back to its policy's value or the default."""
         await self._declare(Declaration(name, dict(options), tuple(unset), None, None, must_exist=True, check=check))
@@ -84,15 +85,17 @@ class Declarations:
     async def delete_channel(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
         return await self._channels.delete(self._vhost, self._permissions, name, if_unused, if_empty)
 
-    async def declare_exchange(self, record: ExchangeRecord, arguments: dict[str, Any] | None = None) -> None:
-        await self._exchanges.declare(self._vhost, self._permissions, record, arguments)
+    async def declare_exchange(
+        self, record: ExchangeRecord, arguments: dict[str, Any] | None = None, check: Check = unchecked
+    ) -> None:
+        await self._exchanges.declare(self._vhost, self._permissions, record, arguments, check)
 
     async def edit_exchange(
         self,
         name: str,
         alternate: str | UnsetType | None,
         arguments: dict[str, Any] | None,
-        check: Callable[[ExchangeRecord], None],
+        check: Check,
     ) -> None:
         await self._exchanges.edit(self._vhost, self._permissions, name, alternate, arguments, check)
 

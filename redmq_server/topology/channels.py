@@ -1,7 +1,5 @@
 """The rules for declaring a channel: what its record becomes, and which permissions that takes."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -12,6 +10,7 @@ from redmq_server.model.arguments import channel_options, check_same_channel, is
 from redmq_server.model.options import Given, check_options_fit_kind, parse_options
 from redmq_server.model.records import ChannelRecord, Declared, Owner
 from redmq_server.topology.policies import FIXED_OPTIONS
+from redmq_server.topology.sync import Check, unchecked
 
 
 class Declaration(Struct):
@@ -25,8 +24,7 @@ class Declaration(Struct):
     owner: Owner | None
     # Only change a channel, and never create it.
     must_exist: bool = False
-    # Called with the channel as it is, in the same step as the write. It may refuse by raising.
-    check: Callable[[ChannelRecord | None], None] | None = None
+    check: Check = unchecked
 
 
 def new_channel(permissions: Permissions, wanted: Declaration) -> ChannelRecord:

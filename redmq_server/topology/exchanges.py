@@ -1,6 +1,5 @@
 """Declaring and deleting exchanges and bindings for a user."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from redmq_server.model.checks import check_arguments
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import BindingRecord, Change, Declared, ExchangeRecord
 from redmq_server.topology.removal import has_bindings, removal
-from redmq_server.topology.sync import Topology
+from redmq_server.topology.sync import Check, Topology, unchecked
 from redmq_server.topology.vhost import Vhost
 
 # These say what kind of exchange AMQP declared, and its later declares are compared with them.
@@ -28,7 +27,12 @@ class Exchanges:
         self._limits = limits
 
     async def declare(
-        self, vhost: Vhost, permissions: Permissions, record: ExchangeRecord, arguments: dict[str, Any] | None = None
+        self,
+        vhost: Vhost,
+        permissions: Permissions,
+        record: ExchangeRecord,
+        arguments: dict[str, Any] | None = None,
+        check: Check = unchecked,
     ) -> None:
         """`arguments` replace those that it has. Those of a record that AMQP `declared` count only if it is new."""
         wanted = replace(record, vhost=vhost.name)
@@ -45,7 +49,7 @@ class Exchanges:
             permissions.require("configure", wanted.name, "exchange")
             if wanted.alternate is not None:
                 _require_alternate(vhost, permissions, wanted.name, wanted.alternate)
-            old = vhost.exchange(wanted.name)
+            check(old := vhost.exchange(wanted.name))
             if old is None or (wanted.name not in vhost.exchanges and vhost.router.may_hide(wanted)):
                 if wanted.name.startswith("amq."):
                     raise AccessDenied(f"exchange name {wanted.name!r} contains reserved prefix 'amq.*'")
@@ -70,9 +74,9 @@ class Exchanges:
         name: str,
         alternate: str | UnsetType | None,
         arguments: dict[str, Any] | None,
-        check: Callable[[ExchangeRecord], None],
+        check: Check,
     ) -> None:
-        """Change one that exists. An `alternate` of None clears it. `check` sees it first, and may refuse."""
+        """Change one that exists. An `alternate` of None clears it."""
         if not name:
             raise AccessDenied("the nameless exchange cannot be changed")
         if arguments:

@@ -22,7 +22,13 @@ from redmq_server.topology.cache import TopologyCache, in_order
 RECORDS_PER_WRITE = 1000
 
 Decide = Callable[[], Change | None]
+# Sees what is about to change, or None if it is not there, in the same step as the write. It refuses by raising.
+Check = Callable[[object], None]
 Wipe = Callable[[list[TombstoneRecord]], Awaitable[object]]
+
+
+def unchecked(old: object) -> None:
+    """The check that refuses nothing."""
 
 
 class Topology:

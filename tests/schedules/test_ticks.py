@@ -22,7 +22,7 @@ async def numbers(session, channel):
 
 
 async def ticked(schedules, count):
-    while (await schedules.list())[0].ticks < count:
+    while next(iter((await schedules.find()).values())).ticks < count:
         await asyncio.sleep(0.02)
 
 

@@ -6,7 +6,7 @@ from redmq_client.protocol.errors import AccessDenied, Conflict, NotFound
 from redmq_server.auth.tags import ADMINISTRATOR, can_administer, is_administrator
 from redmq_server.model.limits import Limits
 from redmq_server.model.records import Change, Record, UserRecord
-from redmq_server.topology.sync import Decide, Topology
+from redmq_server.topology.sync import Check, Decide, Topology, unchecked
 from redmq_server.topology.validation import place_records
 
 # The name under which the server itself administers, as it does at start-up. It is not UTF-8, so no user can have it.
@@ -58,13 +58,19 @@ class Editor:
         return old is not None
 
     async def remove(
-        self, find: Callable[[], Iterable[Record | None]], what: str, authorize: Authorize | None = None
+        self,
+        find: Callable[[], Iterable[Record | None]],
+        what: str,
+        authorize: Authorize | None = None,
+        check: Check = unchecked,
     ) -> None:
         """Remove the records that `find` gives. `what` names them if there are none."""
 
         def decide() -> Change:
             if not (records := [record for record in find() if record]):
                 raise NotFound(f"no {what}")
+            for record in records:
+                check(record)
             return Change(remove=records)
 
         await self.change(decide, authorize)

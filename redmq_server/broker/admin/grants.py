@@ -1,9 +1,8 @@
 """Giving and taking permissions, and the topic permissions that narrow them."""
 
-from collections.abc import Callable
-
 from redmq_server.broker.admin.editor import Editor
 from redmq_server.model.records import GrantRecord, Record, TopicGrantRecord
+from redmq_server.topology.sync import Check, unchecked
 
 
 class Grants:
@@ -11,24 +10,25 @@ class Grants:
         self._editor = editor
         self._cache = editor.cache
 
-    async def put(
-        self, record: GrantRecord | TopicGrantRecord, *, check: Callable[[Record | None], None] | None = None
-    ) -> bool:
-        """Returns whether it replaced one. `check` is called with that one, or None, and may refuse by raising."""
+    async def put(self, record: GrantRecord | TopicGrantRecord, *, check: Check = unchecked) -> bool:
+        """Returns whether it replaced one."""
 
         def make() -> Record:
-            if check:
-                check(self._cache.find(record))
+            check(self._cache.find(record))
             return record
 
         return await self._editor.put(make)
 
-    async def revoke(self, vhost: str, user: str) -> None:
+    async def revoke(self, vhost: str, user: str, *, check: Check = unchecked) -> None:
         await self._editor.remove(
-            lambda: [self._cache.vhost(vhost).grants.get(user)], f"grant of user {user!r} in virtual host {vhost!r}"
+            lambda: [self._cache.vhost(vhost).grants.get(user)],
+            f"grant of user {user!r} in virtual host {vhost!r}",
+            check=check,
         )
 
-    async def revoke_topics(self, vhost: str, user: str, exchange: str | None = None) -> None:
+    async def revoke_topics(
+        self, vhost: str, user: str, exchange: str | None = None, *, check: Check = unchecked
+    ) -> None:
         """With no `exchange`, all of the user's in the virtual host."""
 
         def find() -> list[TopicGrantRecord]:
@@ -36,4 +36,6 @@ class Grants:
             return [grant for grant in grants.values() if exchange in (None, grant.exchange)]
 
         place = "" if exchange is None else f" for exchange {exchange!r}"
-        await self._editor.remove(find, f"topic permission of user {user!r}{place} in virtual host {vhost!r}")
+        await self._editor.remove(
+            find, f"topic permission of user {user!r}{place} in virtual host {vhost!r}", check=check
+        )

@@ -10,6 +10,7 @@ from redmq_server.auth.tags import check_can_sign_in, clean_tags
 from redmq_server.broker.admin.editor import Editor
 from redmq_server.broker.sessions import Sessions
 from redmq_server.model.records import Change, UserRecord
+from redmq_server.topology.sync import Check, unchecked
 
 
 class Users:
@@ -68,9 +69,10 @@ class Users:
             self._editor.require_administrator()
         return await self._sessions.find_old_logins(name, close=close, spare=spare)
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, *, check: Check = unchecked) -> None:
         def decide() -> Change:
             user, vhosts = self._cache.user(name), self._cache.vhosts.values()
+            check(user)
             self._editor.require_an_administrator_left([replace(user, tags=())])
             grants = [vhost.grants[name] for vhost in vhosts if name in vhost.grants]
             topics = [each for vhost in vhosts for each in vhost.topic_grants.get(name, {}).values()]

@@ -1,6 +1,6 @@
 """Adding, changing and deleting virtual hosts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from redmq_server.broker.admin.editor import SERVER, Editor
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.model.records import Change, GrantRecord, VhostRecord
 from redmq_server.topology.cache import in_order
+from redmq_server.topology.sync import Check, unchecked
 
 
 class VirtualHosts:
@@ -25,7 +26,7 @@ class VirtualHosts:
         description: str | None = None,
         tags: Sequence[str] | None = None,
         default_queue_type: str | None = None,
-        check: Callable[[VhostRecord | None], None] | None = None,
+        check: Check = unchecked,
     ) -> bool:
         """Add it, or change what is given. Returns whether it existed.
 
@@ -42,8 +43,7 @@ class VirtualHosts:
         def decide() -> Change | None:
             nonlocal old
             old = self._cache.vhosts.get(name)
-            if check:
-                check(old.record if old else None)
+            check(old.record if old else None)
             if old is None:
                 user = self._editor.user
                 grants = [] if user == SERVER else [GrantRecord(name, user, ".*", ".*", ".*")]
@@ -54,6 +54,10 @@ class VirtualHosts:
         await self._editor.change(decide)
         return old is not None
 
-    async def delete(self, name: str) -> None:
-        await self._editor.change(lambda: Change(remove=in_order([*self._cache.vhost(name).records()], reverse=True)))
+    async def delete(self, name: str, *, check: Check = unchecked) -> None:
+        def decide() -> Change:
+            check((vhost := self._cache.vhost(name)).record)
+            return Change(remove=in_order([*vhost.records()], reverse=True))
+
+        await self._editor.change(decide)
         await self._deleter.clear_tombstones()

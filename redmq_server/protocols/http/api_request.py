@@ -2,15 +2,15 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 import msgspec
 
 from redmq_client.protocol.errors import Invalid, NotFound
-from redmq_server.broker import Catalog, Gateway, Session
-from redmq_server.model.records import Record, UserRecord
+from redmq_server.broker import Catalog, Check, Gateway, Session
+from redmq_server.model.records import UserRecord
 from redmq_server.protocols.http.http import HttpError, Request, Response
 from redmq_server.protocols.http.ports import Port
 from redmq_server.protocols.http.rates import Rates, Sampling
@@ -90,10 +90,8 @@ class ApiRequest:
         if exists and self.request.headers.get("if-none-match") == "*":
             raise HttpError(412, f"{what} exists already")
 
-    def precondition(self, what: str) -> Callable[[Record | None], None]:
-        """For the broker to call with the record as it is, in the same step as its write."""
-
-        def check(old: Record | None) -> None:
+    def precondition(self, what: str) -> Check:
+        def check(old: object) -> None:
             self.refuse_if_taken(old is not None, what)
             if (wanted := self.request.headers.get("if-match")) is None:
                 return
@@ -105,7 +103,7 @@ class ApiRequest:
         return check
 
 
-def etag(record: Record) -> str:
+def etag(record: object) -> str:
     """Names one version of a record, for `If-Match`."""
     return hashlib.blake2b(msgspec.msgpack.encode(record, order="deterministic"), digest_size=8).hexdigest()
 

@@ -98,6 +98,23 @@ def test_a_schedule_is_made_ticks_is_listed_and_is_deleted(api):
     assert [api.request("DELETE", path).status for _ in range(2)] == [204, 404]
 
 
+def test_a_patch_of_a_schedule_changes_only_what_it_names(api, name):
+    path, owner = "schedules/~/report", api.new_user(name, write="^reports$", configure="^reports$")
+    owner.put(path, address="reports", body={"n": 1}, headers={"a": 1}, every=7200)
+    before = api.get(path)
+    assert api.request("PATCH", path, {"body": "go"}, If_Match=before["etag"]).status == 200
+    assert api.request("PATCH", path, {"body": "stale"}, If_Match=before["etag"]).status == 412
+    assert api.get(path) | {"etag": ""} == before | {"payload": "go", "kind": "text", "etag": ""}
+    api.request("PATCH", path, {"cron": "0 3 * * *", "headers": None})
+    assert api.get(f"{path}?columns=cron,every,headers") == {"cron": "0 3 * * *", "every": None, "headers": {}}
+    # Even an administrator cannot point it where its user may not write.
+    assert api.request("PATCH", path, {"address": "jobs"}).status == 401
+    assert api.request("PATCH", "schedules/~/missing", {"body": ""}).status == 404
+    watcher = api.new_user(f"{name}-watcher", tags="monitoring", write=".*")
+    assert {"payload", "headers"}.isdisjoint(watcher.get(path))
+    assert watcher.request("PATCH", path, {"body": ""}).status == 401
+
+
 @pytest.mark.parametrize(
     ("timing", "cause"),
     [({"cron": "61 * * * *"}, "cron"), ({"cron": "0 3 * * *", "timezone": "Mars"}, "Mars"), ({}, "every")],

@@ -1,8 +1,10 @@
 """Dry runs, which say what a request would cost, and edits against the version that was read."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.protocols.http.api import EVERYTHING, Api
+from tests.protocols.http.api import EVERYTHING, Api, escape
 from tests.support.wait import wait_until
 
 JOBS = "queues/~/jobs"
@@ -84,7 +86,7 @@ def test_a_dry_run_names_nothing_that_the_user_may_not_see(api, jobs, name):
 def test_a_request_with_no_dry_run_or_condition_is_refused_rather_than_done(api, name):
     api.new_user(name)
     assert api.request("DELETE", f"users/{name}?dry_run=true").status == 400
-    assert api.request("DELETE", f"users/{name}", If_Match='"stale"').status == 400
+    assert api.request("POST", "users/bulk-delete", {"users": [name]}, If_Match='"stale"').status == 400
     assert name in api.names("users")
 
 
@@ -119,6 +121,65 @@ def test_an_edit_does_not_undo_anothers_change_or_deletion(api, jobs, name, path
     api.delete(path)
     assert edit(bodies[0], read) in (404, 412)
     assert api.request("GET", path).status == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "suffix", "bodies"),
+    [
+        ("policies/~/cap", "", [{"pattern": each, "definition": {"max-length": 99}} for each in "ab"]),
+        ("permissions/~/NAME", "", [EVERYTHING | {"read": each} for each in "ab"]),
+        ("topic-permissions/~/NAME", "/amq.topic", [{"exchange": "amq.topic", "write": "", "read": k} for k in "ab"]),
+        ("schedules/~/daily", "", [{"address": each, "body": "", "every": 86400} for each in "ab"]),
+        ("vhosts/NAME-more", "", [{"description": each} for each in "ab"]),
+        ("users/NAME", "", [{"tags": each, "redmq": {"keep_password": True}} for each in "ab"]),
+    ],
+)
+def test_a_deletion_spares_what_was_changed_since_it_was_read(api, name, path, suffix, bodies):
+    api.new_user(name)
+    path, etags = path.replace("NAME", name), []
+    for body in bodies:
+        api.put(path, **body)
+        etags.append((api.get(path)[0] if suffix else api.get(path))["etag"])
+    assert [api.request("DELETE", path + suffix, If_Match=f'"{etag}"').status for etag in etags] == [412, 204]
+
+
+@pytest.mark.parametrize(("holder", "other"), [("user", "max-channels"), ("vhost", "max-queues")])
+def test_limits_are_changed_together_and_onto_the_version_that_was_read(api, name, holder, other):
+    def edit(values, etag):
+        return api.request("PATCH", f"{holder}-limits/{whose}", values, If_Match=f'"{etag}"').status
+
+    def read():
+        return api.get(f"{holder}s/{whose}")
+
+    api.new_user(name)
+    whose = name if holder == "user" else escape(api.vhost)
+    first = read()["limits_etag"]
+    assert edit({"max-connections": 5, "max-colours": 1}, first) == 400
+    assert edit({"max-connections": 5, other: 0}, first) == 204
+    assert edit({"max-connections": 6}, first) == 412
+    assert read()["limits"] == {"max-connections": 5, other: 0}
+    assert edit({other: None}, read()["limits_etag"]) == 204
+    assert read()["limits"] == {"max-connections": 5}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("queues/~/new", lambda number: {"durable": True, "redmq": {"native": True, "options": {"ttl": number}}}),
+        ("exchanges/~/new", lambda number: {"durable": True, "arguments": {"n": number}, "redmq": {"native": True}}),
+        ("schedules/~/new", lambda number: {"address": "jobs", "body": number, "every": 86400}),
+    ],
+)
+def test_of_several_who_create_one_name_at_once_only_one_does(api, path, body):
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda number: api.request("PUT", path, body(number), If_None_Match="*"), range(1, 9))
+    assert sorted(answer.status for answer in answers) == [201, *[412] * 7]
+
+
+def test_a_new_channels_defaults_follow_the_policies_that_match_its_name(api):
+    api.put("policies/~/cap", pattern="^tmp", definition={"max-length": 5})
+    found = [api.get(f"default-options/~?name={name}&columns=max_length,overflow") for name in ("jobs", "tmp.1")]
+    assert found == [{"max_length": None, "overflow": "reject"}, {"max_length": 5, "overflow": "reject"}]
 
 
 def test_a_user_changes_their_own_password(api, name):

@@ -95,8 +95,7 @@ async def put_exchange(call: ApiRequest, vhost: str, name: str) -> Response:
     own = {key: value for key, value in entry.table().items() if key != "alternate-exchange" and entry.redmq.native}
     async with call.session(vhost) as session:
         existed = session.vhost.exchange(record.name) is not None
-        call.refuse_if_taken(existed and session.catalog.sees(name), f"the exchange {name!r}")
-        await session.declare_exchange(record, own or None)
+        await session.declare_exchange(record, own or None, call.precondition(f"the exchange {name!r}"))
     return stored(existed)
 
 

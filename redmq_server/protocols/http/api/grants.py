@@ -56,9 +56,9 @@ async def put_grant(call: ApiRequest, vhost: str, user: str) -> Response:
         return stored(await call.admin.grants.put(entry.record(vhost), check=call.precondition("the permission")))
 
 
-@route("DELETE", "permissions/{vhost}/{user}")
+@route("DELETE", "permissions/{vhost}/{user}", conditional=True)
 async def delete_grant(call: ApiRequest, vhost: str, user: str) -> None:
-    await call.admin.grants.revoke(vhost, user)
+    await call.admin.grants.revoke(vhost, user, check=call.precondition("the permission"))
 
 
 @route("GET", "topic-permissions", "vhosts/{vhost}/topic-permissions", "users/{user}/topic-permissions")
@@ -73,6 +73,6 @@ async def get_topic_grants(call: ApiRequest, vhost: str, user: str) -> list[Row]
     raise NotFound(f"no topic permission of user {user!r} in virtual host {vhost!r}")
 
 
-@route("DELETE", "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
+@route("DELETE", "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}", conditional=True)
 async def delete_topic_grants(call: ApiRequest, vhost: str, user: str, exchange: str | None = None) -> None:
-    await call.admin.grants.revoke_topics(vhost, user, exchange)
+    await call.admin.grants.revoke_topics(vhost, user, exchange, check=call.precondition("the permission"))

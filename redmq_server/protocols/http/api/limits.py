@@ -54,3 +54,10 @@ async def delete_user_limit(call: ApiRequest, user: str, name: str) -> None:
     (await call.admin.topology()).user(user)
     with suppress(NotFound):
         await call.admin.limits.clear("user", user, name)
+
+
+@route("PATCH", "vhost-limits/{whose}", "user-limits/{whose}", conditional=True)
+async def edit_limits(call: ApiRequest, whose: str) -> None:
+    call.admin.require_administrator()
+    values, check = await call.body(dict[str, int | None]), call.precondition(f"a limit of {whose!r}")
+    await call.admin.limits.edit("user" if call.request.path[1] == "user-limits" else "vhost", whose, values, check)

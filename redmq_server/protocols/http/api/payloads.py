@@ -102,19 +102,19 @@ def _payload(body: bytes, encoding: Encoding, truncate: int | None) -> Row:
     return {"payload": base64.b64encode(shown).decode(), "payload_encoding": "base64", "payload_bytes": len(body)}
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """JSON has only text for keys, and RabbitMQ shows a timestamp as seconds."""
     if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): as_json(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [as_json(item) for item in value]
     return int(value.timestamp()) if isinstance(value, datetime) else value
 
 
 def _properties(element: Element) -> Row:
     properties = split_properties(delivery_properties(element, False))
     if "headers" in properties:
-        properties["headers"] = _plain(decode_table(properties["headers"], ANY_DEPTH))
+        properties["headers"] = as_json(decode_table(properties["headers"], ANY_DEPTH))
     return {
         name: value.decode(errors="replace") if isinstance(value, bytes) else value
         for name, value in properties.items()
@@ -146,7 +146,7 @@ def browsed(element: Element, channel: str, encoding: Encoding, truncate: int | 
         "user": content.user,
         "group": content.group,
         "expires_at": element.expires or None,
-        "headers": _plain(decode_headers(content.headers)),
+        "headers": as_json(decode_headers(content.headers)),
         "properties": {name: value for name, value in _properties(element).items() if name != "headers"},
         "deaths": [
             {

@@ -49,6 +49,7 @@ async def put_policy(call: ApiRequest, vhost: str, name: str) -> Response:
     return stored(await call.admin.policies.put(record, check=call.precondition(f"the policy {name!r}")))
 
 
-@route("DELETE", *ONE)
+@route("DELETE", *ONE, conditional=True)
 async def delete_policy(call: ApiRequest, vhost: str, name: str) -> None:
-    await call.admin.policies.delete(vhost, name, operator=is_operator(call))
+    check = call.precondition(f"the policy {name!r}")
+    await call.admin.policies.delete(vhost, name, operator=is_operator(call), check=check)

@@ -79,7 +79,7 @@ async def _schedules(call: ApiRequest, catalogs: list[Catalog]) -> list[Problem]
         Problem("schedule", f"The last tick of the schedule {info.name!r} failed: {info.error}", info.name, info.vhost)
         for catalog in catalogs
         if catalog.vhost.schedules
-        for info in await call.broker.schedules(call.user.name, catalog.vhost).list()
+        for info in (await call.broker.schedules(call.user.name, catalog.vhost).find()).values()
         if info.error
     ]
 

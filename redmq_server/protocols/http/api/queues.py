@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from redmq_client.protocol.errors import Invalid, NotFound
-from redmq_server.broker import Catalog
+from redmq_client.protocol.names import check_name
+from redmq_server.broker import Catalog, unchecked
 from redmq_server.model.arguments import is_stream
 from redmq_server.model.options import Given, Options, parse_options
 from redmq_server.model.records import ChannelRecord, Declared
@@ -45,6 +46,10 @@ def _lacks_dead_letter_target(catalog: Catalog, record: ChannelRecord) -> bool:
     return vhost.exchange(exchange) is None and catalog.sees(exchange)
 
 
+def _bare(record: ChannelRecord, *, stream: bool) -> ChannelRecord:
+    return replace(record, options={"stream": True} if stream else {})
+
+
 async def _figure_key(call: ApiRequest, catalogs: list[Catalog], field: str) -> Callable[[ChannelRecord], Any]:
     """Sorts by the shared survey, so that only the page that is shown is counted afresh."""
     values: dict[tuple[str, str], Any] = {}
@@ -72,9 +77,8 @@ async def list_queues(call: ApiRequest, vhost: str | None = None) -> Response:
 async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
     catalog = call.admin.catalog(vhost)
     [row] = await queue_rows(call, [record := visible_channel(catalog, name)])
-    bare = replace(record, options={"stream": True} if is_stream(record) else {})
     row |= {
-        "default_options": catalog.vhost.options(bare),
+        "default_options": catalog.vhost.options(_bare(record, stream=is_stream(record))),
         "dead_letter_missing": _lacks_dead_letter_target(catalog, record),
     }
     if is_stream(record) and call.wants("cursors"):
@@ -88,6 +92,13 @@ async def get_queue(call: ApiRequest, vhost: str, name: str) -> Row:
     return row
 
 
+@route("GET", "default-options/{vhost}")
+async def get_default_options(call: ApiRequest, vhost: str) -> Options:
+    """What a new native channel of that `name` would have. Policies depend on the name."""
+    name = check_name(call.query.get("name", ""), "channel name", may_be_empty=True)
+    return call.admin.catalog(vhost).vhost.options(_bare(ChannelRecord(vhost, name), stream=call.flag("stream")))
+
+
 @route("PUT", "queues/{vhost}/{name}")
 async def put_queue(call: ApiRequest, vhost: str, name: str) -> Response:
     name = clean_name(name)
@@ -98,8 +109,9 @@ async def put_queue(call: ApiRequest, vhost: str, name: str) -> Response:
             check_queue(name, declared or Declared())
         else:
             declared = queue_declaration(session.vhost, name, declared)
-        call.refuse_if_taken(name in session.vhost.channels and session.catalog.sees(name), f"the channel {name!r}")
-        info = await session.declare_channel(name, entry.redmq.options, declared)
+        # One that the user may not see must get the same refusal as one that is not there.
+        check = call.precondition(f"the channel {name!r}") if session.catalog.sees(name) else unchecked
+        info = await session.declare_channel(name, entry.redmq.options, declared, check=check)
     return stored(not info.created)
 
 

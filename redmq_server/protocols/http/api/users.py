@@ -24,7 +24,7 @@ class Password(Struct):
 
 
 def _row(user: UserRecord, cache: TopologyCache) -> Row:
-    return user_fields(user, cache) | {"etag": etag(user)}
+    return user_fields(user, cache) | {"etag": etag(user), "limits_etag": etag(cache.user_limits.get(user.name, {}))}
 
 
 @route("PUT", "whoami/password")
@@ -82,9 +82,9 @@ async def put_user(call: ApiRequest, name: str) -> Response:
     return Response(204, (), {"X-Old-Password-Connections": str(count)})
 
 
-@route("DELETE", "users/{name}")
+@route("DELETE", "users/{name}", conditional=True)
 async def delete_user(call: ApiRequest, name: str) -> None:
-    await call.admin.users.delete(name)
+    await call.admin.users.delete(name, check=call.precondition(f"the user {name!r}"))
 
 
 @route("POST", "users/bulk-delete")

@@ -9,7 +9,7 @@ from redmq_server.protocols.http.listing import Row, list_rows
 from redmq_server.protocols.http.routes import Routes
 from redmq_server.protocols.rabbitmq.access_entries import VhostEntry
 from redmq_server.protocols.rabbitmq.entries import convert
-from redmq_server.protocols.rabbitmq.exporting import vhost_fields
+from redmq_server.protocols.rabbitmq.exporting import limit_values, vhost_fields
 
 route = Routes()
 
@@ -18,6 +18,8 @@ async def _row(call: ApiRequest, catalog: Catalog) -> Row:
     state = {f"{node}@{host}": "running" for node, host in call.broker.hosts.items()}
     row = vhost_fields(catalog.vhost.record) | {
         "etag": etag(catalog.vhost.record),
+        "limits": limit_values(catalog.vhost.limits),
+        "limits_etag": etag(catalog.vhost.limits),
         "tracing": False,
         "cluster_state": state,
     }
@@ -51,6 +53,6 @@ async def put_vhost(call: ApiRequest, name: str) -> Response:
     return stored(await call.admin.virtual_hosts.put(name, **changes, check=check))
 
 
-@route("DELETE", "vhosts/{name}")
+@route("DELETE", "vhosts/{name}", conditional=True)
 async def delete_vhost(call: ApiRequest, name: str) -> None:
-    await call.admin.virtual_hosts.delete(name)
+    await call.admin.virtual_hosts.delete(name, check=call.precondition(f"the virtual host {name!r}"))

@@ -65,7 +65,8 @@ class schedules:
     """SCHEDULES"""
 
     async def run(self, connection: ClientState) -> str:
-        return to_json(await connection.broker.schedules(connection.user, connection.session.vhost).list()).decode()
+        found = await connection.broker.schedules(connection.user, connection.session.vhost).find()
+        return to_json([*found.values()]).decode()
 
 
 COMMANDS = (pause, resume, cancel, schedule, unschedule, schedules)

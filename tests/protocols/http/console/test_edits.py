@@ -75,6 +75,43 @@ def test_a_form_in_one_tab_cannot_undo_what_another_did(open_tab, api, name):
 
 
 @pytest.mark.slow
+def test_limits_and_deletions_yield_to_a_change_made_meanwhile(page, api, name):
+    api.new_user(name)
+    sign_in(page, api, "users", search=name)
+    press(page, f"Limit {name}")
+    api.put(f"user-limits/{name}/max-connections", value=9)
+    answer(page, "Save", Most_connections="3")
+    expect(dialog(page)).to_contain_text("has been changed since it was read")
+    submit(page, "Cancel")
+    press(page, f"Delete {name}")
+    api.new_user(name, tags="monitoring")
+    answer(page, "Delete")
+    expect(dialog(page)).to_contain_text("has been changed since it was read")
+    assert api.get(f"users/{name}")["limits"] == {"max-connections": 9}
+
+
+@pytest.mark.slow
+def test_a_new_channels_form_shows_the_defaults_for_the_name_that_is_typed(page, api):
+    api.put("policies/~/cap", pattern="^tmp", definition={"max-length": 5, "overflow": "drop-head"})
+    sign_in(page, api, "channels")
+    press(page, "New channel")
+    expect(page.get_by_label("When full").locator(":checked")).to_have_text("Default: refuse the send")
+    fill(page, Name="tmp.1")
+    expect(page.get_by_label("When full").locator(":checked")).to_have_text("Default: drop the oldest")
+    expect(page.get_by_label("Most messages")).to_have_attribute("placeholder", "Default: 5")
+    expect(page.get_by_label("Dead letters go to")).to_have_attribute("placeholder", "Default: tmp.1.dead")
+
+
+@pytest.mark.slow
+def test_bindings_are_found_by_their_arguments(page, api):
+    bindings = [{"source": "amq.headers", "destination": "jobs", "arguments": {"kind": k}} for k in ("pdf", "zip")]
+    api.load(queues=[{"name": "jobs"}], bindings=bindings)
+    sign_in(page, api, "bindings", search="zip")
+    expect(page.locator("tbody tr")).to_contain_text(['kind: "zip"'])
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+@pytest.mark.slow
 def test_a_grant_opens_as_it_is_and_a_new_one_allows_nothing(page, api, name):
     def grants():
         return {each["vhost"]: (each["configure"], each["write"], each["read"]) for each in api.get(own)}

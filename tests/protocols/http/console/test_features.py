@@ -12,6 +12,7 @@ from tests.protocols.http.console.steps import (
     answer,
     dialog,
     figure,
+    fill,
     press,
     region,
     row,
@@ -127,6 +128,26 @@ def test_a_schedule_shows_its_next_run(page, api):
     press(page, "Delete report")
     submit(page, "Delete")
     assert api.get("schedules/~") == []
+
+
+@pytest.mark.parametrize("body", [b"\xff\x00", "[1]\r\n", 1.0])
+def test_an_edit_of_a_schedule_leaves_the_rest_of_it_as_it_was(page, api, native, body):
+    native.schedule("report", body, "reports", every=7200, headers={"id": 1234567890123456789})
+    [before] = api.get("definitions/~")["schedules"]
+    sign_in(page, api, "schedules")
+    press(page, "Edit report")
+    submit(page, "Save", Or_every="3600")
+    assert api.get("definitions/~")["schedules"] == [before | {"every": 3600}]
+    press(page, "Edit report")
+    fill(page, Body="7")
+    api.request("PATCH", "schedules/~/report", {"address": "audit"})
+    answer(page, "Save")
+    expect(dialog(page)).to_contain_text("has been changed since it was read")
+    submit(page, "Cancel")
+    press(page, "Edit report")
+    submit(page, "Save", Body="7")
+    kind = "json" if body == 1.0 else "text"
+    assert api.get("schedules/~/report?columns=payload,kind") == {"payload": "7", "kind": kind}
 
 
 def test_the_maps_answer_is_the_sends_result(page, api, name):

@@ -116,7 +116,8 @@ const change = (method) => async (target, body, version) => {
   return parseAnswer(await request(method, target, { body, headers, login: storedLogin(), changes: true }));
 };
 
-export const [put, patch, post, remove] = ["PUT", "PATCH", "POST", "DELETE"].map(change);
+export const [put, patch, post] = ["PUT", "PATCH", "POST"].map(change);
+export const remove = (target, version) => change("DELETE")(target, undefined, version);
 
 export const get = async (target, query) => parseAnswer(await read("GET", withQuery(target, query)));
 export const download = (target) => read("GET", target, { patient: true });

@@ -8,7 +8,7 @@ import { blame, readFields } from "./fields.js";
 import { pauseAfter, refresh, settled } from "./live.js";
 import { button, muted, notice, toast } from "./parts.js";
 
-const REOPEN = "Nothing was saved. Open this form again to see how things stand.";
+const REOPEN = "Nothing was done. Open this again to see how things stand.";
 
 export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();

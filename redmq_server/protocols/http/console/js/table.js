@@ -71,7 +71,6 @@ export function searchBox(label, key = "search", also = {}) {
 
 // A live table that the server searches, sorts and pages, so its cost does not grow with the list.
 // Its search, order and page are in the URL, after `id` where a page has several. A `sort` of "-x" is x, reversed.
-// `complete` adds to the rows what takes another request.
 export function listing(target, columns, whenEmpty, options = {}) {
   const { id, search, title, tools, query, size = PAGE_SIZE, paged = true, sort = columns[0].sort ?? "" } = options;
   const [searchKey, sortKey, pageKey] = ["search", "sort", "p"].map((key) => (id ? `${id}.${key}` : key));
@@ -92,8 +91,7 @@ export function listing(target, columns, whenEmpty, options = {}) {
     const { field, reverse } = order();
     const page = Math.max(1, parseInt(here()[pageKey]) || 1);
     const paging = { page, page_size: size, clamp: true };
-    const found = await get(target, { ...paging, name: searched(), sort: field, sort_reverse: reverse, ...query });
-    return options.complete ? { ...found, items: await options.complete(found.items) } : found;
+    return get(target, { ...paging, name: searched(), sort: field, sort_reverse: reverse, ...query });
   }
   const body = part(load, ({ items, page, page_count: pages, filtered_count: total }) => [
     table(columns, items, searched() ? "Nothing matches the search." : whenEmpty, order()),

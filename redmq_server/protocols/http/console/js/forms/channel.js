@@ -1,9 +1,10 @@
 // Creating a channel or a stream, and changing its options.
 
-import { NEW, dryRun, patch, path, put } from "../api.js";
+import { NEW, dryRun, get, patch, path, put } from "../api.js";
 import { harmsOf, notesOf, outlook } from "../costs.js";
 import { form } from "../dialog.js";
 import { choice, field, nameField, readNumber, sideBySide } from "../fields.js";
+import { settled } from "../live.js";
 import { OPTIONS, deadLetter, optionNames } from "../options.js";
 
 const WORDS = new Map([
@@ -23,11 +24,13 @@ function fromText(name, text) {
 }
 
 // An empty field shows what then holds: the policy's value, or the default of the protocol that made the channel.
+const defaultText = (name, defaults, channel) => `Default: ${OPTIONS[name].show(defaults[name], channel || "NAME")}`;
+
 function optionFields(names, { name: channel, options = {}, default_options: defaults }) {
   const one = (name) => {
     const { label, hint, choices, show } = OPTIONS[name];
     const value = toText(options[name]);
-    const placeholder = defaults ? `Default: ${show(defaults[name], channel)}` : "Default";
+    const placeholder = defaultText(name, defaults, channel);
     if (!choices) return field(label, name, { value, hint, placeholder });
     return choice(label, name, [["", placeholder], ...choices.map((each) => [String(each), show(each)])], { value });
   };
@@ -45,10 +48,25 @@ function edits(names, values, given) {
   return edit;
 }
 
-export function createChannel(vhost, kind) {
+export async function createChannel(vhost, kind) {
   const stream = kind === "stream";
   const names = optionNames(stream);
-  const fields = [nameField("Name", "name", { required: true }), optionFields(names, {})];
+  const defaultsOf = (name) => get(path`default-options/${vhost}`, { name, stream });
+  // Policies go by the name. If the broker cannot say, no default is better than another name's.
+  async function showDefaults() {
+    const control = nameControl.querySelector("input");
+    const typed = control.value;
+    const defaults = await defaultsOf(typed.trim()).catch(() => null);
+    if (control.value !== typed) return;
+    for (const name of names) {
+      const text = defaults ? defaultText(name, defaults, typed.trim()) : "Default";
+      const element = control.form.elements[name];
+      if (OPTIONS[name].choices) element.options[0].text = text;
+      else element.placeholder = text;
+    }
+  }
+  const nameControl = nameField("Name", "name", { required: true, oninput: settled(showDefaults) });
+  const fields = [nameControl, optionFields(names, { default_options: await defaultsOf("") })];
   form(`New ${kind}`, "Create", fields, async (values) => {
     const options = { ...edits(names, values, {}).set, ...(stream && { stream }) };
     await put(path`queues/${vhost}/${values.name}`, { durable: true, redmq: { native: true, options } }, NEW);

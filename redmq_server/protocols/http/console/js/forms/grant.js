@@ -56,7 +56,7 @@ export async function grantTo(user, vhost) {
   );
 }
 
-export function revokeGrant({ user, vhost }) {
+export function revokeGrant({ user, vhost, etag }) {
   async function preview() {
     const all = await get(path`connections/username/${user}`, { columns: "vhost" });
     const { length } = all.filter((connection) => connection.vhost === vhost);
@@ -69,7 +69,7 @@ export function revokeGrant({ user, vhost }) {
     question: `Revoke the access of ${user} to ${vhost}?`,
     verb: "Revoke",
     preview,
-    action: () => remove(path`permissions/${vhost}/${user}`),
+    action: () => remove(path`permissions/${vhost}/${user}`, etag),
     done: "The permissions are revoked.",
   });
 }
@@ -98,11 +98,11 @@ export function editTopicGrant(grant) {
   );
 }
 
-export const removeTopicGrant = ({ user, vhost, exchange }) =>
+export const removeTopicGrant = ({ user, vhost, exchange, etag }) =>
   ask({
     question: `Lift the limits of ${user} on ${exchange} in ${vhost}?`,
     about: "This widens the user's access: with no topic permission, every key is allowed.",
     verb: "Lift",
-    action: () => remove(path`topic-permissions/${vhost}/${user}/${exchange}`),
+    action: () => remove(path`topic-permissions/${vhost}/${user}/${exchange}`, etag),
     done: "The topic permission is removed.",
   });

@@ -1,6 +1,6 @@
 // The limits of a user or a virtual host.
 
-import { path, put, remove } from "../api.js";
+import { patch, path } from "../api.js";
 import { form } from "../dialog.js";
 import { field, readNumber } from "../fields.js";
 import { count } from "../format.js";
@@ -23,7 +23,7 @@ function readLimit(name, text) {
   return value;
 }
 
-export function editLimits(kind, whose, limits) {
+export function editLimits(kind, { name: whose, limits, limits_etag: etag }) {
   const text = (name) => String(limits[name] ?? "");
   const fields = KINDS[kind].map((name) =>
     field(label(name), name, {
@@ -35,10 +35,8 @@ export function editLimits(kind, whose, limits) {
   );
   form(`Limits of ${whose}`, "Save", fields, async (values) => {
     const edited = KINDS[kind].filter((name) => values[name] !== text(name));
-    for (const [name, value] of edited.map((name) => [name, readLimit(name, values[name])])) {
-      const target = path`${kind}-limits/${whose}/${name}`;
-      await (value === undefined ? remove(target) : put(target, { value }));
-    }
+    const changes = Object.fromEntries(edited.map((name) => [name, readLimit(name, values[name]) ?? null]));
+    await patch(path`${kind}-limits/${whose}`, changes, etag);
     return `The limits of ${whose} are saved.`;
   });
 }

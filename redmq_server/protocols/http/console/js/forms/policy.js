@@ -62,14 +62,14 @@ export function editPolicy({ route, noun }, vhost, policy) {
   form(policy ? `Edit ${policy.name}` : `New ${noun}`, "Save", fields, save, { preview });
 }
 
-export function deletePolicy({ route, noun }, { vhost, name }) {
+export function deletePolicy({ route, noun }, { vhost, name, etag }) {
   const target = path`${route}/${vhost}/${name}`;
   ask({
     question: `Delete the ${noun} ${name}?`,
     about: "What it matches loses its settings, and may come under another policy.",
     verb: "Delete",
     preview: costOfDeleting(target),
-    action: () => remove(target),
+    action: () => remove(target, etag),
     done: `Deleted ${name}.`,
   });
 }

@@ -21,7 +21,7 @@ function splitAddress(address, known) {
   return at < 0 ? ["channel", address] : [address.slice(0, at), address.slice(at + 1)];
 }
 
-export function isJson(text) {
+function isJson(text) {
   try {
     JSON.parse(text);
     return true;
@@ -30,14 +30,16 @@ export function isJson(text) {
   }
 }
 
-export const looksLikeJson = (text) => /^\s*[[{]/.test(text) && isJson(text);
+export function contentType(body, format) {
+  if (format === "application/json" && !isJson(body)) throw new Error('"Body" is not JSON, which "Format" says it is.');
+  return format || (/^\s*[[{]/.test(body) && isJson(body) ? "application/json" : "text/plain");
+}
 
 // The exchange's path, and the body of a `publish` or an `explain` under it.
 export function publication(vhost, { address, body, format, headers, priority = "", group, delay = "" }, known) {
   const [exchange, key] = splitAddress(address, known);
-  if (format === "application/json" && !isJson(body)) throw new Error('"Body" is not JSON, which "Format" says it is.');
   const properties = {
-    content_type: format || (looksLikeJson(body) ? "application/json" : "text/plain"),
+    content_type: contentType(body, format),
     headers: parseObject(headers, "Headers"),
     priority: readNumber(priority, "Priority"),
   };

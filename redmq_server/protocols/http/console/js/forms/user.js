@@ -90,7 +90,7 @@ export function editUser({ name, tags, etag }, isSelf) {
   form(`Edit ${name}`, "Save", fields, save, { preview });
 }
 
-export function deleteUser({ name }, isSelf) {
+export function deleteUser({ name, etag }, isSelf) {
   async function preview() {
     const [connections, grants, last] = await Promise.all([
       get(path`connections/username/${name}`, { columns: "name" }),
@@ -104,7 +104,7 @@ export function deleteUser({ name }, isSelf) {
       grants.length > 0 && `Deletes the user's permissions in ${grants.map(({ vhost }) => vhost).join(", ")}.`,
     ]);
   }
-  const action = () => remove(path`users/${name}`);
+  const action = () => remove(path`users/${name}`, etag);
   ask({ question: `Delete the user ${name}?`, verb: "Delete", preview, action, done: `Deleted ${name}.` });
 }
 

@@ -1,4 +1,5 @@
 import { path } from "../api.js";
+import { attempt } from "../dialog.js";
 import { h } from "../dom.js";
 import { age, count } from "../format.js";
 import { createChannel } from "../forms/channel.js";
@@ -55,8 +56,8 @@ export const channels = ({ vhost }) => [
   heading(
     "Channels",
     "Durable mailboxes, which AMQP calls queues. A stream keeps what is read.",
-    button("New stream", () => createChannel(vhost, "stream"), { glyph: "plus" }),
-    button("New channel", () => createChannel(vhost, "channel"), { style: "primary", glyph: "plus" }),
+    button("New stream", () => attempt(() => createChannel(vhost, "stream")), { glyph: "plus" }),
+    button("New channel", () => attempt(() => createChannel(vhost, "channel")), { style: "primary", glyph: "plus" }),
   ),
   listing(path`queues/${vhost}`, CHANNEL_COLUMNS, "There are no channels yet. Create one, or send to any name.", {
     search: "Search channels",

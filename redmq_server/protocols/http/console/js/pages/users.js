@@ -42,7 +42,7 @@ export function users({ vhost, user: self }) {
     { title: "Limits", cell: (user) => limitBadges(user.limits) },
     actions((user) => [
       rowButton("Grant", user.name, () => attempt(() => grantTo(user.name, vhost)), ""),
-      rowButton("Limit", user.name, () => editLimits("user", user.name, user.limits), ""),
+      rowButton("Limit", user.name, () => editLimits("user", user), ""),
       rowButton("Edit", user.name, () => editUser(user, isSelf(user)), ""),
       rowButton("Delete", user.name, () => deleteUser(user, isSelf(user))),
     ]),

@@ -1,4 +1,4 @@
-import { NEW, get, path, put, remove } from "../api.js";
+import { NEW, path, put, remove } from "../api.js";
 import { costOfDeleting } from "../costs.js";
 import { ask, form } from "../dialog.js";
 import { h } from "../dom.js";
@@ -31,13 +31,13 @@ function edit(vhost) {
   });
 }
 
-const destroy = ({ name }) =>
+const destroy = ({ name, etag }) =>
   ask({
     question: `Delete the virtual host ${name}?`,
     about: "Its permissions, policies and schedules go too, and its connections are closed.",
     verb: "Delete",
     preview: costOfDeleting(path`vhosts/${name}`),
-    action: () => remove(path`vhosts/${name}`),
+    action: () => remove(path`vhosts/${name}`, etag),
     done: `Deleted ${name}.`,
   });
 
@@ -52,16 +52,11 @@ const COLUMNS = [
   { title: "Limits", cell: (vhost) => limitBadges(vhost.limits) },
   { title: "Messages", sort: "messages", number: true, cell: (vhost) => amount(vhost.messages) },
   actions((vhost) => [
-    rowButton("Limit", vhost.name, () => editLimits("vhost", vhost.name, vhost.limits), ""),
+    rowButton("Limit", vhost.name, () => editLimits("vhost", vhost), ""),
     rowButton("Edit", vhost.name, () => edit(vhost), ""),
     rowButton("Delete", vhost.name, () => destroy(vhost)),
   ]),
 ];
-
-async function withLimits(rows) {
-  const limits = new Map((await get("vhost-limits")).map(({ vhost, value }) => [vhost, value]));
-  return rows.map((row) => ({ ...row, limits: limits.get(row.name) ?? {} }));
-}
 
 export const vhosts = () => [
   heading(
@@ -69,5 +64,5 @@ export const vhosts = () => [
     "Each has its own channels, exchanges and permissions.",
     button("New virtual host", () => edit(), { style: "primary", glyph: "plus" }),
   ),
-  listing("vhosts", COLUMNS, "There are no virtual hosts.", { search: "Search virtual hosts", complete: withLimits }),
+  listing("vhosts", COLUMNS, "There are no virtual hosts.", { search: "Search virtual hosts" }),
 ];
