@@ -7,6 +7,7 @@ from redmq_client import Client
 from tests.protocols.http.console.steps import (
     answer,
     dialog,
+    figure,
     fill,
     press,
     region,
@@ -122,6 +123,18 @@ def test_a_question_identifies_its_row_and_focus_stays_with_the_row(page, api):
     expect(dialog(page)).to_contain_text('kind: "zip"')
     submit(page, "Unbind")
     assert {each["arguments"]["kind"] for each in api.get("bindings/~?implicit=false")} == {"pdf", "csv"}
+
+
+@pytest.mark.slow
+def test_a_reader_that_only_holds_is_marked_and_not_counted(page, api, native):
+    send_many(native, "jobs", 1)
+    messages = iter(native.channel("jobs"))
+    assert next(messages)
+    del messages
+    [connection] = api.get("vhosts/~/connections")
+    sign_in(page, api, "connection", name=connection["name"])
+    expect(row(page, "jobs")).to_contain_text("only holds")
+    expect(figure(page, "Readers")).to_have_text("0")
 
 
 @pytest.mark.slow

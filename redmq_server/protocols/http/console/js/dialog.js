@@ -77,6 +77,7 @@ function open(title, verb, children, { danger, preview }, onSubmit) {
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
+  if (document.activeElement.readOnly) content.querySelector("input:read-write")?.focus();
   if (preview) {
     follow(dialog, panel, load, () => {
       if (unasked) confirm.disabled = unasked = false;

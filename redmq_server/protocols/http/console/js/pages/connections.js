@@ -65,7 +65,7 @@ const READER_COLUMNS = [
     cell: ({ queue, messages_unacknowledged: holds }) =>
       channelLink(queue.name, { vhost: queue.vhost, state: holds ? "in_flight" : null }),
   },
-  { title: "Reader", cell: (reader) => code(reader.consumer_tag) },
+  { title: "Reader", cell: (reader) => (reader.consuming ? code(reader.consumer_tag) : badge("only holds")) },
   ...HOLDING_COLUMNS,
 ];
 
@@ -79,7 +79,7 @@ function details(row) {
       button("Close", () => close(row, () => go("connections")), { style: "danger" }),
     ),
     figures(
-      ["Readers", count(readers.length)],
+      ["Readers", count(row.consumers)],
       ["Holds", count(held(readers))],
       ["Listeners", count(row.listeners)],
       ["Age", age((Date.now() - row.connected_at) / 1000)],
