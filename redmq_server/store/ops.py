@@ -53,6 +53,8 @@ class Append(Struct, omit_defaults=True, gc=False):
     gapless: bool = False
     # The sender keeps what is refused, so a channel that made a dead letter of that would make a second copy.
     keeps_refused: bool = False
+    # The sender puts elsewhere what is not stored, so one that a full channel made a dead letter of counts as stored.
+    hands_over: bool = False
     # Store them even in a full channel.
     force: bool = False
     # The place of its first element among the script's arguments, unless they were pushed.

@@ -129,7 +129,8 @@ class Forwarder:
         numbering = Numbering(hashlib.blake2b(seed, digest_size=8, person=b"outbox").digest(), first, True, first)
         answer = new_future()
         batch = Resends(queue.vhost, None, letters, numbering, lambda outcomes: resolve([answer], outcomes))
-        batch.dead_letters, batch.overfills, batch.keeps_refused = True, purpose == "refuge", waits
+        batch.dead_letters, batch.overfills = True, purpose == "refuge"
+        batch.keeps_refused, batch.hands_over = waits, not waits
         self._make_sender(None, True).submit(batch)
         outcomes: list[Outcome] = await answer
         if any(outcome is COMMIT_FAILED or outcome is BROKEN for outcome in outcomes):

@@ -54,9 +54,10 @@ class Batch(ABC):
     overfills = False
     # Whether it may be repeated days later, so that its idempotency record must last as an outbox's does.
     remembered = False
-    # See `Append.gapless` and `Append.keeps_refused`.
+    # See `Append.gapless`, `Append.keeps_refused` and `Append.hands_over`.
     gapless = False
     keeps_refused = False
+    hands_over = False
 
     def __init__(
         self,

@@ -172,6 +172,7 @@ class StagedSends:
             append.sender = f"sender:{numbering.origin.hex()}"
         append.dead_letters, append.force = batch.dead_letters or batch.remembered, batch.overfills
         append.grouped, append.gapless, append.keeps_refused = batch.grouped, batch.gapless, batch.keeps_refused
+        append.hands_over = batch.hands_over
         self._answers.add()
         queue.add(append, own, functools.partial(self._answered, name, picks))
         self._reached.append(queue)

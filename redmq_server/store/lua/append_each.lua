@@ -23,6 +23,8 @@ local function store_one(channel, item, options, append, op, commit)
     if limits.lacks_room(channel, 1, element.body_size(item)) then
       if channel.options.overflow == 'reject-dead-letter' and not append.keeps_refused then
         require('outbox').add(channel, element.ungrouped(item), 'overflow')
+        -- This goes in the sender's record, so a repeat gets the same answer whatever the options are by then.
+        if append.hands_over and not channel.options.drops then return 'stored' end
       end
       return 'full'
     end
