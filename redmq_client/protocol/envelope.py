@@ -9,6 +9,7 @@ Kind = Literal["bytes", "text", "json"]
 Reason = Literal["attempts", "rejected", "expired", "overflow", "unroutable", "failed"]
 
 NO_HEADERS = Raw()
+_decode_map = msgspec.msgpack.Decoder(dict[str, Any]).decode
 
 
 class Extras(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -117,4 +118,4 @@ def decode_body(body: bytes, kind: Kind) -> Any:
 
 
 def decode_headers(headers: Raw) -> dict[str, Any]:
-    return msgspec.msgpack.decode(headers, type=dict[str, Any]) if headers else {}
+    return _decode_map(headers) if headers else {}

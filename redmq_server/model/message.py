@@ -1,7 +1,7 @@
 """A message, as a handler sees it."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,6 +13,9 @@ from redmq_server.model.sending import AmqpExtras, Copy
 _ABSENT: Any = object()
 _encode_json = msgspec.json.Encoder().encode
 _decode_json = msgspec.json.Decoder().decode
+_pack = msgspec.msgpack.Encoder().encode
+_NESTED = frozenset((dict, list))
+_BODY, _HEADERS = 1, 2
 
 
 class Reject(Exception):
@@ -36,7 +39,7 @@ class ReadOnlyDict(dict[str, Any]):
 class Message(Struct, eq=False, gc=False):
     """A read-only view of one send, which decodes only what is asked for.
 
-    Each call of a handler gets its own, so what it does to a decoded body reaches neither Redis nor another handler.
+    Each call of a handler gets its own, so what it does to a decoded value reaches neither Redis nor another handler.
     """
 
     _send: Send
@@ -47,10 +50,11 @@ class Message(Struct, eq=False, gc=False):
     _copy: Copy | None = None
     # Whether the handler looked at anything here, so that its answer may not hold for the next message.
     _seen: bool = False
-    # Whether the handler holds a body that can be changed in place, and how that stood when it last made a copy with
-    # another. Changes up to then were for the copy's sake.
-    _lent: bool = False
+    # Which of `_BODY` and `_HEADERS` the handler holds in a form that can be changed in place, and how each stood when
+    # it last made a copy with another. Changes up to then were for the copy's sake.
+    _lent: int = 0
     _when_copied: bytes | None = None
+    _headers_when_copied: bytes | None = None
     _body: Any = _ABSENT
     _headers: ReadOnlyDict | None = None
 
@@ -66,11 +70,13 @@ class Message(Struct, eq=False, gc=False):
         self._seen = True
         old = self._copy or self._send
         packed = old.headers if headers is _ABSENT else _encode_headers(headers)
+        if self._lent & _HEADERS and headers is not _ABSENT:
+            self._headers_when_copied = _pack(self._headers)
         if body is _ABSENT:
             copy = Copy(old.body, old.kind, packed)
         else:
             copy = Copy(_encode_json(body), "json", packed) if type(body) is dict else Copy(*_encode_body(body), packed)
-            if self._lent:
+            if self._lent & _BODY:
                 self._when_copied = copy.body if body is self._body else _encode_json(self._body)
         return Message(self._send, self._user, self._origin, self._number, copy)
 
@@ -82,7 +88,7 @@ class Message(Struct, eq=False, gc=False):
             self._seen = True
             if content.kind == "json":
                 try:
-                    body, self._lent = _decode_json(content.body), True
+                    body, self._lent = _decode_json(content.body), self._lent | _BODY
                 except (ValueError, RecursionError):
                     body = content.body
             else:
@@ -95,6 +101,8 @@ class Message(Struct, eq=False, gc=False):
         self._seen = True
         if self._headers is None:
             self._headers = ReadOnlyDict(decode_headers((self._copy or self._send).headers))
+            if not _NESTED.isdisjoint(map(type, self._headers.values())):
+                self._lent |= _HEADERS
         return self._headers
 
     @property
@@ -144,8 +152,30 @@ class Message(Struct, eq=False, gc=False):
         return f"<Message {self.id} of {len((self._copy or self._send).body)} bytes>"
 
 
-def changed_in_place(message: Message) -> bool:
-    """Whether the JSON body that it gave out is neither what was sent nor what a copy was last made from."""
+def unchecked_headers(message: Message) -> Mapping[str, Any]:
+    """For the built-in handlers, which change nothing, and so need not pay for `changed_in_place`."""
+    message._seen = True
+    return decode_headers((message._copy or message._send).headers)
+
+
+def changed_in_place(message: Message) -> Literal["body", "headers"] | None:
+    """The part that it gave out which is neither what was sent nor what a copy was last made from."""
+    if message._lent & _BODY and _body_changed(message):
+        return "body"
+    return "headers" if message._lent & _HEADERS and _headers_changed(message) else None
+
+
+def _headers_changed(message: Message) -> bool:
+    sent = (message._copy or message._send).headers
+    try:
+        now = _pack(message._headers)
+        # A sender may have encoded the same values in another way.
+        return now not in (bytes(sent), message._headers_when_copied) and now != _pack(decode_headers(sent))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return True
+
+
+def _body_changed(message: Message) -> bool:
     sent = (message._copy or message._send).body
     try:
         # Encoding is the cheaper test, and settles it for every sender that writes compact JSON.

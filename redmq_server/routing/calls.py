@@ -106,10 +106,10 @@ def _copy_of(message: object) -> Copy:
 
 def _require_unchanged(message: Message) -> None:
     """To go on would deliver what the handler meant to take out."""
-    if changed_in_place(message):
+    if part := changed_in_place(message):
         raise PluginFault(
-            "changed message.body in place, which no destination would see; "
-            "return destination.with_message(message.replace(body=...))"
+            f"changed message.{part} in place, which no destination would see; "
+            f"return destination.with_message(message.replace({part}=...))"
         )
 
 

@@ -14,6 +14,7 @@ import msgspec
 
 from redmq_server import Address, Message, router
 from redmq_server.interfaces import Binding, IRouter, NearMiss, Result
+from redmq_server.model.message import unchecked_headers
 
 # Changing any of these, or `_digest`, moves keys between the channels of running systems.
 SLOTS = 16_384
@@ -97,7 +98,7 @@ class hash:  # noqa: A001 (the class's name is the handler's)
     def _hashed(self, address: Address, message: Message) -> Any:
         arguments = self.router.arguments(address.exchange)
         if "hash-header" in arguments:
-            return message.headers.get(arguments["hash-header"])
+            return unchecked_headers(message).get(arguments["hash-header"])
         if (name := arguments.get("hash-property")) is None:
             return address.key
         if name == "correlation_id":

@@ -8,6 +8,7 @@ from msgspec.msgpack import Ext
 
 from redmq_server import Address, Message, router
 from redmq_server.interfaces import Binding, NearMiss, Result
+from redmq_server.model.message import unchecked_headers
 from redmq_server.routing.multimap import MultiMap
 from redmq_server.routing.near_misses import distance, quote, value_parts
 
@@ -101,7 +102,7 @@ class headers:
         rules = self._exchanges.get(address.exchange)
         if rules is None:
             return {}
-        facts = facts_of(message.headers)
+        facts = facts_of(unchecked_headers(message))
         return {address: [binding.destination for binding in rules.candidates(facts) if rules.matches(binding, facts)]}
 
     def explain(self, address: Address, message: Message) -> Iterator[NearMiss]:
