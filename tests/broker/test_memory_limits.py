@@ -3,6 +3,7 @@
 import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import pytest
 
@@ -15,6 +16,11 @@ MIB = 2**20
 
 def peak(redis):
     return redis.info("memory")["used_memory_peak"] / MIB
+
+
+def readiness(server):
+    with urlopen(f"{server.http_url}/readyz") as answer:
+        return answer.read().decode()
 
 
 def fan_out(client, count):
@@ -99,3 +105,17 @@ def test_the_channel_that_fills_redis_is_refused_and_named_while_others_go_on(st
     wait_until(lambda: ready(client, "healthy.dead") == 20)
     assert re.search(f"The largest channels are: .*{largest!r}", server.log)
     assert peak(redis) < 32 * 1.2
+
+
+@pytest.mark.slow
+def test_a_redis_that_keeps_running_short_names_its_largest_channel_once(start_pair, connect):
+    redis, server = start_pair("maxmemory 16mb")
+    client = connect(server)
+    client.send("job", "jobs")
+    for _ in range(4):
+        redis.command("SETRANGE", "ballast", int(14.8 * MIB - redis.info("memory")["used_memory"]), "x")
+        wait_until(lambda: "memory" in readiness(server))
+        wait_until(lambda: "The largest channels are" in server.log)
+        redis.command("DEL", "ballast")
+        wait_until(lambda: "memory" not in readiness(server))
+    assert server.log.count("The largest channels are") == 1

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import logging
+import math
 
 from redmq_client.protocol.errors import RedMQError
 from redmq_server.alarms import Alarms
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 # Measuring rests for several times as long as it took, and at least this long.
 REST_SECONDS, REST_TIMES = 0.25, 4
 NAMED_CHANNELS = 5
+# A small Redis with a reader can run short several times a second. The log names channels again only after this long,
+# or after the shorter time if another has become the largest.
+SAME_LARGEST_SECONDS, NEW_LARGEST_SECONDS = 60.0, 5.0
 
 
 class Monitor:
@@ -46,6 +50,8 @@ class Monitor:
         self._tasks = tasks
         self._clock = clock
         self._measuring = False
+        self._named_at = -math.inf
+        self._largest: tuple[str, str] | None = None
         self._dropped = self._failed = 0
         capacity.changed.connect(self._look)
         queues.needs_care.connect(self._count_drops)
@@ -70,6 +76,7 @@ class Monitor:
             self._alarms.pulse("dropping", f"Channel {where} is dropping messages, as its options ask")
 
     async def _keep_measuring(self) -> None:
+        named = False
         try:
             while self._capacity.is_short or "memory" in self._alarms.active:
                 started = self._clock.monotonic()
@@ -77,13 +84,21 @@ class Monitor:
                     sizes = await self._measure()
                 except RedMQError:
                     return
-                if self._capacity.sizes is None:
-                    _log_largest(sizes)
+                named = named or self._name_largest(sizes, started)
                 self._capacity.sizes = sizes
                 self._capacity.refresh()
                 await self._clock.sleep(max(REST_SECONDS, REST_TIMES * (self._clock.monotonic() - started)))
         finally:
             self._capacity.sizes, self._measuring = None, False
+
+    def _name_largest(self, sizes: Sizes, now: float) -> bool:
+        """Says whether it was time to."""
+        largest = max(sizes, key=sizes.__getitem__, default=None)
+        if now < self._named_at + (SAME_LARGEST_SECONDS if largest == self._largest else NEW_LARGEST_SECONDS):
+            return False
+        self._named_at, self._largest = now, largest
+        _log_largest(sizes)
+        return True
 
     async def _measure(self) -> Sizes:
         names = iter([(vhost.name, name) for vhost in self._cache.vhosts.values() for name in vhost.channels])
