@@ -13,6 +13,7 @@ from redmq_client.core.status import copy_of
 from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Element
 from redmq_client.protocol.errors import DeliveryLost, RedMQError
+from redmq_client.protocol.wording import counted
 
 # After a job this long, the broker may have said something that nobody has read.
 _STALE_SECONDS = 0.02
@@ -74,7 +75,9 @@ class ChannelReader(ResumableReader):
         if late := self._settlements.write_off(tags, closing=self.error is not None):
             self._losses.record(late, error)
         elif tags:
-            log.warning("the broker has taken back %d message(s) of channel %r: %s", len(tags), self._channel, error)
+            log.warning(
+                "the broker has taken back %s of channel %r: %s", counted(len(tags), "message"), self._channel, error
+            )
         self.stop()
         self.report()
 

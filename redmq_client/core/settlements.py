@@ -5,6 +5,7 @@ from collections import deque
 from redmq_client.core import log
 from redmq_client.protocol.errors import DeliveryLost
 from redmq_client.protocol.wire import Nack
+from redmq_client.protocol.wording import counted
 
 # The first tag and the length of each.
 Runs = list[tuple[int, int]]
@@ -86,7 +87,7 @@ class LostSettlements:
     def record(self, count: int, cause: object) -> None:
         kind = type(cause) if isinstance(cause, DeliveryLost) else DeliveryLost
         self.error = kind(
-            f"up to {count} earlier ack(s) on channel {self._channel!r} may not have counted, "
+            f"up to {counted(count, 'earlier ack')} on channel {self._channel!r} may not have counted, "
             f"so those messages may be delivered again: {cause}"
         )
         log.warning("%s", self.error)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from redmq_client.protocol.errors import RouteError
+from redmq_client.protocol.wording import counted
 from redmq_server.clock import Clock
 from redmq_server.plugins.decorators import traits
 from redmq_server.plugins.errors import Overran, PluginFault, what_happened
@@ -101,7 +102,7 @@ class LoadedHandler:
         if (now := self._clock.monotonic()) >= self._next_log:
             self._next_log = now + LOG_EVERY_SECONDS
             cause = None if isinstance(error, PluginFault) else error
-            log.error("%s (%d errors so far)", failure, tally.errors, exc_info=cause)
+            log.error("%s (%s so far)", failure, counted(tally.errors, "error"), exc_info=cause)
         return failure
 
     def statistics(self) -> dict[str, Any]:

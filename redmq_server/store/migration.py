@@ -7,6 +7,7 @@ step, so a start that is interrupted, or several at once, only finds some channe
 import logging
 from collections import defaultdict
 
+from redmq_client.protocol.wording import counted
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError
 from redmq_server.model.records import ChannelRecord, TombstoneRecord
@@ -63,7 +64,7 @@ async def _migrate_channels(link: Link, clock: Clock) -> None:
     _, topology = await records.read_all(link)
     channels = (each for each in topology.values() if isinstance(each, ChannelRecord | TombstoneRecord))
     tags = list({keys.tag(each.vhost, each.name) for each in channels})
-    log.info("Converting %d channels to storage format 2. It is safe to interrupt.", len(tags))
+    log.info("Converting %s to storage format 2. It is safe to interrupt.", counted(len(tags), "channel"))
     reported = clock.monotonic()
     for start in range(0, len(tags), CHANNELS_PER_PAGE):
         by_slot: defaultdict[int, list[bytes]] = defaultdict(list)
@@ -77,5 +78,5 @@ async def _migrate_channels(link: Link, clock: Clock) -> None:
             groups = [group[at:] for group, at in zip(groups, places, strict=True) if at >= 0]
             if clock.monotonic() - reported >= PROGRESS_SECONDS:
                 reported = clock.monotonic()
-                log.info("Converted %d of %d channels", start, len(tags))
+                log.info("Converted %s of %s", f"{start:,}", counted(len(tags), "channel"))
     log.info("The data is now in storage format 2")

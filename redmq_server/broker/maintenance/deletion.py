@@ -10,6 +10,7 @@ import logging
 from typing import Any
 
 from redmq_client.protocol.errors import Conflict, NotFound, Unavailable
+from redmq_client.protocol.wording import counted
 from redmq_server.broker.maintenance.dead_letters import DeadLetters
 from redmq_server.broker.queues.channel import ChannelQueue
 from redmq_server.broker.queues.table import AnyQueue, Queues
@@ -132,7 +133,9 @@ class Deleter:
         if decided and result.closed != "deleted" and (count := result.ready + result.delayed):
             self._counters.dropped += count
             if result.closed == "expired":
-                log.warning("Channel %r in %r has expired, with %d messages", record.name, record.vhost, count)
+                log.warning(
+                    "Channel %r in %r has expired, with %s", record.name, record.vhost, counted(count, "message")
+                )
         if queue.deleted:
             await self._wiper.wipe([record])
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple, cast
 
 from redmq_client.protocol.errors import Full, RedMQError, TooLarge, Unroutable
+from redmq_client.protocol.wording import counted
 from redmq_server.broker.commit.capacity import Capacity
 from redmq_server.broker.publish.batch import OVERHEAD_BYTES, Batch
 from redmq_server.model.sending import Route, Target
@@ -92,7 +93,8 @@ def _with_reached(batch: Batch, error: RedMQError, left: tuple[Target, ...]) -> 
     if not (batch.reached and isinstance(error, Full)):
         return error
     stored = [name for (name, live), why in batch.reached.items() if not (live or why)]
-    return Full(f"{error}, except in {len(stored)} channels", stored, [each.name for each in left if not each.live])
+    text = f"{error}, except in {counted(len(stored), 'channel')}"
+    return Full(text, stored, [each.name for each in left if not each.live])
 
 
 def _size(batch: Batch, at: int) -> int:

@@ -316,7 +316,8 @@ class StreamReader:
         missed, self.position = removed.stop - (self.position or 0), removed.stop
         if self._lenient or not self._has_place:
             return None
-        text = f"stream {self.record.name!r} no longer has the {missed} messages before offset {removed.stop}"
+        gone = "message" if missed == 1 else f"{missed} messages"
+        text = f"stream {self.record.name!r} no longer has the {gone} before offset {removed.stop}"
         if self.cursor:
             self.cursor.skip_to(removed.stop)
             self._add_pending()

@@ -1,0 +1,5 @@
+"""Numbers as errors and log lines give them."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
