@@ -67,6 +67,8 @@ def test_changing_a_decoded_header_reaches_no_other_handler(plugin):
     def decide(address, message):
         found = Channel(f"{message.body}{message.headers}")
         message.headers["h"].append(2)
+        # The change is for the sake of a copy, which no destination gets.
+        message.replace(headers=message.headers)
         return {address: [found, Exchange("p@again")]}
 
     assert plugin(decide).reaches("p@a", [1], {"h": [1]}) == ["[1]{'h': [1]}"]
