@@ -15,7 +15,7 @@ from redmq_client.core.reader import Reader, ReaderState
 from redmq_client.core.settlements import LostSettlements
 from redmq_client.protocol import wire
 from redmq_client.protocol.envelope import Element
-from redmq_client.protocol.errors import DeliveryLost, RedMQError
+from redmq_client.protocol.errors import DeliveryLost, NotFound, RedMQError
 
 
 class ResumableReader(Reader):
@@ -105,7 +105,10 @@ class ResumableReader(Reader):
                 self._calls.start(b"MUXCLOSE", self._number, 0)
             return
         if not call.value:
-            self.end(call.error or DeliveryLost("the broker restarted, and the reader was not resumed in time"))
+            # A private channel that has gone meanwhile is being declared again, so a loop over it carries on.
+            returning = isinstance(call.error, NotFound) and self._channel in self._link.restorer.items
+            error = None if returning else call.error
+            self.end(error or DeliveryLost("the broker restarted, and the reader was not resumed in time"))
             return
         state, self.state, self.error = self.state, ReaderState.OPEN, None
         self.buffer += self._put_aside

@@ -1,5 +1,6 @@
 """A graceful stop of the broker does not make a worker's current job run again."""
 
+import shutil
 import time
 
 import pytest
@@ -21,8 +22,8 @@ def test_the_job_in_hand_is_settled_after_the_restart(start_server, both):
     clients = both(server.url)
     for client in clients:
         for ack_while_down in False, True:
-            for options in {}, {"single_active": True}, {"ack_timeout": 60}:
-                channel = client.channel(f"jobs{len(cases)}", prefetch=3, **options)
+            for options in {}, {"single_active": True}, {"ack_timeout": 60}, {"name": None}:
+                channel = client.channel(**{"name": f"jobs{len(cases)}", "prefetch": 3} | options)
                 fill(client, channel.name, 5)
                 messages = iter(channel.messages(limit=5))
                 next(messages).ack()
@@ -50,8 +51,9 @@ def test_the_job_in_hand_is_settled_after_the_restart(start_server, both):
             rest.append((message.body, message.attempt))
             message.ack()
         assert rest == [(2, 1), (3, 1), (4, 1)]
-        channel.close()
+        channel.flush()
         assert (counts(clients[0], channel.name), listed(clients[0], channel.name)["acked"]) == ((0, 0), 5)
+        channel.close()
     for stream, messages, job in reads:
         job.ack()
         assert [(message.offset, message.ack()) for message in messages] == [(2, None)]
@@ -139,3 +141,33 @@ def test_busy_workers_run_each_job_once_through_restarts(start_server, both, bac
         each.result()
         client.close()
     assert sorted(seen) == list(range(30_000))
+
+
+@pytest.mark.slow
+def test_a_worker_carries_on_if_its_private_channel_has_gone_meanwhile(start_server, connect):
+    server = start_server()
+    channel = connect(server.url).channel()
+    channel.send(1, channel.name)
+    job = channel.receive(10)
+    server.stop()
+    shutil.rmtree(server.data_dir)
+    server.start()
+    channel.send(2, channel.name)
+    assert channel.receive(10).body == 2
+    with pytest.raises(DeliveryLost):
+        job.ack()
+
+
+@pytest.mark.slow
+def test_requests_go_on_after_a_restart_that_left_a_late_reply_unread(start_server, connect, background):
+    server = start_server()
+    client = connect(server.url)
+    service = connect(server.url).channel("service")
+    for number in range(2):
+        asking = background(client.request, number, "service", timeout=20)
+        with service.receive(10) as request:
+            request.reply(number)
+            assert asking.result().body == number
+            request.reply("late")
+        server.stop()
+        server.start()

@@ -105,7 +105,7 @@ class MultiplexedChannelReader(MultiplexedReader[Reader]):
                 raise
             self._ticket = None
         reader.revoked.connect(self._revoked)
-        if wire.SUSPENDED_EVENT in events and reader.record.owner is None:
+        if wire.SUSPENDED_EVENT in events:
             reader.resumable_by = session.client
             reader.suspended.connect(self._suspended)
         if reader.options.single_active:
