@@ -8,9 +8,10 @@ from typing import Self
 
 import click
 
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.options import yes_option
 from redmq_server.cli.progress import Progress
-from redmq_server.cli.terminal import confirm, counted, remark, show
+from redmq_server.cli.terminal import confirm, remark, show
 from redmq_server.clock import Clock
 
 # Where no bar can be shown, a line says how far it is this often.

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from redmq_client import AccessDenied, Client, NotFound, Peeked, Snapshot
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.messages import body_text, describe
 from redmq_server.cli.options import connect, json_option, url_option
 from redmq_server.cli.progress import Progress
 from redmq_server.cli.streams import is_stream, replay_stream, start_option
-from redmq_server.cli.terminal import counted, escape, remark, show_json, show_table, spell_time
+from redmq_server.cli.terminal import escape, remark, show_json, show_table, spell_time
 from redmq_server.model.options import dead_channel
 
 PAGE = 500

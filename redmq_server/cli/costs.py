@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import click
 
 from redmq_client import AccessDenied, Client, NotFound
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.options import Function, yes_option
-from redmq_server.cli.terminal import STDIN, compact_json, confirm, counted, remark, show
+from redmq_server.cli.terminal import STDIN, compact_json, confirm, remark, show
 
 Cost = dict[str, Any]
 

@@ -8,9 +8,10 @@ from typing import Any, get_args
 import click
 
 from redmq_client.protocol.names import split_address
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.costs import Approval, approval_options
 from redmq_server.cli.options import connect, pairs_option, seconds_option, url_option
-from redmq_server.cli.terminal import confirm, counted, remark
+from redmq_server.cli.terminal import confirm, remark
 from redmq_server.model.options import Overflow
 from redmq_server.service.units import parse_duration, parse_size
 

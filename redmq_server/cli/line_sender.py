@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 import click
 
 from redmq_client import Client, Full, Receipt, RedMQError, SendOptions, Unavailable, Unroutable
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.lines import BadLine
 from redmq_server.cli.options import as_body, parse_json
 from redmq_server.cli.progress import Progress
-from redmq_server.cli.terminal import STDIN, counted, escape, remark
+from redmq_server.cli.terminal import STDIN, escape, remark
 
 SENT, PARTLY, UNKNOWN, REFUSED = "Sent", "Stored on only some channels", "Outcome unknown", "Not sent"
 # Past this many, new channels are only counted.

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.options import administer, json_option, url_option
-from redmq_server.cli.terminal import counted, show, show_json
+from redmq_server.cli.terminal import show, show_json
 
 
 @click.command("reload")

@@ -10,11 +10,12 @@ import click
 
 from redmq_client import Client, SendOptions, TooLarge
 from redmq_client.protocol.names import split_address
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.line_sender import LineSender
 from redmq_server.cli.lines import read_lines
 from redmq_server.cli.messages import read_body
 from redmq_server.cli.options import connect, pairs_option, parse_regex, seconds_option, url_option
-from redmq_server.cli.terminal import STDIN, counted, remark, show
+from redmq_server.cli.terminal import STDIN, remark, show
 from redmq_server.service.units import parse_moment
 
 

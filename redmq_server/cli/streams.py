@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from redmq_client import AccessDenied, Client, Full, Invalid, NotFound
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.options import connect, json_option, url_option
 from redmq_server.cli.progress import Progress
-from redmq_server.cli.terminal import counted, escape, remark, show_json, show_table
+from redmq_server.cli.terminal import escape, remark, show_json, show_table
 from redmq_server.service.units import parse_duration, parse_moment
 
 

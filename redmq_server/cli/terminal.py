@@ -76,10 +76,6 @@ def spell_time(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).astimezone().isoformat(timespec="seconds")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def confirm(question: str, yes: bool) -> None:
     """Ask a person first. A script has said what it wants."""
     if not yes and os.isatty(STDIN):

@@ -12,8 +12,8 @@ from asyncio.subprocess import Process
 
 import click
 
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.options import broker_url, seconds_option, url_option
-from redmq_server.cli.terminal import counted
 from redmq_server.cli.worker_process import READY, Job, start_logging
 from redmq_server.clock import Clock
 from redmq_server.model.errors import StartupError

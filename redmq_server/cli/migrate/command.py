@@ -11,11 +11,12 @@ from urllib.parse import SplitResult
 import click
 
 from redmq_client import Conflict, Invalid, RedMQError
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.definitions import show_report
 from redmq_server.cli.migrate.source import Listed, Management, Source, SourceError, read_management_url, read_source
 from redmq_server.cli.options import administer, connect, json_option, parse_regex, url_option
 from redmq_server.cli.progress import Progress
-from redmq_server.cli.terminal import counted, escape, remark, show_json, show_table
+from redmq_server.cli.terminal import escape, remark, show_json, show_table
 
 if TYPE_CHECKING:
     from redmq_server.cli.migrate.migration import Task

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from redmq_client import Client, Full, RedMQError, Unavailable
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.migrate.connection import NOT_FOUND, RESOURCE_LOCKED, Connection, Refused
 from redmq_server.cli.migrate.journal import Journal
 from redmq_server.cli.migrate.mover import Mover
 from redmq_server.cli.migrate.source import Listed, Source, SourceError
-from redmq_server.cli.terminal import counted
 
 LOCK = "redmq.migrate"
 LOCK_SECONDS = 5.0
