@@ -5,7 +5,7 @@ A pydantic model is known by its methods, so pydantic is never imported.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,6 +14,9 @@ from redmq_client.protocol.envelope import Content
 from redmq_client.protocol.errors import Invalid
 
 Decode = Callable[[Content], Any]
+
+# What pydantic writes in place of a secret.
+_MASK = b'"**********"'
 
 
 def is_model(value: Any) -> bool:
@@ -25,8 +28,10 @@ def encode_model(model: Any) -> bytes:
     """Raises `TypeError` or `ValueError`, as the encoders do."""
     data = _encode(_dump(model) if _is_pydantic(type(model)) else model)
     # Both libraries write null for a number that JSON does not have.
-    if b"null" in data and not _is_finite(model):
+    if b"null" in data and any(isinstance(each, float) and not math.isfinite(each) for each in _leaves(model)):
         raise ValueError("it holds NaN or an infinity")
+    if _MASK in data and any(hasattr(each, "get_secret_value") for each in _leaves(model)):
+        raise ValueError("it holds a pydantic secret, which would arrive as stars; give that field a serializer")
     return data
 
 
@@ -95,9 +100,7 @@ def _dump(model: Any) -> msgspec.Raw:
     return msgspec.Raw(model.__pydantic_serializer__.to_json(model, by_alias=True, round_trip=True))
 
 
-def _is_finite(value: Any) -> bool:
-    if isinstance(value, float):
-        return math.isfinite(value)
+def _leaves(value: Any) -> Iterator[Any]:
     if _is_pydantic(type(value)):
         value = value.__pydantic_serializer__.to_python(value, round_trip=True)
     elif isinstance(value, msgspec.Struct):
@@ -106,7 +109,11 @@ def _is_finite(value: Any) -> bool:
         value = [getattr(value, name, None) for name in value.__dataclass_fields__]
     if isinstance(value, dict):
         value = list(value.values())
-    return not isinstance(value, list | tuple | set | frozenset) or all(map(_is_finite, value))
+    if isinstance(value, list | tuple | set | frozenset):
+        for each in value:
+            yield from _leaves(each)
+    else:
+        yield value
 
 
 def _name(kind: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from redmq_client.protocol.errors import AccessDenied, NotFound, RedMQError
 from redmq_client.protocol.names import check_name
+from redmq_client.protocol.wording import counted
 from redmq_server.auth.permissions import Permissions
 from redmq_server.broker.maintenance.deletion import Deleter
 from redmq_server.broker.queues.broadcasts import BroadcastQueue
@@ -171,7 +172,8 @@ class Listeners:
         if self._all:
             self._counters.broadcast_gaps += 1
             log.warning(
-                "The subscription to Redis was interrupted, so %d listeners may have missed messages", len(self._all)
+                "The subscription to Redis was interrupted, so %s may have missed messages",
+                counted(len(self._all), "listener"),
             )
         for listener in list(self._all):
             if listener.callbacks.on_missed:

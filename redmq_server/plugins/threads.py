@@ -15,6 +15,7 @@ from operator import length_hint
 from queue import SimpleQueue
 from time import process_time, thread_time
 
+from redmq_client.protocol.wording import counted
 from redmq_server.clock import Clock, Timer
 from redmq_server.plugins.calls import PluginCall
 from redmq_server.plugins.errors import PluginFault, timed_out
@@ -181,7 +182,8 @@ class ThreadPool:
         """
         if self._stuck:
             self._stuck = [worker for worker in self._stuck if worker.is_alive()]
-        why = f"has {len(self._stuck)} threads stuck in calls that took over {self._limit:g} s" if self._stuck else ""
+        stuck = counted(len(self._stuck), "thread")
+        why = f"has {stuck} stuck in calls that took over {self._limit:g} s" if self._stuck else ""
         wanted = min(self._tickets + abandoned, WORKING_THREADS, MAX_THREADS - len(self._stuck))
         while len(self._working) < wanted and not self._closed:
             worker = _Worker(self._name, self._queue, self._limit, self._clock)

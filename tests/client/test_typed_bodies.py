@@ -76,6 +76,22 @@ def test_a_number_that_json_lacks_is_refused_rather_than_sent_as_null(other, nam
         other.send(kind(total=Decimal(1), placed=NOON, weight=math.inf), name)
 
 
+def test_a_secret_is_refused_rather_than_sent_masked_unless_its_model_reveals_it(other, name):
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    class Revealed(Login):
+        @pydantic.field_serializer("password", when_used="json")
+        def reveal(self, password):
+            return password.get_secret_value()
+
+    for body in Login(password="s3cret"), {"logins": [Login(password="s3cret")]}:
+        with pytest.raises(Invalid, match="secret"):
+            other.send(body, name)
+    other.send(Revealed(password="s3cret"), name)
+    assert [each.body for each in other.peek(name)] == [{"password": "s3cret"}]
+
+
 def test_aliases_and_computed_fields_survive_the_trip_inside_another_model(other, name):
     other.send(mixed := Mixed([Aliased(orderId=7)]), name)
     assert other.peek(name)[0].decode(Mixed) == mixed
