@@ -69,6 +69,9 @@ def test_a_script_that_never_closes_still_commits_its_acks(spawn, other, name):
 def test_a_forked_child_gets_its_own_connection(spawn, other, name):
     fill(other, name, 2)
     process = spawn("""
+        import warnings
+        # From 3.12, Python says so of any process that has a thread.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
         with Client() as client, client.channel(NAME) as channel, client.channel() as private:
             held = channel.receive()
             if os.fork() == 0:
