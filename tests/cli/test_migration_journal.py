@@ -7,12 +7,18 @@ from redmq_server.cli.migrate.journal import Entry, Journal
 from tests.protocols.http.api import Api
 
 
-@pytest.mark.parametrize("definition", [{"message-ttl": 0}, {"max-length": 1, "overflow": "reject-publish"}])
-def test_a_policy_for_all_queues_takes_nothing_from_it(start_server, definition):
-    server = start_server()
-    Api(server).put("policies/%2F/all", pattern=".*", definition=definition)
-    with Client(server.url) as client:
+@pytest.mark.parametrize("operator", [False, True])
+@pytest.mark.parametrize(
+    "definition", [{"message-ttl": 0}, {"max-length": 1, "overflow": "reject-publish"}, {"max-length-bytes": 1}]
+)
+def test_a_policy_for_all_queues_takes_nothing_from_it(server, name, definition, operator):
+    Api(server).put(f"vhosts/{name}")
+    with Client(f"{server.url}/{name}") as client:
+        client.set_policy("all", ".*", definition, priority=1000, operator=operator)
         journal = Journal(client, "rabbit@old")
         for offset in range(3):
             journal.write("events", Entry(offset=offset))
         assert Journal(client, "rabbit@old").read("events").offset == 2
+        journal.write("events", Entry())
+        journal.close()
+        assert [each["name"] for each in client.policies()] == ["all"]

@@ -1,6 +1,7 @@
 """An AMQP connection to RabbitMQ, on py-amqp."""
 
 import contextlib
+import struct
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ NOT_FOUND, RESOURCE_LOCKED = 404, 405
 
 _METHOD_FRAME, _HEADER_FRAME = 1, 2
 _DELIVER, _GET_OK = b"\0\x3c\0\x3c", b"\0\x3c\0\x47"
+_ACK, _DELETE_EXCHANGE = b"\0\x3c\0\x50", b"\0\x28\0\x14"
+_NO_WAIT, _FRAME_END = b"\2", b"\xce"
 # Of a delivery's tag and its flag.
 _TAG_BYTES = 9
 # Of a content header's class, weight and body size, which come before the properties.
@@ -50,7 +53,7 @@ class Depth(NamedTuple):
 
 
 class Connection:
-    """It has one AMQP channel. After a `Refused` that is a new one, on which earlier tags mean other messages."""
+    """One AMQP channel has its messages. After a `Refused` it is a new one, on which earlier tags mean others."""
 
     def __init__(self, source: Source, vhost: str) -> None:
         self._place = f"[{source.host}]:{source.port}" if ":" in source.host else f"{source.host}:{source.port}"
@@ -73,6 +76,8 @@ class Connection:
         with self._translating():
             self._connection.connect()
             self._channel = self._connection.channel()
+            # For what may be refused while messages are in hand.
+            self._aside = self._connection.channel()
         self._channel.auto_decode = False
         self.server: dict[str, Any] = self._connection.server_properties
         self._next_heartbeat = 0.0
@@ -118,9 +123,24 @@ class Connection:
                 size += len(message.body)
         return taken
 
-    def ack(self, tag: int, *, multiple: bool = False) -> None:
+    def mark(self, marker: str, *, passive: bool = False) -> bool:
+        """Declare a marker, or with `passive` only look for it. Returns whether it is there."""
+        try:
+            with self._translating():
+                self._aside.exchange_declare(marker, "fanout", passive, durable=False, auto_delete=False)
+        except Refused:
+            return False
+        return True
+
+    def ack(self, tags: list[int], marker: str | None, *, multiple: bool = False) -> None:
+        """Delete the marker, and then ack. It is one write, so that a kill does not fall between the two."""
+        methods = [_ACK + struct.pack(">Q?", tag, multiple) for tag in tags]
+        if marker:
+            methods.insert(0, _DELETE_EXCHANGE + struct.pack(">HB", 0, len(marker)) + marker.encode() + _NO_WAIT)
+        number = self._channel.channel_id
+        frames = [struct.pack(">BHI", _METHOD_FRAME, number, len(each)) + each + _FRAME_END for each in methods]
         with self._translating():
-            self._channel.basic_ack(tag, multiple)
+            self._connection.transport.write(b"".join(frames))
 
     def keep_alive(self) -> None:
         if self._connection.heartbeat and time.monotonic() > self._next_heartbeat:

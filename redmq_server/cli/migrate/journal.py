@@ -2,15 +2,21 @@
 
 A batch is written here before it is sent, and struck out after its acks and before the next is taken. The next run
 sends those messages under the same numbers, and the broker stores only the numbers that it does not have.
+
+Whether the acks arrived cannot be read from the queue, where identical messages may have taken the batch's place. So
+a batch has a *marker* in RabbitMQ: an exchange that is declared once the batch is written here, and deleted just ahead
+of its acks. While the marker is there, none of the batch has been acked.
 """
 
 import contextlib
 import hashlib
+import re
 
 import msgspec
 
 from redmq_client import ChannelOptions, Client, Invalid, NotFound
 
+PREFIX = "redmq.migrate."
 MOST_VERSIONS = 32
 # The source's policies have been copied, and one for all queues would otherwise expire or refuse the entries.
 KEEP_ALL: ChannelOptions = {
@@ -22,25 +28,18 @@ KEEP_ALL: ChannelOptions = {
     "max_bytes": None,
     "rate": None,
 }
+# No option overrides an operator policy, but only the highest of those applies. This one's key does nothing in RedMQ.
+OWN_POLICY, TOP_PRIORITY = {"max-in-memory-length": 1000}, 2**31 - 1
 
 
 class Batch(msgspec.Struct, frozen=True):
     series: bytes
     numbers: list[int]
     fingerprints: list[bytes]
-    # Whether none of it had been delivered before, and the queue's length with it.
-    fresh: bool
-    length: int
 
-    def is_recognisable(self, length: int) -> bool:
-        """Whether a redelivered message with one of these fingerprints can be taken for this batch's own.
-
-        If the acks arrived after all, it is an identical message from further back, which would be lost. That needs
-        messages behind the batch to have been delivered, identical messages, and a queue that has become shorter.
-        Two of those must be ruled out, unless the queue is exactly as long as it was.
-        """
-        distinct = len(set(self.fingerprints)) == len(self.fingerprints) > 1
-        return length == self.length or self.fresh + distinct + (length > self.length) >= 2
+    @property
+    def marker(self) -> str:
+        return PREFIX + self.series.hex()
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,10 +53,10 @@ class Journal:
 
     def __init__(self, client: Client, cluster_name: str) -> None:
         self._client = client
-        self._name = f"redmq.migrate.{hashlib.blake2b(cluster_name.encode(), digest_size=4).hexdigest()}"
+        self._name = PREFIX + hashlib.blake2b(cluster_name.encode(), digest_size=4).hexdigest()
         self._entries: dict[str, Entry] = {}
         self._length = 0
-        self._declared = False
+        self._declared = self._exempt = False
         with contextlib.suppress(NotFound):
             while page := client.peek(self._name, self._length, MOST_VERSIONS):
                 self._length += len(page)
@@ -71,6 +70,10 @@ class Journal:
         return self._entries.get(queue, Entry())
 
     def write(self, queue: str, entry: Entry) -> None:
+        if not self._exempt:
+            pattern = f"^{re.escape(self._name)}$"
+            self._client.set_policy(self._name, pattern, OWN_POLICY, priority=TOP_PRIORITY, operator=True)
+            self._exempt = True
         if not self._declared:
             self._client.channel(self._name, **KEEP_ALL).close()
             self._declared = True
@@ -82,6 +85,8 @@ class Journal:
 
     def close(self) -> None:
         if self._declared and not self._entries:
+            with contextlib.suppress(NotFound):
+                self._client.delete_policy(self._name, operator=True)
             self._client.delete_channel(self._name)
 
     def _keep_only(self, latest: str) -> None:

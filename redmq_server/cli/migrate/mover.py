@@ -1,4 +1,4 @@
-"""Moving one queue's messages, a batch at a time: take, write the journal, store, ack, and strike out."""
+"""Moving one queue's messages, a batch at a time: take, write the journal, mark, store, ack, and strike out."""
 
 import itertools
 import secrets
@@ -10,6 +10,7 @@ from redmq_server.cli.migrate.connection import Connection
 from redmq_server.cli.migrate.journal import Batch, Entry, Journal
 from redmq_server.cli.migrate.message import Message, restore
 from redmq_server.cli.migrate.source import Listed, SourceError
+from redmq_server.cli.terminal import counted, remark
 
 # Nothing says how large the messages are until some have come.
 FIRST_COUNT = 16
@@ -37,6 +38,8 @@ class Mover:
         self._offset: int | None = None
         self._unsent: list[Message] = []
         self._unwritten: Entry | None = None
+        # The batch's marker, if RabbitMQ has it.
+        self._marker: str | None = None
         # Where a stream's last part began when it was first looked at.
         self._last_offset: int | None = None
         # The tags of messages that RedMQ refuses. They stay unacked, so that those behind them can be taken.
@@ -68,7 +71,7 @@ class Mover:
             if not self._batch:
                 self._take_batch(connection)
             if self._batch:
-                self._store_batch()
+                self._store_batch(connection)
                 self._ack_batch(connection)
         except SourceError:
             self.close()
@@ -84,7 +87,7 @@ class Mover:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._batch, self._held = None, [], set()
+        self._connection, self._batch, self._held, self._marker = None, [], set(), None
 
     def _take_batch(self, connection: Connection) -> None:
         name = self._queue.name
@@ -92,33 +95,24 @@ class Mover:
         earlier, self._offset = entry.batch, entry.offset
         known: list[Message] = []
         new: list[Message] = []
-        fresh = True
         if earlier:
             known, new = self._take_again(connection, earlier)
             self._series, self._next_number = earlier.series, max(self._next_number, max(earlier.numbers) + 1)
-            fresh = earlier.fresh or not known
         if not known + new:
             new = self._take(connection, self._count)
         for message in new:
             message.number, self._next_number = self._next_number, self._next_number + 1
         messages = sorted(known + new, key=lambda message: message.number)
         if messages:
-            batch = Batch(
-                self._series,
-                [message.number for message in messages],
-                [message.fingerprint for message in messages],
-                fresh and not any(message.redelivered for message in new),
-                connection.depth(name).ready + len(messages) + self.held,
-            )
+            batch = Batch(self._series, [each.number for each in messages], [each.fingerprint for each in messages])
             self._batch, self._unsent, self._unwritten = messages, messages[:], Entry(batch, entry.offset)
         elif earlier:
+            self._ack(connection, [])
             self._journal.write(name, Entry(None, entry.offset))
 
     def _take_again(self, connection: Connection, earlier: Batch) -> tuple[list[Message], list[Message]]:
         """Those of an earlier batch that are still in the queue, with their numbers, and any that came among them."""
         stream = self._queue.type == "stream"
-        if not (stream or earlier.is_recognisable(connection.depth(self._queue.name).ready + self.held)):
-            return [], []
         numbers: defaultdict[bytes, deque[int]] = defaultdict(deque)
         for fingerprint, number in zip(earlier.fingerprints, earlier.numbers, strict=True):
             numbers[fingerprint].append(number)
@@ -131,7 +125,17 @@ class Mover:
                 if (stream or message.redelivered) and numbers[message.fingerprint]:
                     message.number = numbers[message.fingerprint].popleft()
                 (known if message.number else new).append(message)
-        return known, new
+        if stream:
+            return known, new
+        if connection.mark(earlier.marker, passive=True):
+            self._marker = earlier.marker
+            return known, new
+        if known:
+            remark(
+                f"Queue {self._queue.name!r} in {self._queue.vhost!r}: {counted(len(known), 'message')} may arrive "
+                "twice, since RabbitMQ cannot show whether it has had the acks of an interrupted batch."
+            )
+        return [], sorted(known + new, key=lambda message: message.tag)
 
     def _take(self, connection: Connection, count: int) -> list[Message]:
         count = min(count, self._client.max_body_bytes // JOURNAL_BYTES + 1)
@@ -168,9 +172,12 @@ class Mover:
         self.caught_up = len(messages) < count and (self._offset or 0) > self._last_offset
         return messages
 
-    def _store_batch(self) -> None:
+    def _store_batch(self, connection: Connection) -> None:
         if self._unwritten:
             self._journal.write(self._queue.name, self._unwritten)
+            # A stream's fingerprints have offsets in them, so no other message can be taken for one of a batch.
+            if (batch := self._unwritten.batch) and self._queue.type != "stream" and connection.mark(batch.marker):
+                self._marker = batch.marker
             self._unwritten = None
         most = self._client.max_body_bytes
         while self._unsent:
@@ -201,12 +208,15 @@ class Mover:
 
     def _ack_batch(self, connection: Connection) -> None:
         tags = sorted(message.tag for message in self._batch if message.tag not in self._held)
-        for tag in tags if self._held else tags[-1:]:
-            connection.ack(tag, multiple=not self._held)
-        connection.depth(self._queue.name)
+        self._ack(connection, tags)
         self._batch = []
         self.moved += len(tags)
         self._journal.write(self._queue.name, Entry(None, self._offset))
+
+    def _ack(self, connection: Connection, tags: list[int]) -> None:
+        connection.ack(tags if self._held else tags[-1:], self._marker, multiple=not self._held)
+        self._marker = None
+        connection.depth(self._queue.name)
 
 
 def _first_count(queue: Listed) -> int:

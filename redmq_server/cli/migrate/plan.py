@@ -9,6 +9,7 @@ import msgspec
 
 from redmq_client import Client, RedMQError
 from redmq_server.cli.migrate.connection import NOT_FOUND, Connection, Refused
+from redmq_server.cli.migrate.journal import PREFIX
 from redmq_server.cli.migrate.migration import LOCK, Task, Vhost
 from redmq_server.cli.migrate.source import Listed, Management, Source, SourceError
 from redmq_server.cli.terminal import remark
@@ -43,6 +44,8 @@ class Plan:
 
     def copy_definitions(self, *, dry_run: bool) -> dict[str, Any]:
         definitions = self._management.definitions()
+        # A run that was killed has left its markers.
+        definitions["exchanges"] = [each for each in definitions["exchanges"] if not each["name"].startswith(PREFIX)]
         if (vhost := self._source.vhost) is not None:
             if vhost not in [each["name"] for each in definitions["vhosts"]]:
                 raise SourceError(f"RabbitMQ has no virtual host {vhost!r}")

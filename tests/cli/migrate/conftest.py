@@ -49,9 +49,10 @@ def call_api(broker, method, path, body=None):
         "Authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}",
         "Content-Type": "application/json",
     }
-    data = json.dumps(body or {}).encode()
+    data = None if method == "GET" else json.dumps(body or {}).encode()
     request = urllib.request.Request(f"{broker.http_url}/api/{path}", data, headers, method=method)
-    urllib.request.urlopen(request, timeout=60).close()
+    with urllib.request.urlopen(request, timeout=60) as response:
+        return json.loads(response.read() or "null")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.cli.migrate.conftest import Side
+from tests.cli.migrate.conftest import Side, call_api
 from tests.cli.migrate.test_moving import QUORUM, numbered
 from tests.support.wait import wait_until
 
@@ -56,13 +56,17 @@ class Tripwire(socketserver.ThreadingTCPServer):
         self.server_close()
 
 
+def markers(broker, vhost):
+    return [each["name"] for each in call_api(broker, "GET", f"exchanges/{vhost}") if "migrate" in each["name"]]
+
+
 @pytest.fixture
 def kill_at(redmq, server, source, migrate, old):
-    def kill(step, count):
+    def kill(step, count, *options):
         whose, mark, passes = STEPS[step]
         port = source.port if whose == "rabbitmq" else server.port
         with Tripwire(port, mark, passes, count) as relay:
-            words = [word.replace(f":{port}", f":{relay.port}") for word in (*migrate, "--url", server.url)]
+            words = [word.replace(f":{port}", f":{relay.port}") for word in (*migrate, *options, "--url", server.url)]
             process = redmq.start(*words)
             wait_until(lambda: relay.tripped.is_set() or process.poll() is not None, timeout=60)
             assert relay.tripped.is_set(), process.communicate()
@@ -95,6 +99,41 @@ def test_identical_messages_that_a_consumer_has_had_are_not_taken_for_repeats(re
             pass
     redmq(*migrate)
     assert new.depth("jobs") == 200
+
+
+@pytest.mark.parametrize("cycle", [[b"same"], [b"tick", b"tock"]], ids=["identical", "alternating"])
+@pytest.mark.parametrize("added", [16, 40])
+def test_nor_are_they_when_publishers_add_to_the_queue(redmq, migrate, old, new, kill_at, cycle, added):
+    """With 16, the queue is just as it would be had the first batch not been acked."""
+    old.fill("jobs", cycle * (200 // len(cycle)))
+    kill_at("acked", 1)
+    wait_until(lambda: new.depth("jobs") == 16 and old.depth("jobs") == 184)
+    with old.channel() as channel:
+        while channel.basic_get("jobs")[0]:
+            pass
+    wait_until(lambda: old.depth("jobs") == 184)
+    old.fill("jobs", cycle * (added // len(cycle)))
+    redmq(*migrate)
+    assert (new.drain("jobs"), old.depth("jobs")) == (cycle * ((200 + added) // len(cycle)), 0)
+
+
+def test_a_killed_run_leaves_no_marker_in_either_broker(redmq, server, source, migrate, old, name, kill_at):
+    old.fill("jobs", numbered(100))
+    kill_at("confirmed", 1)
+    assert len(markers(source, name)) == 1
+    assert "twice" not in redmq(*migrate).stderr
+    assert markers(source, name) == markers(server, name) == []
+
+
+def test_a_user_who_may_only_read_is_told_what_may_arrive_twice(redmq, source, migrate, old, new, name, kill_at):
+    old.fill("jobs", [])
+    redmq(*migrate)
+    old.fill("jobs", numbered(100))
+    call_api(source, "PUT", f"permissions/{name}/guest", {"configure": "", "write": "", "read": ".*"})
+    kill_at("confirmed", 1, "--no-definitions")
+    said = redmq(*migrate, "--no-definitions").stderr
+    assert f"Queue 'jobs' in '{name}': 16 messages may arrive twice" in said
+    assert (new.drain("jobs"), old.depth("jobs")) == (numbered(100)[:16] + numbered(100), 0)
 
 
 def test_it_outlasts_a_crash_of_redmq_and_leaves_no_journal(redmq, start_server, migrate, old, name):
