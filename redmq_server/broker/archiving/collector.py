@@ -1,6 +1,7 @@
 """Comparing the archive's files with what Redis needs: orphans are deleted, and missing segments are named.
 
-Any broker may do it at any time. lua/segments.lua shows why a file that Redis does not know can never be needed.
+Any broker may do it at any time. lua/segments.lua shows why a file that Redis does not know can never be needed,
+and store/archive/numbering.py what is kept all the same if Redis has gone back to older data.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from redmq_server.topology.sync import Topology
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 300.0
-# How often it looks for a request to give up a segment.
+# How often it looks for a request to give up a segment, and at the numbers that other brokers have come to.
 REQUEST_SECONDS = 3.0
 # After a round it rests for this long, and for many times as long as the round took.
 REST_SECONDS, REST_TIMES = 1.0, 10
@@ -75,8 +76,10 @@ class Collector:
 
     async def _wait_for_reason(self) -> None:
         while not (self._wanted.is_set() or self._archive.bad):
-            if self._archive.joined and (await index.control(self._link)).to_give_up:
-                return
+            if self._archive.joined:
+                await self._archive.compare()
+                if (await index.control(self._link)).to_give_up:
+                    return
             with contextlib.suppress(TimeoutError):
                 await self._clock.wait_for(self._wanted.wait(), REQUEST_SECONDS)
 

@@ -1,5 +1,6 @@
 """Writing, reading and deleting segments, for every kind of queue. lua/segments.lua has Redis's side of each step."""
 
+import asyncio
 import contextlib
 import itertools
 import logging
@@ -13,6 +14,7 @@ from redmq_server.clock import Clock
 from redmq_server.store.archive import identity, index, segment
 from redmq_server.store.archive.errors import ArchiveError, BadSegment, WrongArchive
 from redmq_server.store.archive.files import Files
+from redmq_server.store.archive.numbering import Numbering
 from redmq_server.store.archive.storage import MARKER, Storage
 from redmq_server.store.redis import Link
 from redmq_server.tasks import Signal
@@ -35,7 +37,8 @@ class Archive:
         self._clock = clock
         self._files = Files(storage, alarms, clock)
         self._storage = storage
-        self._numbers = itertools.count(1)
+        self._numbers = Numbering(link)
+        self._first_listing = asyncio.Lock()
         self.joined = False
         self.private = storage.private
         self.parallel = storage.parallel
@@ -84,7 +87,7 @@ class Archive:
         self.joined = False
 
     def new_name(self, tag: bytes) -> str:
-        return segment.name_of(tag, self._node, next(self._numbers))
+        return segment.name_of(tag, self._node, self._numbers.take())
 
     async def write(self, name: str, items: list[bytes]) -> int:
         """Write a segment whose name has been claimed. Returns its size, once it would survive a power cut."""
@@ -93,6 +96,8 @@ class Archive:
             self._storage.put(name, data := segment.seal(name, items))
             return len(data)
 
+        await self.prepare()
+        await self.compare(segment.number_of(name))
         return await self._run("write", put)
 
     async def read(self, name: str) -> list[bytes]:
@@ -114,7 +119,23 @@ class Archive:
         """The name and size of each segment's file."""
         await self.prepare("tidy", again=True)
         found = await self._files.run("tidy", partial(self._storage.list, folder), slow=LIST_SECONDS)
-        return {name: size for name, size in found.items() if segment.NAME.fullmatch(name)}
+        sizes = {name: size for name, size in found.items() if segment.NAME.fullmatch(name)}
+        self._numbers.see(sizes, complete=not folder)
+        return sizes
+
+    async def compare(self, writing: int = 0) -> None:
+        """Find out whether Redis has forgotten segments, and record the number of one that is about to be written."""
+        await self.prepare("tidy")
+        async with self._first_listing:
+            if not self._numbers.complete:
+                await self.list()
+        before = self._numbers.kept
+        await self._numbers.record(writing)
+        if self._numbers.kept > before:
+            self._files.trouble("keep", "has segments that are newer than Redis's data")
+        elif before and not self._numbers.kept:
+            self._files.recover("keep")
+            self.littered.emit()
 
     async def discard(self, names: Collection[str]) -> None:
         """Delete segments that Redis durably has no need of. What cannot be deleted now is collected later."""
@@ -124,6 +145,8 @@ class Archive:
         with contextlib.suppress(Unavailable):
             # A backup that begins after this look has a snapshot in which they are freed already.
             if left and not (await index.control(self._link)).backup_under_way:
+                await self.compare()
+                left = [name for name in left if segment.number_of(name) > self._numbers.kept]
                 while left:
                     await self._run("tidy", partial(self._storage.delete, left[-DELETES_PER_CALL:]))
                     del left[-DELETES_PER_CALL:]
@@ -163,7 +186,7 @@ class Archive:
 
     async def _join(self, work: str) -> None:
         try:
-            await identity.join(self._link, self._files, work)
+            self._numbers.use(await identity.join(self._link, self._files, work))
         except WrongArchive:
             self.joined = False
             raise

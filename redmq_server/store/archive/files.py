@@ -23,6 +23,7 @@ EFFECTS = {
     "write": "so backlogs stay in Redis's memory",
     "read": "so readers wait for the messages that are in it",
     "tidy": "so it can be neither checked nor tidied",
+    "keep": "so its files are kept for now, in case newer data of this Redis needs them",
 }
 
 

@@ -31,8 +31,11 @@ def read_marker(storage: Storage) -> Marker | None:
         raise WrongArchive(f"{MARKER} in the archive at {storage.description} is damaged ({error})") from None
 
 
-async def join(link: Link, files: Files, work: str) -> None:
-    """Raises `WrongArchive`. A private archive may be empty, unless the group's was named with --archive."""
+async def join(link: Link, files: Files, work: str) -> str:
+    """Returns the archive's name, or raises `WrongArchive`.
+
+    A private archive may be empty, unless the group's was named with --archive.
+    """
     storage, where, private = files.storage, files.storage.description, files.storage.private
     # In this order, since another first broker writes them in the other.
     agreed = (await index.control(link, offer={"group": secrets.token_hex(8)})).fields
@@ -55,9 +58,11 @@ async def join(link: Link, files: Files, work: str) -> None:
             + ("restore that Redis's data, or remove the folder" if private else "name another, or empty it")
         )
     if "archive" not in agreed:
-        agreed = (await index.control(link, offer={"archive": marker.archive, **place(storage)})).fields
+        offer = {"archive": marker.archive, index.WRITTEN + marker.archive: "0", **place(storage)}
+        agreed = (await index.control(link, offer=offer)).fields
     if marker.archive != agreed["archive"]:
         raise WrongArchive(f"the brokers on this Redis use the archive at {agreed['where']}, and {where} is another")
+    return marker.archive
 
 
 def place(storage: Storage) -> dict[str, str]:

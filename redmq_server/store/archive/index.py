@@ -10,8 +10,8 @@ from redmq_server.store.redis import Link, ScriptCall
 CONTROL = b"redmq:archive:{%control}"
 PAGE = 500
 LANE = "archive index"
-# The starts of the control record's other fields. Each goes on with the name of a backup or of a segment.
-BACKUP, GIVE_UP = "backup:", "give up:"
+# The starts of the control record's other fields. Each goes on with the name of a backup, a segment or an archive.
+BACKUP, GIVE_UP, WRITTEN = "backup:", "give up:", "written:"
 # What a request to give up a segment is set to, and what the answer starts with if that was done.
 ASKED, GIVEN_UP = "asked", "given up: "
 

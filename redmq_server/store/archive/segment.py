@@ -27,6 +27,10 @@ def writer_of(name: str) -> str:
     return name.partition("/")[2].partition("-")[0]
 
 
+def number_of(name: str) -> int:
+    return int(name.rpartition("-")[2].removesuffix(".seg"))
+
+
 def seal(name: str, items: list[bytes]) -> bytes:
     import zstandard
 
