@@ -42,7 +42,7 @@ class Browser:
         if not count:
             return []
         bad = None
-        for _ in range(TRIES):
+        for left in reversed(range(TRIES)):
             if (page := await browse.peek(self._link, tag, start, count)) is not None:
                 return page
             page, sequences = [], Sequences(self._link, self._archive, tag, await read_layout(self._link, tag))
@@ -54,7 +54,8 @@ class Browser:
             except ArchiveError:
                 if not page:
                     raise
-            if page:
+            # A channel that never stands still gets a page all the same.
+            if page and not (left and await sequences.have_shifted()):
                 return page
         raise bad or Conflict("the channel changed too quickly to be peeked at")
 

@@ -52,6 +52,7 @@ class Sequences:
         self._plain = [entry for entry in layout.entries if entry.is_plain]
         self._ranked = [entry for entry in layout.entries if not entry.is_plain]
         self._last_read: dict[bool, tuple[str, list[bytes]]] = {}
+        self._may_shift = False
         self.plain_count = layout.front + sum(entry.count for entry in self._plain) + layout.back
         self.ranked_count = layout.ranked + sum(entry.count - 1 for entry in self._ranked)
 
@@ -82,7 +83,13 @@ class Sequences:
         members = await self._range(b"ranked", index, count)
         return members[: next((at for at, member in enumerate(members) if is_stub(member)), len(members))]
 
+    async def have_shifted(self) -> bool:
+        """Whether a move to or from the archive may have changed the places of what was read from Redis."""
+        return self._may_shift and (await read_layout(self._link, self._tag)).entries != self._layout.entries
+
     async def _range(self, part: bytes, first: int, count: int) -> list[bytes]:
+        # Moves change only the end of the list.
+        self._may_shift |= part != b"channel"
         key, count = keys.part(self._tag, part), min(count, max(1, PAGE_BYTES // (self._layout.largest + REF)))
         read = (b"ZRANGE" if part == b"ranked" else b"LRANGE", key, first, first + count - 1)
         [items] = await run_one(self._link, ScriptCall(_NOTHING, [key], [], after=[read]), lane="browse")
