@@ -6,11 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from redmq_client import Client, Invalid, TooLarge
+from redmq_client.protocol.wording import counted
 from redmq_server.cli.migrate.connection import Connection
 from redmq_server.cli.migrate.journal import Batch, Entry, Journal
 from redmq_server.cli.migrate.message import Message, restore
 from redmq_server.cli.migrate.source import Listed, SourceError
-from redmq_server.cli.terminal import counted, remark
+from redmq_server.cli.terminal import remark
 
 # Nothing says how large the messages are until some have come.
 FIRST_COUNT = 16
