@@ -100,9 +100,10 @@ class Broker:
         self._tickets: set[Ticket] = set()
         self._running = False
         self._alarms = alarms = Alarms(message_clock)
-        self._redis_clock = redis_clock = RedisClock(message_clock)
-        timeout = RedisTimeout(limits.wait_seconds, limits.lease_seconds / BEATS_PER_LEASE, tasks, clock)
-        self._timeout = timeout
+        beat = limits.lease_seconds / BEATS_PER_LEASE
+        self._timeout = timeout = RedisTimeout(limits.wait_seconds, beat, tasks, clock)
+        redis_clock = RedisClock(message_clock, lambda: not link.reachable or timeout.is_overdue(beat))
+        self._redis_clock = redis_clock
 
         self.archive = archive = Archive(link, storage, node, alarms, clock) if storage else None
         self._lease = lease = LeaseKeeper(link, node, limits.lease_seconds, timeout, redis_clock, clock)

@@ -102,8 +102,6 @@ class LeaseKeeper:
             except RedMQError as error:
                 log.warning("Could not renew this broker's lease: %s", error)
                 continue
-            if not prompt:
-                self._redis_clock.interrupt()
             if not renewal.held:
                 self.lapsed.emit()
             if known - self.leases.keys():
@@ -134,8 +132,9 @@ class LeaseKeeper:
         asked = self._clock.monotonic()
         lease = Lease(self._machine, os.getpid(), self._beat)
         renewal = await leases.renew(self._link, self._node, lease, join=join, revoke=revoke or {})
+        # First, while this renewal still counts as late if it was.
+        self._redis_clock.observe(renewal.time, self._clock.monotonic() - asked)
         self.leases, self._timeout.heard = renewal.leases, self._clock.monotonic()
-        self._redis_clock.observe(renewal.time, self._timeout.heard - asked)
         return renewal
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 
 from redmq_server.clock import Clock
 
@@ -14,8 +15,10 @@ AFTER_STEP_SECONDS = 600.0
 
 
 class RedisClock:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, is_away: Callable[[], bool]) -> None:
+        """`is_away` says whether any part of Redis is out of reach or late."""
         self._clock = clock
+        self._is_away = is_away
         self._offset: float | None = None
         self._stepped = -math.inf
         self._available_since = clock.monotonic()
@@ -31,7 +34,8 @@ class RedisClock:
     @property
     def available_for(self) -> float:
         """For how many seconds this broker has served with no outage of Redis and no step of its clock."""
-        return self._clock.monotonic() - self._available_since
+        # A commit may be the first to find Redis back, before the lease has been renewed.
+        return 0.0 if self._is_away() else self._clock.monotonic() - self._available_since
 
     def interrupt(self) -> None:
         """Clients could not be served until now."""
@@ -39,6 +43,8 @@ class RedisClock:
 
     def observe(self, time: float, round_trip: float) -> None:
         """Redis read `time` somewhere in a round trip that has just ended."""
+        if self._is_away():
+            self.interrupt()
         least, before = time - self._clock.monotonic(), self._offset
         # The offset moves only as far as this proves that it must.
         self._offset = least if before is None else min(max(before, least), least + round_trip)
