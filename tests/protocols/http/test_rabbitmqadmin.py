@@ -70,7 +70,7 @@ def test_listings_and_closing_a_connection(admin, api, native):
         channel.send("waiting", "jobs")
     expected = {"connections": "guest", "exchanges": "amq.topic", "bindings": "jobs", "users": "administrator"}
     expected |= {"vhosts": api.vhost, "permissions": ".*", "nodes": "disc", "consumers": "No items"}
-    expected |= {"parameters": "No items", "operator_policies": "ceiling", "vhost_limits": "max-queues"}
+    expected |= {"parameters": "vhost-limits", "operator_policies": "ceiling", "vhost_limits": "max-queues"}
     api.put("operator-policies/~/ceiling", pattern=".", definition={"max-length": 9})
     api.put("vhost-limits/~/max-queues", value=9)
     for kind, text in expected.items():
