@@ -1,6 +1,8 @@
 """The topology in Redis: its records, its version, and a log of recent changes for brokers to catch up from.
 
 A version is `<number>:<random>`, so that a restored or emptied Redis cannot pass for the one that a broker knew.
+
+A change is given out only once no failover can undo it, since brokers wipe channels and confirm sends on its word.
 """
 
 import secrets
@@ -53,6 +55,9 @@ async def read_log(link: Link, version: bytes) -> tuple[bytes, list[Entry] | Non
     """The current version, and the next changes after `version`: None if the log no longer leads on from it."""
     call = ScriptCall(scripts.READ_LOG, keys.TOPOLOGY, [b"%d" % (version_number(version) + 1)])
     current, *encoded = await run_one(link, call, lane="control")
+    # Most reads find nothing new, and need not wait for the replicas.
+    if current != version:
+        current, *encoded = await run_one(link, call, lane="control", durable=True)
     entries = [msgspec.msgpack.decode(entry, type=Entry) for entry in encoded]
     continues = entries[0].previous == version if entries else current == version
     return current, entries if continues else None
@@ -79,7 +84,7 @@ async def _scan(link: Link) -> tuple[bytes, dict[bytes, Record]]:
     records: dict[bytes, Record] = {}
     while not versions or cursor != b"0":
         version, cursor, page = await run_one(
-            link, ScriptCall(scripts.READ_RECORDS, keys.TOPOLOGY, [cursor]), lane="control"
+            link, ScriptCall(scripts.READ_RECORDS, keys.TOPOLOGY, [cursor]), lane="control", durable=True
         )
         versions.append(version)
         records.update(zip(page[::2], map(_decode_record, page[1::2]), strict=True))
