@@ -20,7 +20,7 @@ def test_each_reader_goes_at_its_own_pace_from_its_own_start(play):
         logs = [await follow(session, name, start) for start in ("first", 1234, "last", "next")]
         slow = await follow(session, name, credit=7)
         await fill(session, name, range(3000, 3010), 300)
-        await until(lambda: all(log.offsets[-1:] == [3009] for log in logs))
+        await until(lambda: slow.offsets and all(log.offsets[-1:] == [3009] for log in logs))
         for log, first in zip(logs, (0, 1234, 2999, 3000), strict=True):
             assert log.got == [(number, body(number, 300)) for number in range(first, 3010)]
         assert slow.offsets == list(range(7))
