@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from redmq_client import Client
+from redmq_client import AsyncClient, Client
 from redmq_server.model.elements import as_elements, decode_element
 from tests.broker.inside import comes_to_rest, open_session, read, running, send, until
 from tests.broker.test_held_lists import repeat_commits
@@ -152,3 +152,13 @@ def test_a_redis_user_who_lacks_a_command_of_the_bulk_paths_is_served(start_pair
             assert bodies(take(channel, 500)) == sent[:500]
         wait_until(lambda: counts(client, "jobs") == (100, 0))
         assert listed(client, "jobs")["bytes"] == 100 * SIZE
+
+
+def test_many_single_sends_in_one_commit_write_their_senders_record_once(start_pair):
+    async def send_at_once():
+        async with AsyncClient(server.url) as client:
+            await asyncio.gather(*(client.send(number, "jobs") for number in range(3000)))
+
+    redis, server = start_pair("auto-aof-rewrite-percentage 0")
+    asyncio.run(send_at_once())
+    assert redis.info("persistence")["aof_current_size"] < 3000 * 2000

@@ -18,12 +18,6 @@ local function count_in(channel, append)
   return channels.extend(channel, append.count)
 end
 
-local function remember(channel, append, runs, last, picks)
-  if append.sender then
-    idempotency.write_sender(channel.records, append, last, idempotency.add_run(runs, append, last, picks))
-  end
-end
-
 -- Returns whether it did. The broker pushes only to a channel that has no limit to refuse by.
 function appends.accept_pushed(channel, op, commit)
   if commit.stale or commit.restamp or channel.state.closed ~= 0 then return false end
@@ -36,9 +30,9 @@ function appends.accept_pushed(channel, op, commit)
     end
   end
   for _, append in ipairs(op.appends) do
-    local _, runs = idempotency.read_sender(channel.records, append)
+    local _, record = idempotency.read_sender(channel.records, append)
     count_in(channel, append)
-    remember(channel, append, runs, append.last, append.picks or '')
+    if record then idempotency.write_sender(record, append, append.last, append.picks or '') end
   end
   channel.accepted = op.pushes_back and 0 or op.pushed
   return true
@@ -57,11 +51,11 @@ end
 function appends.store(channel, append, index, op, commit)
   local elements, first = append.elements or ARGV, append.first
   if commit.restamp then elements, first = require('element').restamped(elements, first, append.count), 1 end
-  local highest, runs = idempotency.read_sender(channel.records, append)
+  local highest, record = idempotency.read_sender(channel.records, append)
   local last, picks, options = append.last, append.picks or '', channel.options
   if append.options or append.base <= highest or channel.state.closed ~= 0
     or (options.refuses and require('limits').lacks_room(channel, append.count, append.bytes)) then
-    last, picks = require('append_each')(channel, append, index, elements, first, highest, runs, op, commit)
+    last, picks = require('append_each')(channel, append, index, elements, first, highest, record, op, commit)
   elseif append.grouped and not options.ignores_groups then
     require('groups').join(channel, elements, first, append.count)
     channel.state.received = channel.state.received + append.count
@@ -70,7 +64,7 @@ function appends.store(channel, append, index, op, commit)
     local before = #tail
     for i = 1, append.count do tail[before + i] = elements[first + i - 1] end
   end
-  if last > highest then remember(channel, append, runs, last, picks) end
+  if record and last > highest then idempotency.write_sender(record, append, last, picks) end
 end
 
 return appends

@@ -44,9 +44,9 @@ local function store_one(channel, item, options, append, op, commit)
   return 'stored'
 end
 
-return function(channel, append, index, elements, first, highest, runs, op, commit)
+return function(channel, append, index, elements, first, highest, record, op, commit)
   local picks, stored, last = append.picks and cjson.decode(append.picks), {}, -1
-  local before = append.base <= highest and idempotency.stored_numbers(runs)
+  local before = append.base <= highest and idempotency.stored_numbers(record)
   -- A refusal that sends the message elsewhere must stand, or a repeat would make a second copy.
   local refusals_stand = append.dead_letters or channel.options.overflow == 'reject-dead-letter'
   local stopped = false

@@ -5,7 +5,8 @@
 local idempotency = require('idempotency')
 
 local function publish(records, append, commit)
-  local highest, picks = idempotency.read_sender(records, append), append.picks and cjson.decode(append.picks)
+  local highest, record = idempotency.read_sender(records, append)
+  local picks = append.picks and cjson.decode(append.picks)
   local elements, first = ARGV, append.first
   if commit.restamp then elements, first = require('element').restamped(elements, first, append.count), 1 end
   for i = 1, append.count do
@@ -13,7 +14,7 @@ local function publish(records, append, commit)
       redis.call('PUBLISH', append.broadcasts[i], elements[first + i - 1])
     end
   end
-  if append.sender and append.last > highest then idempotency.write_sender(records, append, append.last, '') end
+  if record and append.last > highest then idempotency.write_sender(record, append, append.last) end
 end
 
 return function(op, commit)
