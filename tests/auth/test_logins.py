@@ -90,9 +90,9 @@ def test_a_storm_of_a_thousand_logins_all_get_in_while_delivery_goes_on(server, 
             return await client.call("PING")
 
     async def storm():
-        visits = asyncio.gather(*(visit() for _ in range(1000)))
         deliveries = 0
         async with AsyncClient(f"{server.url}/{login.vhost}") as client, client.channel("jobs") as channel:
+            visits = asyncio.gather(*(visit() for _ in range(1000)))
             while not visits.done():
                 await channel.send("x", "jobs")
                 await (await channel.receive(30)).ack()
