@@ -133,10 +133,13 @@ class Connection:
         return True
 
     def ack(self, tags: list[int], marker: str | None, *, multiple: bool = False) -> None:
-        """Delete the marker, and then ack. It is one write, so that a kill does not fall between the two."""
+        """Ack, and delete the marker. It is one write, so that a kill does not fall between the two.
+
+        The acks go first: RabbitMQ can lose those that are the last thing before a broken connection.
+        """
         methods = [_ACK + struct.pack(">Q?", tag, multiple) for tag in tags]
         if marker:
-            methods.insert(0, _DELETE_EXCHANGE + struct.pack(">HB", 0, len(marker)) + marker.encode() + _NO_WAIT)
+            methods.append(_DELETE_EXCHANGE + struct.pack(">HB", 0, len(marker)) + marker.encode() + _NO_WAIT)
         number = self._channel.channel_id
         frames = [struct.pack(">BHI", _METHOD_FRAME, number, len(each)) + each + _FRAME_END for each in methods]
         with self._translating():

@@ -4,8 +4,8 @@ A batch is written here before it is sent, and struck out after its acks and bef
 sends those messages under the same numbers, and the broker stores only the numbers that it does not have.
 
 Whether the acks arrived cannot be read from the queue, where identical messages may have taken the batch's place. So
-a batch has a *marker* in RabbitMQ: an exchange that is declared once the batch is written here, and deleted just ahead
-of its acks. While the marker is there, none of the batch has been acked.
+a batch has a *marker* in RabbitMQ: an exchange that is declared once the batch is written here, and deleted in the
+same write as its acks. So while the marker is there, the batch is taken not to have been acked.
 """
 
 import contextlib
