@@ -28,13 +28,14 @@ def test_a_tap_hears_what_matches(client, name):
 @pytest.mark.parametrize("unread", ["by the client", "in the socket"])
 def test_a_stalled_listener_is_disconnected_with_a_reason(other, connect, proxy, name, unread):
     client = connect(proxy.url)
-    with client.listen(f"broadcast@{name}") as listener:
+    beside = client if unread == "by the client" else other
+    with client.listen(f"broadcast@{name}") as listener, beside.listen(f"broadcast@{name}") as witness:
         if unread == "in the socket":
             proxy.stall()
         for _ in range(80):
             other.send(bytes(2**20), f"broadcast@{name}")
-            if unread == "by the client":
-                client.call("PING")
+            # A send is confirmed before its copies are out, and late ones would find the listener reading again.
+            assert witness.receive(30)
         proxy.resume()
         heard = []
         with pytest.raises(LimitReached, match="behind"):

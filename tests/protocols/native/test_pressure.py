@@ -29,10 +29,11 @@ def test_a_reader_that_does_not_read_its_socket_is_given_no_more(server, client,
 
 
 def test_a_subscriber_that_does_not_read_is_disconnected_with_a_reason(server, client, name):
-    with Raw(server.port) as raw:
+    with Raw(server.port) as raw, client.listen(f"broadcast@{name}") as witness:
         raw.ask("SUBSCRIBE", f"broadcast@{name}")
         for _ in range(60):
             client.send(bytes(2**20), f"broadcast@{name}")
+            assert witness.receive(30)
         while isinstance(reply := raw.read(), list):
             pass
         assert (reply.split()[0], raw.read()) == ("-LIMIT", EOFError)
