@@ -64,8 +64,8 @@ def test_a_start_names_a_missing_segment_which_can_then_be_given_up(start_server
     assert redmq(*command, sound) == (1, f"Error: Segment {sound} was not given up: it can be read.\n")
     assert "is not the name of a segment" in redmq(*command, "../group.json")[1]
     status, said = redmq(*command, name)
-    lost = int(said.partition(": ")[2].split()[0])
-    assert (status, said) == (0, f"Gave up {name}: {lost} messages of 'jobs' in '/' are lost.\n")
+    lost = int(said.split()[-2].replace(",", ""))
+    assert (status, said) == (0, f"Gave up {name}: 'jobs' in '/' has lost {lost:,} messages.\n")
     with Client(server.url) as client:
         assert ready(client, "jobs") == COUNT - lost
         taken = drain(client, "jobs", COUNT - lost)

@@ -1,6 +1,7 @@
 """The archive's parts, put together."""
 
 from redmq_client.protocol.errors import Unavailable
+from redmq_client.protocol.wording import counted
 from redmq_server.broker.archiving.archiver import Archiver
 from redmq_server.broker.archiving.collector import Collector
 from redmq_server.broker.archiving.mover import Mover
@@ -57,9 +58,9 @@ class Archiving:
     async def _give_up(self, record: ChannelRecord, name: str) -> str:
         tag, where = keys.tag(record.vhost, record.name), f"{record.name!r} in {record.vhost!r}"
         if (count := await self._queues.give_up_stream_segment(record, name)) is not None:
-            return f"{count} messages of {where} are lost"
+            return f"{where} has lost {counted(count, 'message')}"
         entry = next((each for each in (await read_layout(self._link, tag)).entries if each.name == name), None)
         if entry is None or not (await moves.restore(self._link, tag, moves.Restore("", 0), entry)).restored:
             raise Unavailable(f"{where} has changed")
         self._restorer.touch(record)
-        return f"{entry.count} messages of {where} are lost"
+        return f"{where} has lost {counted(entry.count, 'message')}"
