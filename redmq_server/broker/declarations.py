@@ -107,13 +107,13 @@ class Declarations:
     async def delete_exchange(self, name: str, if_unused: bool = False) -> None:
         await self._exchanges.delete(self._vhost, self._permissions, name, if_unused)
 
-    async def bind(self, record: BindingRecord, *, create: bool = False) -> None:
+    async def bind(self, record: BindingRecord, *, create: bool = False, check: Check = unchecked) -> None:
         """With `create`, a channel that is its destination is created if it is missing."""
         if create and record.kind == "channel" and record.destination not in self._vhost.channels:
             # A mistyped exchange should leave no channel behind.
             await self.find_exchange(record.exchange)
             await self.declare_channel(record.destination)
-        await self._exchanges.bind(self._vhost, self._permissions, record)
+        await self._exchanges.bind(self._vhost, self._permissions, record, check)
 
     async def unbind(self, record: BindingRecord) -> bool:
         return await self._exchanges.unbind(self._vhost, self._permissions, record)

@@ -118,7 +118,7 @@ class Exchanges:
 
         await self._topology.change(decide)
 
-    async def bind(self, vhost: Vhost, permissions: Permissions, record: BindingRecord) -> None:
+    async def bind(self, vhost: Vhost, permissions: Permissions, record: BindingRecord, check: Check) -> None:
         binding = self._checked(vhost, record)
         if source := vhost.exchange(binding.exchange):
             await vhost.router.start_handler(source.handler)
@@ -132,7 +132,8 @@ class Exchanges:
             elif binding.kind == "exchange":
                 permissions.refuse_if_unknown(binding.destination)
                 vhost.router.require_exchange(binding.destination)
-            if vhost.has_binding(binding):
+            check(old := binding if vhost.has_binding(binding) else None)
+            if old:
                 return None
             vhost.router.check_binding(binding)
             return Change(put=[binding])

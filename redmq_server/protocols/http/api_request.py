@@ -85,14 +85,12 @@ class ApiRequest:
     async def body(self, kind: type[T], **from_path: str) -> T:
         return convert(await self.fields() | from_path, kind)
 
-    def refuse_if_taken(self, exists: bool, what: str) -> None:
-        """`If-None-Match: *` asks a PUT to create and never to replace."""
-        if exists and self.request.headers.get("if-none-match") == "*":
-            raise HttpError(412, f"{what} exists already")
-
     def precondition(self, what: str) -> Check:
+        """`If-None-Match: *` asks to create and never to replace. `If-Match` names the version to replace."""
+
         def check(old: object) -> None:
-            self.refuse_if_taken(old is not None, what)
+            if old is not None and self.request.headers.get("if-none-match") == "*":
+                raise HttpError(412, f"{what} exists already")
             if (wanted := self.request.headers.get("if-match")) is None:
                 return
             if old is None:

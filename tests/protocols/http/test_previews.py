@@ -176,6 +176,15 @@ def test_of_several_who_create_one_name_at_once_only_one_does(api, path, body):
     assert sorted(answer.status for answer in answers) == [201, *[412] * 7]
 
 
+def test_of_several_who_create_one_binding_at_once_only_one_does(api, jobs):
+    def bind(key):
+        return api.request("POST", "bindings/~/e/amq.topic/q/jobs", {"routing_key": key}, If_None_Match="*").status
+
+    with ThreadPoolExecutor(8) as pool:
+        for key in "abcde":
+            assert sorted(pool.map(bind, [key] * 8)) == [201, *[412] * 7]
+
+
 def test_a_new_channels_defaults_follow_the_policies_that_match_its_name(api):
     api.put("policies/~/cap", pattern="^tmp", definition={"max-length": 5})
     found = [api.get(f"default-options/~?name={name}&columns=max_length,overflow") for name in ("jobs", "tmp.1")]

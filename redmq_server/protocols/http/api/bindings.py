@@ -114,9 +114,7 @@ async def bind(call: ApiRequest, vhost: str, source: str, letter: str, destinati
     entry = await call.body(BindingEntry, source=own_name(source), destination=destination, destination_type=kind)
     record = entry.record(vhost)
     async with call.session(vhost) as session:
-        known = session.catalog.bindings(record.exchange, (record.kind, record.destination))
-        call.refuse_if_taken(record in known, "the binding")
-        await session.bind(record)
+        await session.bind(record, check=call.precondition("the binding"))
     return Response(201, (), {"Location": f"{quote(destination, safe='')}/{quote(properties_key(record), safe='')}"})
 
 
