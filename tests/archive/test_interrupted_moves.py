@@ -1,12 +1,11 @@
 """A move is cut short at each of its steps. Nothing is lost, doubled or reordered, and no orphan stays."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from redmq_client import Client
-from tests.archive.backlog import archived, drain, files, fill, indexed, number, send, wait_until_empty, wait_until_tidy
+from tests.archive.backlog import archived, drain, files, indexed, send, wait_until_empty, wait_until_tidy
 from tests.support.channels import listed
 from tests.support.proxy import Proxy
 from tests.support.wait import wait_until
@@ -157,21 +156,3 @@ def test_messages_that_change_between_the_write_and_the_swap_are_not_swapped(
         expected = range(0 if change == "return" else COUNT, 2 * COUNT)
         assert drain(client, "jobs", len(expected)) == list(expected)
     wait_until_empty(redis.client(), folder)
-
-
-@pytest.mark.slow
-def test_a_peek_is_not_shifted_by_a_move_in_its_midst(gate, start_broker, redis, folder):
-    server = start_broker(gate.url)
-    with Client(server.url) as client, Client(server.url) as other, ThreadPoolExecutor(1) as thread:
-        fill(client, "jobs", COUNT)
-        redis.command("CONFIG", "SET", "maxmemory", "64mb")
-        send(client, "jobs", range(COUNT, 2 * COUNT))
-        wait_until_tidy(redis.client(), folder)
-        before = archived(client, "jobs")
-        gate.hold(b"LRANGE\r\n$19\r\nredmq:back:{/:jobs}", applied=False)
-        page = thread.submit(other.peek, "jobs", COUNT + 200, 5)
-        assert gate.reached.wait(30)
-        redis.command("CONFIG", "SET", "maxmemory", "20mb")
-        wait_until(lambda: archived(client, "jobs") > before and redis.info("memory")["used_memory"] < 10 * 2**20)
-        gate.release.set()
-        assert list(map(number, page.result())) == list(range(COUNT + 200, COUNT + 205))

@@ -2,15 +2,19 @@
 
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
 
+from redmq_client import Client
+from redmq_server.store.archive.layout import PAGE
 from tests.archive.backlog import (
     COUNT,
     archived,
     body,
     drain,
+    files,
     fill,
     number,
     send,
@@ -89,6 +93,32 @@ def test_any_mix_of_sends_takes_and_returns_matches_a_sorted_list(client, server
     assert deepest
     assert drain(client, name, len(waiting)) == [each for _, each in waiting]
     wait_until_empty(server.redis(), server.archive)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kinds", [[{}], [{"ttl": 3600}], [{}, {"ttl": 3600}]], ids=["plain", "ranked", "mixed"])
+def test_a_peek_is_not_shifted_by_moves_in_its_midst(client, server, name, kinds):
+    draw, batch, total = random.Random(4), 400, 12 * COUNT
+
+    def keep_sending():
+        with Client(server.url) as sender:
+            for first, options in zip(range(batch, total, batch), itertools.cycle(kinds)):
+                send(sender, name, range(first, first + batch), **options)
+
+    def check(start):
+        page = list(map(number, client.peek(name, start, 50)))
+        assert page == list(range(start, start + max(1, len(page))))
+
+    send(client, name, range(batch))
+    with ThreadPoolExecutor(1) as thread:
+        sending = thread.submit(keep_sending)
+        while not sending.done():
+            check(max(0, listed(client, name)["ready"] - draw.randint(1, 1500)))
+    sending.result()
+    # So that each kind has more segments than one script goes through.
+    assert len(files(server.archive)) > 2 * PAGE
+    for start in range(0, total, 997):
+        check(start)
 
 
 @pytest.mark.slow

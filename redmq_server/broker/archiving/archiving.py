@@ -15,7 +15,7 @@ from redmq_server.model.arguments import is_stream
 from redmq_server.model.records import ChannelRecord
 from redmq_server.store import keys
 from redmq_server.store.archive import Archive, moves
-from redmq_server.store.archive.layout import read_layout
+from redmq_server.store.archive.layout import read_entries
 from redmq_server.store.redis import Link
 from redmq_server.tasks import Tasks
 from redmq_server.topology.sync import Topology
@@ -59,7 +59,7 @@ class Archiving:
         tag, where = keys.tag(record.vhost, record.name), f"{record.name!r} in {record.vhost!r}"
         if (count := await self._queues.give_up_stream_segment(record, name)) is not None:
             return f"{where} has lost {counted(count, 'message')}"
-        entry = next((each for each in (await read_layout(self._link, tag)).entries if each.name == name), None)
+        entry = next((each for each in await read_entries(self._link, tag) if each.name == name), None)
         if entry is None or not (await moves.restore(self._link, tag, moves.Restore("", 0), entry)).restored:
             raise Unavailable(f"{where} has changed")
         self._restorer.touch(record)

@@ -10,7 +10,7 @@ from redmq_server.store import browse, keys, scripts
 from redmq_server.store.archive import index, moves
 from redmq_server.store.archive.archive import Archive
 from redmq_server.store.archive.errors import ArchiveError, BadSegment
-from redmq_server.store.archive.layout import Sequences, read_layout
+from redmq_server.store.archive.layout import Layout, Messages, read_entries, read_layout
 from redmq_server.store.archive.moves import REF, Entry, Restore
 from redmq_server.store.browse import PAGE_BYTES, PAGE_MESSAGES, Match
 from redmq_server.store.calls import run_one
@@ -41,29 +41,25 @@ class Browser:
         """A page in delivery order, which may be short. Only an empty one is the end."""
         if not count:
             return []
-        bad = None
-        for left in reversed(range(TRIES)):
+        for _ in range(TRIES):
             if (page := await browse.peek(self._link, tag, start, count)) is not None:
                 return page
-            page, sequences = [], Sequences(self._link, self._archive, tag, await read_layout(self._link, tag))
+            page, layout = [], await read_layout(self._link, tag)
+            plain, ranked = (Messages(self._link, self._archive, tag, plain=each) for each in (True, False))
             try:
-                await _merge(sequences, start, min(count, PAGE_MESSAGES), page)
-            except BadSegment as error:
-                # It may just have gone back to Redis.
-                bad = error
+                await _merge(layout, plain, ranked, start, min(count, PAGE_MESSAGES), page)
             except ArchiveError:
                 if not page:
                     raise
-            # A channel that never stands still gets a page all the same.
-            if page and not (left and await sequences.have_shifted()):
+            if page:
                 return page
-        raise bad or Conflict("the channel changed too quickly to be peeked at")
+        raise Conflict("the channel changed too quickly to be peeked at")
 
     async def find(self, tag: bytes, ids: Collection[bytes]) -> list[Found]:
         """The ready messages with these ids. Those of each part are in order, and the list's come before the back's."""
         searched: dict[str, list[Found]] = {}
         found: dict[tuple[str, str | None], Found] = {}
-        entries = (await read_layout(self._link, tag)).entries
+        entries = await read_entries(self._link, tag)
         for _ in range(TRIES):
             # Against the flow, so that a message which moves on meanwhile is met again.
             sights = [Found(match, b"back") for match in await browse.find(self._link, tag, ids, b"back")]
@@ -78,7 +74,7 @@ class Browser:
             ]
             found = {_identity(each): each for each in front}
             found |= {_identity(each): each for each in sights if _identity(each) not in found}
-            before, entries = entries, (await read_layout(self._link, tag)).entries
+            before, entries = entries, await read_entries(self._link, tag)
             if {entry.name for entry in entries} <= {entry.name for entry in before}:
                 break
         return list(found.values())
@@ -129,25 +125,27 @@ def _identity(found: Found) -> tuple[str, str | None]:
     return found.match.position.digest, found.match.died_in
 
 
-async def _merge(sequences: Sequences, start: int, count: int, page: list[bytes]) -> None:
+async def _merge(
+    layout: Layout, all_plain: Messages, all_ranked: Messages, start: int, count: int, page: list[bytes]
+) -> None:
     """Add to `page`, which keeps what was found if a segment cannot be read."""
-    rank, above = max(0, start - sequences.plain_count), min(start, sequences.ranked_count)
+    rank, above = max(0, start - layout.plain), min(start, layout.ranked)
     while rank < above:
         middle = (rank + above) // 2
-        if not (members := await sequences.ranked(middle, 1)):
+        if not (members := await all_ranked.read(middle, 1)):
             return
-        rank, above = (middle + 1, above) if middle + sequences.plain_ahead(members[0]) < start else (rank, middle)
+        rank, above = (middle + 1, above) if middle + layout.plain_ahead(members[0]) < start else (rank, middle)
     at, size, ranked, plain = start - rank, 0, deque[bytes](), deque[bytes]()
     while len(page) < count and size < PAGE_BYTES:
-        if not ranked and rank < sequences.ranked_count:
-            ranked += await sequences.ranked(rank, count - len(page))
+        if not ranked and rank < layout.ranked:
+            ranked += await all_ranked.read(rank, min(count - len(page), layout.ranked - rank))
             if not ranked:
                 return
-        if ranked and sequences.plain_ahead(ranked[0]) <= at:
+        if ranked and layout.plain_ahead(ranked[0]) <= at:
             element, rank = ranked.popleft()[REF:], rank + 1
         else:
-            if not plain and at < sequences.plain_count:
-                plain += await sequences.plain(at, count - len(page))
+            if not plain and at < layout.plain:
+                plain += await all_plain.read(at, min(count - len(page), layout.plain - at))
             if not plain:
                 return
             element, at = plain.popleft(), at + 1

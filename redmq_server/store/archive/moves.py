@@ -65,8 +65,6 @@ class Entry(Struct):
     count: int
     # The places in it of messages that have been picked out, which `count` leaves out.
     holes: list[int] = []
-    # In a layout, the rank of a ranked segment's stub.
-    rank: int = 0
 
     @property
     def is_plain(self) -> bool:
