@@ -1,8 +1,12 @@
 """Backlogs that outgrow a small Redis, and ways to see where they are."""
 
+import contextlib
+import itertools
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
+from redmq_client import Client
 from redmq_server.store.archive.segment import NAME
 from tests.protocols.http.api import Api
 from tests.support.channels import listed
@@ -36,6 +40,20 @@ def send(client, name, numbers, size=SIZE, **options):
 def fill(client, name, count=COUNT, **options):
     send(client, name, range(count), **options)
     wait_until(lambda: archived(client, name))
+
+
+@contextlib.contextmanager
+def still_sending(server, name, count, kinds, batch=400):
+    """The future of a backlog that has begun to arrive, in batches that take turns at the options in `kinds`."""
+
+    def send_rest():
+        for first, options in zip(range(batch, count, batch), itertools.cycle(kinds)):
+            send(sender, name, range(first, first + batch), **options)
+
+    with Client(server.url) as sender, ThreadPoolExecutor(1) as thread:
+        send(sender, name, range(batch), **kinds[-1])
+        yield (sending := thread.submit(send_rest))
+    sending.result()
 
 
 def drain(client, name, count):

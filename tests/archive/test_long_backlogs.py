@@ -21,6 +21,7 @@ from tests.archive.backlog import (
     fill,
     number,
     send,
+    still_sending,
     wait_until_empty,
     wait_until_tidy,
 )
@@ -194,6 +195,16 @@ def test_archived_dead_letters_are_replayed_by_id_and_all_together(client, name,
     client.replay(dead)
     assert ready(client, dead) == 0
     assert drain(client, name, len(rest)) == rest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"ttl": 3600}], ids=["plain", "ranked"])
+def test_a_replay_by_id_finds_a_message_on_its_way_to_the_archive(client, server, name, options):
+    draw = random.Random(1)
+    with still_sending(server, name, 6 * COUNT, [options]) as sending:
+        while not sending.done():
+            [chosen] = client.peek(name, max(0, ready(client, name) - draw.randint(1, 1500)), 1)
+            assert client.replay(name, chosen.id)["error"] == f"message {chosen.id} is not a dead letter"
 
 
 @pytest.mark.slow

@@ -2,12 +2,10 @@
 
 import itertools
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
 
-from redmq_client import Client
 from redmq_server.store.archive.layout import PAGE
 from tests.archive.backlog import (
     COUNT,
@@ -18,6 +16,7 @@ from tests.archive.backlog import (
     fill,
     number,
     send,
+    still_sending,
     wait_until_empty,
 )
 from tests.support.channels import browse, listed
@@ -98,23 +97,15 @@ def test_any_mix_of_sends_takes_and_returns_matches_a_sorted_list(client, server
 @pytest.mark.slow
 @pytest.mark.parametrize("kinds", [[{}], [{"ttl": 3600}], [{}, {"ttl": 3600}]], ids=["plain", "ranked", "mixed"])
 def test_a_peek_is_not_shifted_by_moves_in_its_midst(client, server, name, kinds):
-    draw, batch, total = random.Random(4), 400, 12 * COUNT
-
-    def keep_sending():
-        with Client(server.url) as sender:
-            for first, options in zip(range(batch, total, batch), itertools.cycle(kinds)):
-                send(sender, name, range(first, first + batch), **options)
+    draw, total = random.Random(4), 12 * COUNT
 
     def check(start):
         page = list(map(number, client.peek(name, start, 50)))
         assert page == list(range(start, start + max(1, len(page))))
 
-    send(client, name, range(batch))
-    with ThreadPoolExecutor(1) as thread:
-        sending = thread.submit(keep_sending)
+    with still_sending(server, name, total, kinds) as sending:
         while not sending.done():
             check(max(0, listed(client, name)["ready"] - draw.randint(1, 1500)))
-    sending.result()
     # So that each kind has more segments than one script goes through.
     assert len(files(server.archive)) > 2 * PAGE
     for start in range(0, total, 997):

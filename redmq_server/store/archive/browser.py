@@ -72,11 +72,13 @@ class Browser:
                 for part in (b"ranked", b"list", b"blocked")
                 for match in await browse.find(self._link, tag, ids, part)
             ]
-            found = {_identity(each): each for each in front}
+            earlier, found = found, {_identity(each): each for each in front}
             found |= {_identity(each): each for each in sights if _identity(each) not in found}
             before, entries = entries, await read_entries(self._link, tag)
-            if {entry.name for entry in entries} <= {entry.name for entry in before}:
+            if {entry.name for entry in entries} == {entry.name for entry in before}:
                 break
+            # A move can hide a message from one search. It counts where it was last seen, so that it is sought again.
+            found |= {identity: each for identity, each in earlier.items() if identity not in found}
         return list(found.values())
 
     async def bring(self, tag: bytes, found: Found, taken: int) -> Position | None:
