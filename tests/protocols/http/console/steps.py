@@ -45,9 +45,9 @@ def answer(page, verb, **fields):
 
 
 def submit(page, verb, **fields):
-    """Answer, and see every dialog close."""
+    """Answer, and see every dialog go. One that has closed has no role, but its labels still match until then."""
     answer(page, verb, **fields)
-    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.locator("dialog")).to_have_count(0)
 
 
 def figure(page, label):
