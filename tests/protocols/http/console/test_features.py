@@ -178,6 +178,22 @@ def test_the_map_shows_one_exchange_with_labels_that_differ(page, api):
     expect(page.locator(".edge text")).to_have_text(['…, kind: "pdf"', '…, kind: "zip"'])
 
 
+def test_names_on_the_map_stay_in_their_boxes(page, api):
+    names = ["emails.transactional", "WAREHOUSE_WEST_MAIN", "W" * 200, "i" * 25, "billing"]
+    api.load(
+        queues=[{"name": name} for name in names],
+        bindings=[{"source": "amq.fanout", "destination": name} for name in names],
+    )
+    sign_in(page, api, "map")
+    for name in names:
+        node = page.get_by_label(f"channel {name}", exact=True)
+        expect(node).to_contain_text(name[-3:])
+        box, text = (node.locator(part).first.bounding_box() for part in (":scope > rect", ".name"))
+        assert text["x"] + text["width"] < box["x"] + box["width"], name
+    for name in names[-2:]:
+        expect(page.get_by_label(f"channel {name}", exact=True).locator(".name")).to_have_text(name)
+
+
 def test_a_plugins_copies_rejections_errors_and_versions_are_shown(page, start_server, tmp_path):
     (plugin := tmp_path / "orders.py").write_text(ORDERS)
     api = Api(start_server("--plugins", plugin))
